@@ -1,0 +1,30 @@
+"""The Tile and XIR dialects."""
+
+from mlir import ir
+from mlir.dialects import irdl
+
+from tilemlir.dialects.definition import Op
+from tilemlir.dialects.tile import TILE
+from tilemlir.dialects.xir import XIR
+
+OPS = TILE.ops | XIR.ops
+
+
+def create_context() -> ir.Context:
+    """A context that knows both dialects. It has no threads, which would hang in a forked child."""
+    context = ir.Context()
+    context.enable_multithreading(False)
+    with context, ir.Location.unknown():
+        context.dialects["llvm"]  # Loads it: XIR's signatures name its pointer type.
+        definitions = ir.Module.create()
+        with ir.InsertionPoint(definitions.body):
+            TILE.declare()
+            XIR.declare()
+        irdl.load_dialects(definitions)
+    return context
+
+
+def wrap(operation: ir.Operation) -> Op | None:
+    """The typed view of a Tile or XIR op, or None for an upstream one."""
+    cls = OPS.get(operation.name)
+    return cls(operation) if cls else None

@@ -1,0 +1,30 @@
+"""Names of the attributes that Tile IR puts on upstream ops."""
+
+# On the module: the version of the Tile IR format, an i64. A module without one has version 1.
+VERSION = "tile.version"
+CURRENT_VERSION = 1
+# On the module: a dictionary of the target's facts, for the passes that follow the planner.
+TARGET = "tile.target"
+
+# On a kernel or an argument: the user's name for it, a string.
+NAME = "tile.name"
+# On a kernel, a unit: no implicit FMA and no reassociation.
+PRECISE = "tile.precise"
+# On a kernel, a unit: results may not depend on the target, the plan or the size hints.
+REPRODUCIBLE = "tile.reproducible"
+# On a kernel: a dictionary of the plan's choices.
+PLAN = "tile.plan"
+
+# On an array argument, an i64. Arrays of different groups do not overlap where either is written. The default is 0.
+ALIAS_GROUP = "tile.alias_group"
+# On an array argument, an i64: a power of two that divides its address, and in bytes each stride but a unit one.
+ALIGN = "tile.align"
+# On an argument, an i64 array: the rough extents of an array, or the rough value of an integer. It guides the
+# planner, and never changes a result.
+TYPICAL = "tile.typical"
+
+# On an `scf.for`, a unit: its steps may overlap.
+PIPELINE = "tile.pipeline"
+# On an op that makes a tile or stores one, a string. "inline": the tile is computed where it is read, and has no
+# snapshot. "join": the op runs in the same loop as the next op of its block that has a loop of its own.
+FUSE = "tile.fuse"

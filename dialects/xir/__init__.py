@@ -1,0 +1,47 @@
+"""The XIR dialect: the chosen execution of a kernel, written out.
+
+A kernel is a `func.func` with no results, whose arguments are `!llvm.ptr`, `i64` and `f64`. An array has become its
+address, its extents and its strides in elements. The function's own block runs once, and starts the root nests.
+
+Code is written for one worker: a CPU thread, or a GPU thread. Its values are scalars and one-dimensional vectors, on
+which `arith`, `math`, `scf` and `vector`'s broadcast, extract, insert and shuffle work. On a CPU a vector is a whole
+packet; on a GPU it is the run of neighbouring elements that one lane of a packet holds. A 16-bit float is its `i16`
+bits, and `i1` is never in memory.
+
+An address is a base and a signed `i64` offset, counted in elements of the type accessed. Offsets wrap, and need not
+point anywhere where a mask is false. A mask is an `i1` for a scalar access and a vector of `i1` for a vector's.
+"""
+
+from tilemlir.dialects.xir.ops import (
+    XIR,
+    AtomicOp,
+    GatherOp,
+    LaunchOp,
+    LoadOp,
+    NarrowOp,
+    PrefetchOp,
+    PrintOp,
+    ScatterOp,
+    SnapshotOp,
+    StoreOp,
+    TransposeOp,
+    WidenOp,
+    WorkersOp,
+)
+
+__all__ = [
+    "XIR",
+    "AtomicOp",
+    "GatherOp",
+    "LaunchOp",
+    "LoadOp",
+    "NarrowOp",
+    "PrefetchOp",
+    "PrintOp",
+    "ScatterOp",
+    "SnapshotOp",
+    "StoreOp",
+    "TransposeOp",
+    "WidenOp",
+    "WorkersOp",
+]

@@ -1,0 +1,229 @@
+"""The ops of the XIR dialect. The package's docstring gives the conventions that they share."""
+
+from collections.abc import Callable, Sequence
+from typing import Self
+
+from mlir import ir
+
+from tilemlir.dialects import build
+from tilemlir.dialects.definition import ANY, I64, INTEGER_ATTR, POINTER, STRING_ATTR, VECTOR, Dialect, Op
+
+XIR = Dialect("xir")
+
+
+@XIR.op("launch")
+class LaunchOp(Op):
+    """Runs its body once for each block number below `count`, in parallel, and waits for all.
+
+    A task takes `grain` or more consecutive blocks; a count of at most `grain` stays on the launching worker. The body
+    takes the block number, may read values from outside, holds no other launch and ends in an empty `vector.yield`.
+    """
+
+    operand_spec = {"count": I64, "grain": I64}
+    region_names = ("body",)
+
+    @classmethod
+    def create(cls, count: ir.Value, grain: ir.Value, body: Callable[[ir.Value], None]) -> Self:
+        launch = cls._create([count, grain])
+        block = build.append_block(launch.operation.regions[0], [build.integer(64)])
+        with ir.InsertionPoint(block):
+            body(block.arguments[0])
+            build.effect("vector.yield")
+        return launch
+
+
+@XIR.op("workers")
+class WorkersOp(Op):
+    """How many blocks of a launch can run at once. It stands outside every launch."""
+
+    result_spec = {"count": I64}
+    pure = True
+
+    @classmethod
+    def create(cls) -> Self:
+        return cls._create([], [build.integer(64)])
+
+
+@XIR.op("snapshot")
+class SnapshotOp(Op):
+    """Memory for a stored tile: `bytes` of it, uninitialised, aligned for any vector.
+
+    It lives from here to its last use. It is used only as the base of an access, so it never escapes.
+    """
+
+    result_spec = {"base": POINTER}
+    attribute_spec = {"bytes": INTEGER_ATTR}
+
+    @classmethod
+    def create(cls, size: int) -> Self:
+        return cls._create([], [build.pointer()], {"bytes": build.integer_attr(size)})
+
+    @property
+    def size(self) -> int:
+        return self._integer("bytes")
+
+
+class Access(Op):
+    """An op whose operands are a base, an offset, the value if it writes one, and an optional mask."""
+
+    @property
+    def base(self) -> ir.Value:
+        return self.operation.operands[0]
+
+    @property
+    def offset(self) -> ir.Value:
+        return self.operation.operands[1]
+
+    @property
+    def mask(self) -> ir.Value | None:
+        operands = self.operands
+        return operands[-1] if len(operands) == len(self.operand_spec) else None
+
+
+class Read(Access):
+    @classmethod
+    def create(cls, type: ir.Type, base: ir.Value, offset: ir.Value, mask: ir.Value | None = None) -> Self:
+        return cls._create([base, offset] if mask is None else [base, offset, mask], [type])
+
+
+class Write(Access):
+    @classmethod
+    def create(
+        cls, base: ir.Value, offset: ir.Value, value: ir.Value, mask: ir.Value | None = None, **attributes: ir.Attribute
+    ) -> Self:
+        return cls._create([base, offset, value] if mask is None else [base, offset, value, mask], [], attributes)
+
+    @property
+    def value(self) -> ir.Value:
+        return self.operation.operands[2]
+
+
+@XIR.op("load")
+class LoadOp(Read):
+    """Reads a scalar, or a vector of neighbouring elements. What the mask leaves out is 0."""
+
+    operand_spec = {"base": POINTER, "offset": I64, "mask": ANY.optional}
+    result_spec = {"value": ANY}
+
+
+@XIR.op("gather")
+class GatherOp(Read):
+    """Reads a vector, each element at an offset of its own. What the mask leaves out is 0."""
+
+    operand_spec = {"base": POINTER, "offsets": VECTOR, "mask": VECTOR.optional}
+    result_spec = {"value": VECTOR}
+
+
+@XIR.op("store")
+class StoreOp(Write):
+    """Writes a scalar, or a vector of neighbouring elements."""
+
+    operand_spec = {"base": POINTER, "offset": I64, "value": ANY, "mask": ANY.optional}
+
+
+@XIR.op("scatter")
+class ScatterOp(Write):
+    """Writes a vector, each element at an offset of its own."""
+
+    operand_spec = {"base": POINTER, "offsets": VECTOR, "value": VECTOR, "mask": VECTOR.optional}
+
+
+@XIR.op("atomic")
+class AtomicOp(Write):
+    """Combines a scalar with an element atomically, or each element of a vector with the one at its own offset.
+
+    `kind` is as for `tile.atomic`. The optional `format`, "f16" or "bf16", says that `i16` bits are floats.
+    """
+
+    operand_spec = {"base": POINTER, "offset": ANY, "value": ANY, "mask": ANY.optional}
+    attribute_spec = {"kind": STRING_ATTR}
+
+    @property
+    def kind(self) -> str:
+        return self._string("kind")
+
+    @property
+    def format(self) -> str | None:
+        return self._string("format") if self._has("format") else None
+
+
+@XIR.op("prefetch")
+class PrefetchOp(Op):
+    """Starts moving the line at an offset, counted in bytes, into cache `level`: 1 or 2. It never faults."""
+
+    operand_spec = {"base": POINTER, "offset": I64}
+    attribute_spec = {"level": INTEGER_ATTR}
+
+    @classmethod
+    def create(cls, base: ir.Value, offset: ir.Value, level: int) -> Self:
+        return cls._create([base, offset], [], {"level": build.integer_attr(level)})
+
+    @property
+    def level(self) -> int:
+        return self._integer("level")
+
+
+@XIR.op("transpose")
+class TransposeOp(Op):
+    """Transposes n vectors of n elements, for n a power of two: element j of result i is element i of operand j."""
+
+    operand_spec = {"rows": VECTOR.many}
+    result_spec = {"columns": VECTOR.many}
+    pure = True
+
+    @classmethod
+    def create(cls, rows: Sequence[ir.Value]) -> Self:
+        return cls._create(rows, [row.type for row in rows])
+
+
+class Conversion(Op):
+    operand_spec = {"value": ANY}
+    result_spec = {"result": ANY}
+    attribute_spec = {"format": STRING_ATTR}
+    pure = True
+
+    @classmethod
+    def _to(cls, element: ir.Type, value: ir.Value, format: str) -> Self:
+        return cls._create([value], [build.with_element(value.type, element)], {"format": ir.StringAttr.get(format)})
+
+    @property
+    def format(self) -> str:
+        return self._string("format")
+
+
+@XIR.op("widen")
+class WidenOp(Conversion):
+    """The `f32` value of `i16` bits in `format`: "f16" or "bf16"."""
+
+    @classmethod
+    def create(cls, bits: ir.Value, format: str) -> Self:
+        return cls._to(ir.F32Type.get(), bits, format)
+
+
+@XIR.op("narrow")
+class NarrowOp(Conversion):
+    """The `i16` bits of an `f32` or `f64` value in `format`, rounded once to nearest even. Subnormals are kept."""
+
+    @classmethod
+    def create(cls, value: ir.Value, format: str) -> Self:
+        return cls._to(build.integer(16), value, format)
+
+
+@XIR.op("print")
+class PrintOp(Op):
+    """Prints one line from a record in memory.
+
+    `pieces` is as for `tile.print`, with the `"shape"` of each value beside its dtype. For each value the record holds
+    one `i64` length an axis and then its elements in row-major order of the shape, padded to a multiple of 8 bytes.
+    """
+
+    operand_spec = {"record": POINTER}
+    attribute_spec = {"pieces": STRING_ATTR}
+
+    @classmethod
+    def create(cls, record: ir.Value, pieces: str) -> Self:
+        return cls._create([record], [], {"pieces": ir.StringAttr.get(pieces)})
+
+    @property
+    def pieces(self) -> str:
+        return self._string("pieces")

@@ -1,0 +1,1 @@
+"""IR-to-IR passes, one to a file."""

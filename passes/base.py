@@ -1,0 +1,42 @@
+"""What every pass of ours is."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar
+
+from mlir import ir
+
+from tilemlir.dialects import build
+from tilemlir.errors import CompileError, Error
+
+
+@dataclass(frozen=True)
+class Pass(ABC):
+    """A frozen dataclass whose fields are its command-line options, and whose docstring is its help.
+
+    An option is an `int`, `bool`, `str`, `tuple[int, ...]` or `tuple[str, ...]`, or one of those or None. A field
+    with `metadata={"python_only": True}` is no option. A pass may assume verified IR, and fails by raising an `Error`.
+    """
+
+    name: ClassVar[str]
+
+    @abstractmethod
+    def run(self, module: ir.Operation) -> None:
+        """Rewrite the module in place. The caller has entered its context and a location."""
+
+
+@dataclass(frozen=True)
+class KernelPass(Pass):
+    """A pass that works on each function by itself."""
+
+    def run(self, module: ir.Operation) -> None:
+        for function in build.functions(module):
+            with function.location:
+                self.run_on_kernel(function)
+
+    @abstractmethod
+    def run_on_kernel(self, function: ir.Operation) -> None: ...
+
+
+def error_at(operation: ir.Operation, cause: str, kind: type[Error] = CompileError) -> Error:
+    return kind(cause, build.source_location(operation.location))

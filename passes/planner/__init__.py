@@ -1,0 +1,1 @@
+"""The planner: chooses among the plans that change speed and not meaning."""

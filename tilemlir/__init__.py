@@ -1,0 +1,1 @@
+"""A tile-kernel compiler: write a tensor kernel once, in plain Python."""

@@ -1,0 +1,1 @@
+"""Launches compiled kernels. It imports none of the compiler."""
