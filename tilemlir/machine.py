@@ -1,0 +1,146 @@
+"""What the compiler and the runtime know about a CPU: the host's, or one that a target names."""
+
+import functools
+import os
+import platform
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from tilemlir.errors import TargetError
+
+KIB = 1 << 10
+MIB = 1 << 20
+
+
+@dataclass(frozen=True)
+class Cpu:
+    triple: str
+    name: str
+    """LLVM's name for it."""
+    features: str
+    """In LLVM's form: "+avx2,+fma,-avx512f". It has every optional extension that generated code may use."""
+    vector_bytes: int
+    vector_registers: int
+    has_masks: bool
+    """Whether it has mask registers, so that a masked access of any element type costs about as much as a whole one."""
+    l1_bytes: int
+    """Of one core's data cache."""
+    l2_bytes: int
+    """Of one core's cache, or its share of a cluster's."""
+    l3_bytes: int
+    """Of the cache that the cores share; 0 where there is none, or its size is not known."""
+    cores: int
+
+    @property
+    def architecture(self) -> str:
+        """Either "x86_64" or "aarch64"."""
+        return _architecture(self.triple)
+
+    @property
+    def extensions(self) -> frozenset[str]:
+        """The features that are turned on, without their signs."""
+        return _enabled(self.features)
+
+    def runs_here(self) -> bool:
+        """Whether this process can load and run code that was compiled for this CPU."""
+        try:
+            host = host_cpu()
+        except TargetError:
+            return False
+        return self.triple == host.triple and self.extensions <= host.extensions
+
+
+def _architecture(triple: str) -> str:
+    name = triple.partition("-")[0].lower()
+    return {"arm64": "aarch64", "amd64": "x86_64"}.get(name, name)
+
+
+def _enabled(features: str) -> frozenset[str]:
+    return frozenset(feature[1:] for feature in features.split(",") if feature.startswith("+"))
+
+
+def _describe(triple: str, name: str, features: str, l1: int, l2: int, l3: int, cores: int) -> Cpu:
+    if _architecture(triple) == "aarch64":
+        vectors = (16, 32, False)
+    else:
+        vectors = (64, 32, True) if _enabled(_AVX512) <= _enabled(features) else (32, 16, False)
+    return Cpu(triple, name, features, *vectors, l1, l2, l3, cores)
+
+
+_X86 = "x86_64-unknown-linux-gnu"
+_ARM = "aarch64-unknown-linux-gnu"
+_AVX2 = "+avx,+avx2,+bmi,+bmi2,+f16c,+fma,+lzcnt,+movbe,+popcnt"
+_AVX512 = _AVX2 + ",+avx512f,+avx512bw,+avx512cd,+avx512dq,+avx512vl"
+_ICELAKE = _AVX512 + ",+avx512bitalg,+avx512ifma,+avx512vbmi,+avx512vbmi2,+avx512vnni,+avx512vpopcntdq,+gfni"
+_ZEN4 = _ICELAKE + ",+avx512bf16,+sse4a"
+_NEON = "+fp-armv8,+neon"
+_NEON_LSE = _NEON + ",+lse"
+
+# The caches and cores are those of a typical part. They guide the planner, and never change a result.
+_NAMED = (
+    _describe(_X86, "haswell", _AVX2, 32 * KIB, 256 * KIB, 8 * MIB, 4),
+    _describe(_X86, "skylake", _AVX2, 32 * KIB, 256 * KIB, 8 * MIB, 4),
+    _describe(_X86, "skylake-avx512", _AVX512, 32 * KIB, MIB, 22 * MIB, 16),
+    _describe(_X86, "icelake-server", _ICELAKE, 48 * KIB, 1280 * KIB, 48 * MIB, 32),
+    _describe(_X86, "sapphirerapids", _ICELAKE + ",+avx512bf16,+avx512fp16,+avxvnni", 48 * KIB, 2 * MIB, 60 * MIB, 32),
+    _describe(_X86, "znver3", _AVX2 + ",+sse4a", 32 * KIB, 512 * KIB, 32 * MIB, 8),
+    _describe(_X86, "znver4", _ZEN4, 32 * KIB, MIB, 32 * MIB, 8),
+    _describe(_X86, "znver5", _ZEN4 + ",+avxvnni", 48 * KIB, MIB, 32 * MIB, 8),
+    _describe(_ARM, "cortex-a72", _NEON, 32 * KIB, 256 * KIB, 0, 4),
+    _describe(_ARM, "neoverse-n1", _NEON_LSE, 64 * KIB, MIB, 32 * MIB, 64),
+    _describe(_ARM, "neoverse-v2", _NEON_LSE + ",+sve,+sve2", 64 * KIB, 2 * MIB, 36 * MIB, 64),
+    _describe("arm64-apple-macosx11.0.0", "apple-m1", _NEON_LSE, 128 * KIB, 3 * MIB, 0, 8),
+)
+CPU_NAMES = tuple(cpu.name for cpu in _NAMED)
+
+
+def find_cpu(name: str) -> Cpu:
+    """The CPU of that name. Where it has the host's architecture, code for it has the host's object format."""
+    cpu = next((cpu for cpu in _NAMED if cpu.name == name), None)
+    if cpu is None:
+        raise TargetError(f"there is no CPU named {name!r}; the known ones are {', '.join(CPU_NAMES)}")
+    if cpu.architecture == _architecture(platform.machine()):
+        return replace(cpu, triple=_llvm_host()[0])
+    return cpu
+
+
+@functools.cache
+def host_cpu() -> Cpu:
+    """The CPU that this process runs on."""
+    triple, name, features = _llvm_host()
+    if _architecture(triple) == "x86_64":
+        if missing := {"avx2", "fma", "f16c"} - _enabled(features):
+            lacks = ", ".join(sorted(missing)).upper()
+            raise TargetError(f"tilemlir needs AVX2, FMA and F16C on x86-64, and this CPU ({name}) lacks {lacks}")
+    elif _architecture(triple) == "aarch64":
+        # LLVM lists no features on macOS, where every CPU has at least the M1's.
+        features = features or (_NEON_LSE if "apple" in triple else _NEON)
+    else:
+        raise TargetError(f"tilemlir runs on x86-64 and AArch64 CPUs, and this one is {_architecture(triple)}")
+    caches = {1: 32 * KIB, 2: 512 * KIB, 3: 0} | _cache_sizes()
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return _describe(triple, name, features, caches[1], caches[2], caches[3], cores)
+
+
+def _llvm_host() -> tuple[str, str, str]:
+    """The triple, name and features that LLVM detects."""
+    from llvmlite import binding  # It takes 60 ms, which `import tilemlir` should not pay.
+
+    try:
+        features = binding.get_host_cpu_features().flatten()
+    except RuntimeError:
+        features = ""
+    return binding.get_process_triple(), binding.get_host_cpu_name(), features
+
+
+def _cache_sizes() -> dict[int, int]:
+    """The bytes of each level of data cache that Linux reports."""
+    sizes = {}
+    for folder in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
+        try:
+            kind, level, size = ((folder / name).read_text().strip() for name in ("type", "level", "size"))
+            if kind != "Instruction" and (kibibytes := int(size.removesuffix("K"))):
+                sizes[int(level)] = kibibytes * KIB
+        except (OSError, ValueError):
+            continue  # Virtual machines often leave these files out.
+    return sizes
