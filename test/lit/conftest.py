@@ -1,0 +1,30 @@
+"""Makes each lit test a pytest item, so that one command runs everything."""
+
+import subprocess
+import sys
+
+import pytest
+
+
+def pytest_collect_file(file_path, parent):
+    if file_path.suffix == ".mlir" and file_path.parent.name != "Inputs":
+        return LitFile.from_parent(parent, path=file_path)
+    return None
+
+
+class LitFile(pytest.File):
+    def collect(self):
+        yield LitItem.from_parent(self, name="lit")
+
+
+class LitItem(pytest.Item):
+    def runtest(self):
+        command = [sys.executable, "-c", "import lit.main; lit.main.main()", "--verbose", "-j1", str(self.path)]
+        result = subprocess.run(command, capture_output=True, text=True, errors="replace")
+        if result.returncode:
+            pytest.fail(result.stdout + result.stderr, pytrace=False)
+        if result.stdout.count("UNSUPPORTED: tilemlir"):
+            pytest.skip("lit reports it as unsupported")
+
+    def reportinfo(self):
+        return self.path, 0, self.nodeid
