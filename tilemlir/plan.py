@@ -15,6 +15,7 @@ class Plan:
     """A set of pinned choices. The planner searches every field that is left as None."""
 
     tile_sizes: tuple[int, ...] | None = None
+    balance_tiles: bool | None = None
     root_axis_order: tuple[int, ...] | None = None
     root_axis_tiles: tuple[int, ...] | None = None
     local_lanes: int | None = None
@@ -53,6 +54,10 @@ def _normalise(name: str, value: Any) -> Any:
             if each not in FUSIONS:
                 raise PlanError(f"fusion takes a set out of {', '.join(map(repr, FUSIONS))}, not {each!r}")
         return frozenset(names)
+    if name == "balance_tiles":
+        if not isinstance(value, bool):
+            raise PlanError(f"balance_tiles is True or False, not {value!r}")
+        return value
     if name == "mma_output_block":
         if not isinstance(value, Iterable):
             if _integer(name, value, 1) not in (1, 2, 4):

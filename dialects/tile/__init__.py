@@ -38,6 +38,7 @@ from tilemlir.dialects.tile.ops import (
     StoreOp,
     Subscript,
     SubscriptOp,
+    WorkersOp,
 )
 
 __all__ = [
@@ -64,5 +65,6 @@ __all__ = [
     "StoreOp",
     "Subscript",
     "SubscriptOp",
+    "WorkersOp",
     "attributes",
 ]

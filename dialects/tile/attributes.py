@@ -26,5 +26,11 @@ TYPICAL = "tile.typical"
 # On an `scf.for`, a unit: its steps may overlap.
 PIPELINE = "tile.pipeline"
 # On an op that makes a tile or stores one, a string. "inline": the tile is computed where it is read, and has no
-# snapshot. "join": the op runs in the same loop as the next op of its block that has a loop of its own.
+# snapshot. "join": a tile is computed in the loop of its first reader, and a store in that of its block's next store.
 FUSE = "tile.fuse"
+# On a root nest, an i64: the lanes that share one program. The default is a whole packet.
+LOCAL_LANES = "tile.local_lanes"
+# On a `tile.mma`, an i64 array: the rows and columns of outputs that share one k loop.
+OUTPUT_BLOCK = "tile.output_block"
+# On a `tile.mma`, a unit: every term is written out, and k is no loop.
+UNROLLED = "tile.unrolled"

@@ -77,6 +77,18 @@ class SizeOp(Op):
         return self._integer("id")
 
 
+@TILE.op("workers")
+class WorkersOp(Op):
+    """How many programs can run at once. It stands outside every nest, and guides only choices that keep meaning."""
+
+    result_spec = {"count": I64}
+    pure = True
+
+    @classmethod
+    def create(cls) -> Self:
+        return cls._create([], [build.integer(64)])
+
+
 @TILE.op("count")
 class CountOp(Op):
     """How many tiles of a positive `size` cover `extent`: none for a negative extent."""
