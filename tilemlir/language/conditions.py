@@ -1,0 +1,162 @@
+"""Launch-time values: those that follow from the extents and the number arguments alone.
+
+They are known before a kernel runs, so the launcher can test them. A trace keeps such tests in `Conditions`.
+"""
+
+import math
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+from tilemlir.errors import ArgumentError, SourceLocation
+
+Number = bool | int | float
+Values = Sequence[Any]
+"""One entry for each parameter but the scratch arrays: a shape, an int or a float."""
+
+
+class Node(NamedTuple):
+    """One step of an expression. Its operands are the numbers of earlier nodes.
+
+    The leaves are "constant", whose detail is the value, and "parameter", whose detail is (index, axis or None, text).
+    "scratch" has the detail of a parameter and the value of its operand. The other names are in `OPERATIONS`.
+    """
+
+    name: str
+    operands: tuple[int, ...] = ()
+    detail: Any = None
+
+
+def _on_floats(name: str, *operands: Number) -> float:
+    """NumPy's function of that name, which gives an infinity or a NaN where Python's would raise."""
+    import numpy as np
+
+    with np.errstate(all="ignore"):
+        return float(getattr(np, name)(*map(np.float64, operands)))
+
+
+def _floor_divide(left: Number, right: Number) -> Number:
+    return _on_floats("floor_divide", left, right) if isinstance(left, float) else right and left // right
+
+
+def _remainder(left: Number, right: Number) -> Number:
+    return _on_floats("remainder", left, right) if isinstance(left, float) else right and left % right
+
+
+def _power(base: Number, exponent: Number) -> Number:
+    if isinstance(base, float) or isinstance(exponent, float):
+        return _on_floats("power", base, exponent)
+    return 0 if exponent < 0 and abs(base) != 1 else pow(base, abs(exponent), 1 << 64)
+
+
+def _extreme(choose: Callable[..., Number]) -> Callable[[Number, Number], Number]:
+    def extreme(left: Number, right: Number) -> Number:
+        if left != left or right != right:
+            return math.nan
+        return choose(left, right, key=lambda value: (value, math.copysign(1, value)))
+
+    return extreme
+
+
+OPERATIONS: dict[str, Callable[..., Number]] = {
+    **{name: getattr(operator, name) for name in ("add", "sub", "mul", "neg", "abs", "xor")},
+    **{name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")},
+    "div": lambda left, right: left / right if right else _on_floats("divide", left, right),
+    "floordiv": _floor_divide,
+    "mod": _remainder,
+    "pow": _power,
+    "max": _extreme(max),
+    "min": _extreme(min),
+    "and": operator.and_,
+    "or": operator.or_,
+    "not": lambda value: not value if isinstance(value, bool) else ~value,
+    "shl": lambda value, count: value << count if 0 <= count < 64 else 0,
+    "shr": lambda value, count: value >> (count if 0 <= count < 64 else 63),
+    "select": lambda condition, left, right: left if condition else right,
+    "to_int": int,
+    "to_float": float,
+    "scratch": lambda extent: extent,
+}
+
+
+def compute(name: str, operands: Iterable[Number]) -> Number:
+    """One operation, as the kernel does it on i64, f64 or bool values."""
+    result = OPERATIONS[name](*operands)
+    return (result + (1 << 63)) % (1 << 64) - (1 << 63) if type(result) is int else result
+
+
+def reachable(nodes: Sequence[Node], roots: Iterable[int]) -> list[int]:
+    """The roots and all that they depend on, operands first."""
+    seen: set[int] = set()
+    pending = list(roots)
+    while pending:
+        if (number := pending.pop()) not in seen:
+            seen.add(number)
+            pending += nodes[number].operands
+    return sorted(seen)
+
+
+class Check(NamedTuple):
+    """A node that must be true at launch, and what to say when it is not."""
+
+    node: int
+    cause: str
+    location: SourceLocation
+
+    def failure(self, nodes: Sequence[Node], results: Sequence[Number]) -> ArgumentError:
+        leaves = [number for number in reachable(nodes, [self.node]) if nodes[number].name == "parameter"]
+        found = ", ".join(f"{nodes[number].detail[2]} is {results[number]}" for number in leaves)
+        return ArgumentError(f"{self.cause} ({found})" if found else self.cause, self.location)
+
+
+class Conditions(NamedTuple):
+    """What a trace asks of a launch. It is plain data, which `json.dumps` takes and `from_json` restores."""
+
+    nodes: tuple[Node, ...]
+    guards: tuple[tuple[int, Number], ...]
+    """Nodes, each with the value that the trace relied on."""
+    checks: tuple[Check, ...]
+    scratch: tuple[tuple[int, ...], ...]
+    """For each scratch array, the nodes of its extents."""
+
+    @classmethod
+    def from_json(cls, data: Any) -> "Conditions":
+        nodes, guards, checks, scratch = data
+        return cls(
+            tuple(
+                Node(name, tuple(operands), tuple(detail) if isinstance(detail, list) else detail)
+                for name, operands, detail in nodes
+            ),
+            tuple((node, value) for node, value in guards),
+            tuple(Check(node, cause, SourceLocation(*location)) for node, cause, location in checks),
+            tuple(map(tuple, scratch)),
+        )
+
+    def accepts(self, values: Values) -> bool:
+        results = self._evaluate(values)
+        # Floats go by their text, which tells the zeros apart and equates the NaNs.
+        return all(
+            repr(results[node]) == repr(value) if type(value) is float else results[node] == value
+            for node, value in self.guards
+        )
+
+    def check(self, values: Values) -> None:
+        results = self._evaluate(values) if self.checks else []
+        for check in self.checks:
+            if not results[check.node]:
+                raise check.failure(self.nodes, results)
+
+    def scratch_shapes(self, values: Values) -> list[tuple[int, ...]]:
+        results = self._evaluate(values) if self.scratch else []
+        return [tuple(int(results[node]) for node in shape) for shape in self.scratch]
+
+    def _evaluate(self, values: Values) -> list[Number]:
+        results: list[Number] = []
+        for name, operands, detail in self.nodes:
+            if name == "parameter":
+                results.append(values[detail[0]] if detail[1] is None else values[detail[0]][detail[1]])
+            elif name == "constant":
+                results.append(detail)
+            else:
+                results.append(compute(name, [results[operand] for operand in operands]))
+        return results

@@ -1,0 +1,70 @@
+"""Tracing: runs a kernel's body once on abstract values, and keeps what it did. It imports no MLIR."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from tilemlir.dtypes import DType
+from tilemlir.errors import SourceLocation
+from tilemlir.language.conditions import Conditions, Values
+from tilemlir.language.record import Automatic, Operation, ValueType
+
+
+@dataclass(frozen=True)
+class ArraySpec:
+    """An array argument as the tracer sees it."""
+
+    dtype: DType
+    shape: tuple[int, ...]
+
+
+class Parameter(NamedTuple):
+    """A run-time parameter. The dtype of an "int" is i64, and that of a "float" is f64."""
+
+    name: str
+    kind: Literal["array", "int", "float", "scratch"]
+    dtype: DType
+    shape: tuple[int | None, ...] = ()
+    """An array's extents where the trace specialised them, and None elsewhere."""
+    written: SourceLocation | None = None
+    """The first write."""
+    read: bool = False
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+
+@dataclass(frozen=True, eq=False)
+class Trace:
+    name: str
+    location: SourceLocation
+    parameters: tuple[Parameter, ...]
+    """The arguments, flattened depth-first, and then the scratch arrays."""
+    conditions: Conditions
+    sized: frozenset[tuple[int, int | None]]
+    """Each (parameter, axis or None) whose run-time value feeds the extent of a nest."""
+    digest: str
+    """A hash of everything that reaches the IR."""
+    operations: Sequence[Operation]
+    types: Mapping[int, ValueType]
+    automatic: tuple[Automatic, ...]
+    """The sizes left to the planner, in source order. Reproducible mode has fixed the others."""
+    precise: bool
+    reproducible: bool
+
+    def accepts(self, values: Values) -> bool:
+        """Whether every specialisation still holds, so that this trace serves a launch with these values."""
+        return self.conditions.accepts(values)
+
+    def check(self, values: Values) -> None:
+        """Raise an ArgumentError if one of the kernel's asserts fails."""
+        self.conditions.check(values)
+
+    def scratch_shapes(self, values: Values) -> list[tuple[int, ...]]:
+        return self.conditions.scratch_shapes(values)
+
+
+def trace(function: Callable[..., object], arguments: Mapping[str, object], reproducible: bool) -> Trace:
+    """Trace `function`. Each argument is an ArraySpec, an int, a float, a compile-time value or a tuple of these."""
+    raise NotImplementedError
