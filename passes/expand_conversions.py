@@ -1,0 +1,57 @@
+"""Turns the conversions of 16-bit floats into arithmetic that needs no helper routine."""
+
+from dataclasses import dataclass
+
+from mlir import ir
+
+from tilemlir.dialects import build, xir
+from tilemlir.passes.base import KernelPass
+from tilemlir.passes.lanes import Constants, Lanes, where
+from tilemlir.passes.replace import replace_all
+
+
+@dataclass(frozen=True)
+class ExpandConversions(KernelPass):
+    """Expand xir.widen and xir.narrow: bf16 in integer arithmetic, f16 to and from f32 only.
+
+    LLVM's own conversions to bf16 and from f64 call helper routines on some CPUs and flush subnormals on others.
+    """
+
+    name = "xir-expand-conversions"
+
+    def run_on_kernel(self, function: ir.Operation) -> None:
+        constants = Constants(function)
+
+        def widen(operation: ir.Operation) -> list[ir.Value]:
+            return [_widen(Lanes(operation.operands[0], constants), xir.WidenOp(operation).format).value]
+
+        def narrow(operation: ir.Operation) -> list[ir.Value]:
+            return [_narrow(Lanes(operation.operands[0], constants), xir.NarrowOp(operation).format).value]
+
+        replace_all(function, {xir.WidenOp.name: widen, xir.NarrowOp.name: narrow})
+
+
+def _widen(bits: Lanes, format: str) -> Lanes:
+    if format == "f16":
+        return bits.as_float().convert("arith.extf", ir.F32Type.get())
+    return (bits.convert("arith.extui", build.integer(32)) << 16).as_float()
+
+
+def _narrow(x: Lanes, format: str) -> Lanes:
+    if x.width == 64:
+        x = _round_to_odd(x)
+    if format == "f16":
+        return x.convert("arith.truncf", ir.F16Type.get()).bits()
+    bits = x.bits()
+    # Half a unit, less one where the kept part is even, carries exactly when the value should round up.
+    rounded = where((bits & 0x10000).compare("ne", 0), bits + 0x8000, bits + 0x7FFF)
+    return (where(x.is_nan(), 0x7FC00000, rounded) >> 16).convert("arith.trunci", build.integer(16))
+
+
+def _round_to_odd(x: Lanes) -> Lanes:
+    """The f32 neighbour of an f64 whose last bit is set, unless it is exact. Rounding that again is rounding once."""
+    nearest = x.convert("arith.truncf", ir.F32Type.get())
+    back = nearest.convert("arith.extf", x.element)
+    bits = nearest.bits()
+    toward_zero = where(abs(back) > abs(x), bits - 1, bits)
+    return where(back.compare("one", x), toward_zero | 1, bits).as_float()

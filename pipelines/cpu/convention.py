@@ -1,0 +1,59 @@
+"""The calling convention of `tilemlir.runtime.artifact`, as the CPU passes see it in IR."""
+
+from collections.abc import Sequence
+
+from mlir import ir
+
+from tilemlir.dialects import build
+from tilemlir.pipelines.cpu import llvm_ops
+
+# On a function, a unit: it is an entry point. The other functions are tasks.
+ENTRY = "cpu.entry"
+# On a kernel and on its entry, an i64: the size of the launching thread's workspace, and of each task's.
+LAUNCH_BYTES = "cpu.launch_bytes"
+WORKER_BYTES = "cpu.worker_bytes"
+# On a snapshot, an i64: its place in the workspace. One without it is on the stack.
+OFFSET = "cpu.offset"
+
+WORD = 8
+WORKSPACE_ALIGNMENT = 64
+_RUNTIME_FIELDS = ("parallel_for", "print", "threads", "workspace")
+
+
+def create_function(name: str, arguments: Sequence[ir.Type], facts: Sequence[Sequence[str]]) -> ir.Operation:
+    """A function with one empty block. `facts` names the LLVM attributes of each argument."""
+    attributes = {
+        "sym_name": ir.StringAttr.get(name),
+        "function_type": ir.TypeAttr.get(ir.FunctionType.get(list(arguments), [])),
+        "arg_attrs": ir.ArrayAttr.get(
+            [ir.DictAttr.get({f"llvm.{fact}": ir.UnitAttr.get() for fact in each}) for each in facts]
+        ),
+    }
+    function = ir.Operation.create("func.func", [], [], attributes, None, 1).operation
+    build.append_block(function.regions[0], arguments)
+    return function
+
+
+def unused_symbol(module: ir.Operation, stem: str) -> str:
+    table = ir.SymbolTable(module)
+    name, number = stem, 0
+    while name in table:
+        number += 1
+        name = f"{stem}_{number}"
+    return name
+
+
+def runtime_of(entry: ir.Operation) -> ir.Value:
+    return entry.regions[0].blocks[0].arguments[1]
+
+
+def runtime_field(entry: ir.Operation, name: str) -> ir.Value:
+    type = build.integer(64) if name == "threads" else build.pointer()
+    return llvm_ops.load(type, llvm_ops.field(runtime_of(entry), WORD * _RUNTIME_FIELDS.index(name)), WORD)
+
+
+def workspace_of(function: ir.Operation) -> ir.Value:
+    """The workspace of an entry or a task, read at the insertion point."""
+    if ENTRY in function.attributes:
+        return runtime_field(function, "workspace")
+    return function.regions[0].blocks[0].arguments[3]

@@ -1,0 +1,50 @@
+"""Takes a kernel out of XIR, to the functions that the CPU runtime calls."""
+
+from dataclasses import dataclass
+
+from mlir import ir
+
+from tilemlir.dialects import xir
+from tilemlir.passes.base import KernelPass
+from tilemlir.passes.expand_conversions import ExpandConversions
+from tilemlir.passes.expand_transpose import ExpandTranspose
+from tilemlir.passes.replace import replace_all
+from tilemlir.pipelines.cpu import convention, llvm_ops
+from tilemlir.pipelines.cpu.lower_accesses import lower_accesses
+from tilemlir.pipelines.cpu.lower_atomics import lower_atomics
+from tilemlir.pipelines.cpu.outline_launches import outline_launches
+from tilemlir.pipelines.cpu.place_snapshots import PlaceSnapshots
+from tilemlir.pipelines.cpu.wrap_entry import wrap_entry
+
+
+@dataclass(frozen=True)
+class XirToCpu(KernelPass):
+    """Turn each XIR kernel into an entry point and one task for each launch, in upstream dialects only.
+
+    It places the snapshots as cpu-place-snapshots does, and expands what is left of xir.transpose, widen and narrow.
+    `store_fence` is for x86, where streaming stores need a fence before another thread may read them.
+    """
+
+    name = "xir-to-cpu"
+    store_fence: bool = False
+
+    def run_on_kernel(self, function: ir.Operation) -> None:
+        PlaceSnapshots().run_on_kernel(function)
+        entry = wrap_entry(function)
+        for each in [*outline_launches(entry), entry]:
+            _lower_snapshots(each)
+            lower_atomics(each)
+            lower_accesses(each, self.store_fence)
+            ExpandTranspose().run_on_kernel(each)
+            ExpandConversions().run_on_kernel(each)
+
+
+def _lower_snapshots(function: ir.Operation) -> None:
+    """LLVM keeps a snapshot of the frame in registers where every access to it is unmasked and at a constant offset."""
+
+    def lower(snapshot: ir.Operation) -> list[ir.Value]:
+        if convention.OFFSET in snapshot.attributes:
+            return [llvm_ops.field(convention.workspace_of(function), snapshot.attributes[convention.OFFSET].value)]
+        return [llvm_ops.stack_memory(function, xir.SnapshotOp(snapshot).size, convention.WORKSPACE_ALIGNMENT)]
+
+    replace_all(function, {xir.SnapshotOp.name: lower})
