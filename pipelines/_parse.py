@@ -66,8 +66,10 @@ def decode(source: str | bytes, name: str) -> str:
         try:
             source = source.decode(encoding)
         except UnicodeDecodeError as error:
-            before = source[: error.start].decode(encoding, errors="replace")
-            cause = f"expected {encoding.upper()} text or MLIR bytecode, found the byte {source[error.start]:#04x}"
+            before = error.object[: error.start].decode(encoding, errors="replace")
+            cause = (
+                f"expected {encoding.upper()} text or MLIR bytecode, found the byte {error.object[error.start]:#04x}"
+            )
             raise CompileError(cause, _position(before, len(before), name)) from None
     text = re.sub(r"\r\n?", "\n", source.removeprefix("\ufeff"))
     if "\0" in text:
