@@ -19,7 +19,7 @@ def find(root: ir.Operation, *names: str) -> list[ir.Operation]:
         found.append(view.operation)
         return True  # No match: the driver leaves the op alone.
 
-    patterns = rewrite.RewritePatternSet()
+    patterns = rewrite.RewritePatternSet(root.context)
     for name in names:
         patterns.add(name, note)
     rewrite.walk_and_apply_patterns(root, patterns.freeze())

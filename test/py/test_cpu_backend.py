@@ -85,7 +85,8 @@ def test_print_passes_its_text_and_record_from_a_task():
           ^bb0(%block: i64):
             %record = "xir.snapshot"() {bytes = 8} : () -> !llvm.ptr
             "xir.store"(%record, %c0, %block) : (!llvm.ptr, i64, i64) -> ()
-            "xir.print"(%record) {pieces = "[\22é %s\22, {\22dtype\22: \22i64\22, \22shape\22: []}]"} : (!llvm.ptr) -> ()
+            "xir.print"(%record) {pieces = "[\22é %s\22, {\22dtype\22: \22i64\22, \22shape\22: []}]"}
+              : (!llvm.ptr) -> ()
             vector.yield
           }) : (i64, i64) -> ()
           return
