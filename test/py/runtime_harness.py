@@ -1,0 +1,88 @@
+"""Hand-built entry points, which can see what compiled kernels cannot: tasks, threads and workspaces."""
+
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+from types import SimpleNamespace
+
+from llvmlite import binding
+
+from tilemlir import dtypes
+from tilemlir.errors import SourceLocation
+from tilemlir.machine import host_cpu
+from tilemlir.plan import Plan
+from tilemlir.runtime import facts
+from tilemlir.runtime.artifact import Artifact
+from tilemlir.runtime.call import Parameters
+from tilemlir.runtime.cpu.dispatcher import Dispatcher
+from tilemlir.runtime.cpu.launch import Executable, Launch
+from tilemlir.runtime.cpu.support.builder import VOID, Library
+from tilemlir.runtime.cpu.support.pool import Runtime
+
+
+def object_file(entry):
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    library = Library(host_cpu().triple)
+    library.export("entry", entry)
+    machine = binding.Target.from_triple(host_cpu().triple).create_target_machine(reloc="pic", codemodel="small")
+    return machine.emit_object(binding.parse_assembly(str(library.module)))
+
+
+class Handmade:
+    """Launches `entry` through the real dispatcher. `misses` counts the calls that reached Python."""
+
+    def __init__(self, signature, entry, written=(), launch_bytes=0, worker_bytes=0):
+        self.artifact = Artifact(object_file(entry), "entry", launch_bytes, worker_bytes, Plan())
+        self.written = written
+        self.misses = 0
+        self.executables = {}
+        self.dispatcher = Dispatcher(Parameters(signature), self.prepare)
+
+    def __call__(self, *args, **kwargs):
+        return self.dispatcher.call(*args, **kwargs)
+
+    def prepare(self, call):
+        self.misses += 1
+        here = SourceLocation(__file__, 1)
+        parameters = [
+            SimpleNamespace(written=here if name in self.written else None, dtype=dtypes.i64) for name in call.names
+        ]
+        trace = SimpleNamespace(name="handmade", parameters=parameters, sized=(), conditions=SimpleNamespace(nodes=()))
+        facts.check_outputs(trace, call)
+        found = facts.derive_facts(trace, call, [])
+        executable = self.executables.setdefault(found, Executable(self.artifact, found))
+        return Launch(executable, trace, call, [])
+
+
+def parallel_for(c, runtime, task, context, count, grain):
+    c.call(runtime[Runtime.PARALLEL_FOR], runtime, c.address(task), context, count, grain, returns=VOID)
+
+
+def start_python(source, *arguments, **environment):
+    """A new interpreter, which can import this folder's modules."""
+    folder = Path(__file__).parent
+    path = os.pathsep.join([str(folder), *filter(None, [os.environ.get("PYTHONPATH")])])
+    program = [str(source)] if isinstance(source, Path) else ["-c", textwrap.dedent(source)]
+    return subprocess.Popen(
+        [sys.executable, *program, *map(str, arguments)],
+        env={**os.environ, "PYTHONPATH": path, **{name: str(value) for name, value in environment.items()}},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+
+
+def output_of(process):
+    try:
+        output, errors = process.communicate(timeout=180)
+    finally:
+        process.kill()
+    assert process.returncode == 0, errors
+    return output.strip()
+
+
+def run_python(source, *arguments, **environment):
+    return output_of(start_python(source, *arguments, **environment))

@@ -1,0 +1,206 @@
+"""`@tm.kernel`, and what a kernel can do: run, take a plan, explain itself, compile ahead and be tuned."""
+
+import contextlib
+import functools
+import inspect
+import operator
+import sys
+import types
+from collections.abc import Callable, Hashable
+from typing import TYPE_CHECKING, Any
+
+from tilemlir.compiled import CompiledKernel
+from tilemlir.errors import PlanError, TraceError
+from tilemlir.plan import Plan
+from tilemlir.program import Program, Variant
+from tilemlir.runtime import facts, records, settings
+from tilemlir.runtime.array import Array
+from tilemlir.runtime.call import Call
+from tilemlir.runtime.caller import caller_location
+from tilemlir.runtime.cpu.dispatcher import Dispatcher, refuse_inside_kernel
+from tilemlir.runtime.cpu.launch import Executable, Launch
+from tilemlir.runtime.lock import COMPILER_LOCK
+from tilemlir.runtime.table import Table
+
+if TYPE_CHECKING:
+    from tilemlir.compiler import Report
+
+_MAX_VARIANTS = 1024
+_MAX_PLANS = 128
+
+
+def kernel(function: Callable[..., object]) -> "Kernel":
+    """Makes a function a kernel, which is traced and compiled when it is first called with each kind of arguments."""
+    return Kernel(function)
+
+
+class Kernel:
+    """A function in the tile language. Calling it runs it on its arguments, which it writes its results to."""
+
+    __name__: str
+    __qualname__: str
+
+    def __init__(self, function: Callable[..., object]) -> None:
+        if not inspect.isfunction(function):
+            cause = f"@tm.kernel takes a function that is written in Python, not a {type(function).__name__}"
+            raise TraceError(cause, caller_location())
+        self._initialise(Program(function), Plan(), self)
+
+    def _initialise(self, program: Program, plan: Plan, original: "Kernel") -> None:
+        functools.update_wrapper(self, program.function, updated=())
+        self._program = program
+        self._plan = plan
+        self._original = original
+        self._relatives: Table[Plan, Kernel] = Table(_MAX_PLANS)
+        self._executables: Table[Hashable, tuple[Executable, Plan]] = Table(_MAX_VARIANTS)
+        self._dispatcher = Dispatcher(program.parameters, self._prepare)
+
+    if TYPE_CHECKING:
+
+        def __call__(self, *args: Any, **kwargs: Any) -> None: ...
+
+    else:
+        # Python calls whatever the property gives, so a call reaches the native launcher with no frame between.
+        __call__ = property(operator.attrgetter("_dispatcher.call"))
+
+    def __repr__(self) -> str:
+        return f"<kernel {self.__qualname__}{'' if self._plan == Plan() else f' using {self._plan}'}>"
+
+    def using(self, plan: Plan) -> "Kernel":
+        """This kernel with the plan's choices pinned, beside those that are pinned already."""
+        if not isinstance(plan, Plan):
+            raise PlanError(f"using takes a tm.Plan, not a {type(plan).__name__}", caller_location())
+        original, plan = self._original, plan._over(self._plan)
+        if plan == original._plan:
+            return original
+        relative = original._relatives.get(plan)
+        if relative is None:
+            relative = Kernel.__new__(Kernel)
+            relative._initialise(self._program, plan, original)
+            original._relatives.add(plan, relative)
+        return relative
+
+    def compile(self, /, *args: Any, target: str | None = None, **kwargs: Any) -> CompiledKernel:
+        """Compiles for arguments like these without running, also for a CPU that this machine is not."""
+        call, variant = self._specialise(args, kwargs, target)
+        executable, requested = self._executable(call, variant)
+        return CompiledKernel(self._program, call, variant, executable, self._plan, requested)
+
+    def explain(self, /, *args: Any, target: str | None = None, **kwargs: Any) -> "Report":
+        """A printable report of the plan that these arguments get, the runners-up, and why others were rejected."""
+        call, variant = self._specialise(args, kwargs, target)
+        with COMPILER_LOCK:
+            from tilemlir import compiler
+
+            if (tuned := self._tuned_plan(call, variant)) is not None:
+                with contextlib.suppress(PlanError):
+                    variant.artifact(tuned)
+                    return compiler.explain(variant.request(tuned))
+            return compiler.explain(variant.request(self._plan))
+
+    def tune(self, /, *args: Any, **kwargs: Any) -> Plan:
+        """Times the best few plans on copies of the arguments, and uses the winner from now on, in every process."""
+        from tilemlir import tuning
+
+        call, variant = self._specialise(args, kwargs, None)
+        facts.check_outputs(variant.trace, call)
+        records.check_usable()
+        plan, seconds = tuning.fastest_plan(variant, call, self._plan)
+        notes = {"cpu": variant.cpu.name, "arguments": call.describe(), "seconds": float(f"{seconds:.3g}")}
+        records.save(self.__qualname__, self._record_key(call, variant), plan, notes)
+        with COMPILER_LOCK:
+            self._executables.clear()
+            self._dispatcher.forget()
+        return plan
+
+    def _specialise(self, args: tuple[Any, ...], kwargs: dict[str, Any], target: str | None) -> tuple[Call, Variant]:
+        refuse_inside_kernel()
+        current = settings.CURRENT.get()
+        if target is None:
+            target = "cpu" if current.target in (None, settings.INTERPRET) else current.target
+        cpu = settings.target_cpu(target)
+        call = Call(self._program.parameters, (*args, *kwargs.values()), tuple(kwargs))
+        trace = self._program.trace(call, current.reproducible)
+        return call, Variant(trace, facts.derive_facts(trace, call, trace.scratch_shapes(call.sizes)), cpu)
+
+    def _prepare(self, call: Call) -> Launch | None:
+        current = settings.CURRENT.get()
+        if current.target == settings.INTERPRET:
+            self._interpret(call, current.reproducible)
+            return None
+        trace = self._program.trace(call, current.reproducible)
+        facts.check_outputs(trace, call)
+        scratch_shapes = trace.scratch_shapes(call.sizes)
+        cpu = settings.target_cpu(current.target or "cpu")
+        executable, _ = self._executable(call, Variant(trace, facts.derive_facts(trace, call, scratch_shapes), cpu))
+        facts.check_root_tiles(trace, call, self._plan, executable.artifact.plan)
+        return Launch(executable, trace, call, scratch_shapes)
+
+    def _interpret(self, call: Call, reproducible: bool) -> None:
+        from tilemlir.language.interpreter import interpret
+
+        # Tracing runs the body's prints and breakpoints on symbolic values, so do it only where it could refuse.
+        if any(map(facts.why_unwritable, call.arrays.values())):
+            facts.check_outputs(self._program.trace(call, reproducible), call)
+        with settings.changed(inside_kernel=True):
+            interpret(self._program.function, call.arguments(Array.numpy), reproducible)
+
+    def _executable(self, call: Call, variant: Variant) -> tuple[Executable, Plan]:
+        """The code, and the plan that it was requested with."""
+        key = (variant.trace.digest, variant.facts, variant.cpu)
+        found = self._executables.get(key)
+        if found is None:
+            with COMPILER_LOCK:
+                found = self._executables.get(key) or self._executables.add(key, self._build(call, variant))
+        return found
+
+    def _build(self, call: Call, variant: Variant) -> tuple[Executable, Plan]:
+        if (tuned := self._tuned_plan(call, variant)) is not None:
+            with contextlib.suppress(PlanError):  # The record is from another version of the compiler or of a helper.
+                return Executable(variant.artifact(tuned), variant.facts), tuned
+        return Executable(variant.artifact(self._plan), variant.facts), self._plan
+
+    def _tuned_plan(self, call: Call, variant: Variant) -> Plan | None:
+        plans = records.tuned_plans(self.__qualname__)
+        plan = plans.get(self._record_key(call, variant)) if plans else None
+        return None if plan is None else self._plan._over(plan)
+
+    def _record_key(self, call: Call, variant: Variant) -> str:
+        from tilemlir import tuning
+
+        return tuning.record_key(self._program.function, call, variant, self._plan, settings.CURRENT.get().reproducible)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        original = self._original
+        has_taken_name = _find(sys.modules.get(self.__module__), self.__qualname__) is original
+        function = original._stand_in if has_taken_name else self._program.function
+        return _unpickle, (function, self.__qualname__, self._plan)
+
+    @functools.cached_property
+    def _stand_in(self) -> Callable[..., object]:
+        """A copy of the function, named after this attribute.
+
+        Picklers look a function up by its name, and the original's name now means the kernel. With the copy, each
+        follows its own rule: pickle sends a reference, and cloudpickle sends the code unless it can be imported.
+        """
+        function: Any = self._program.function
+        stand_in = types.FunctionType(
+            function.__code__, function.__globals__, function.__name__, function.__defaults__, function.__closure__
+        )
+        stand_in.__kwdefaults__ = function.__kwdefaults__
+        stand_in.__doc__, stand_in.__module__ = function.__doc__, function.__module__
+        stand_in.__dict__.update(function.__dict__)
+        stand_in.__qualname__ = f"{function.__qualname__}._stand_in"
+        return stand_in
+
+
+def _find(module: object, name: str) -> object:
+    return functools.reduce(lambda parent, part: getattr(parent, part, None), name.split("."), module)
+
+
+def _unpickle(function: Callable[..., object], name: str, plan: Plan) -> Kernel:
+    found = _find(sys.modules.get(function.__module__), name)
+    if not isinstance(found, Kernel) or found._stand_in is not function:
+        function.__qualname__ = name
+        found = Kernel(function)
+    return found.using(plan)

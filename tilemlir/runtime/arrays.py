@@ -1,0 +1,112 @@
+"""Reads, compares and allocates the arrays of every library. All but `empty` is private to this package."""
+
+import math
+import operator
+from collections.abc import Iterable
+from typing import Any, NamedTuple, SupportsIndex
+
+import numpy as np
+
+from tilemlir import dtypes
+from tilemlir.dtypes import DType
+from tilemlir.errors import ArgumentError
+from tilemlir.runtime import dlpack, ndarrays, tensors
+from tilemlir.runtime.array import Array, Kind, refusal
+from tilemlir.runtime.caller import caller_location
+
+_ALIGNMENT = 64
+# Below this size, aligning an array takes longer than the accesses that straddle cache lines.
+_ALIGNED_FROM_BYTES = 8192
+
+
+class Description(NamedTuple):
+    kind: Kind
+    dtype: DType
+    shape: tuple[int, ...]
+
+
+def empty(shape: SupportsIndex | Iterable[SupportsIndex], dtype: Any = None, like: Any = None) -> Any:
+    """An uninitialised, contiguous array: a tensor on the same device if `like` is a PyTorch tensor, else NumPy's.
+
+    `dtype` is tilemlir's, NumPy's or PyTorch's. By default it is that of `like`, or f32.
+    """
+    default = dtypes.f32 if like is None else describe(like, "like").dtype
+    try:
+        extents = tuple(map(operator.index, shape if isinstance(shape, Iterable) else (shape,)))
+    except TypeError:
+        raise refusal("shape", f"is an integer or a tuple of integers, not {shape!r}") from None
+    if min(extents, default=0) < 0:
+        raise refusal("shape", f"has a negative extent: {extents}")
+    try:
+        return allocate(like, extents, default if dtype is None else dtypes.resolve(dtype))
+    except ArgumentError as error:
+        raise ArgumentError(error.cause, caller_location()) from None
+    except (MemoryError, ValueError, RuntimeError, TypeError) as error:
+        raise ArgumentError(f"an array of shape {extents} cannot be allocated: {error}", caller_location()) from None
+
+
+def allocate(like: Any, shape: tuple[int, ...], dtype: DType) -> Any:
+    """As `empty`, for arguments that are known to be good."""
+    if type(like) is not np.ndarray and tensors.is_tensor(like):
+        return tensors.empty(like, shape, dtype)
+    size = math.prod(shape) * dtype.itemsize
+    if size < _ALIGNED_FROM_BYTES:
+        return np.empty(shape, dtype.numpy)
+    memory = np.empty(size + _ALIGNMENT, np.uint8)
+    return np.ndarray(shape, dtype.numpy, memory, -ndarrays.address_of(memory) % _ALIGNMENT)
+
+
+def describe(value: Any, name: str) -> Description:
+    """Quicker than `read`, and leaves some checks to the launch. `name` is the parameter, for errors."""
+    if isinstance(value, np.ndarray):
+        return Description("numpy", ndarrays.dtype_of(value.dtype, name), value.shape)
+    if tensors.is_tensor(value) and not value.is_nested:
+        return Description("torch", tensors.dtype_of(value.dtype, name), tuple(value.shape))
+    array = read(value, name)
+    return Description(array.kind, array.dtype, array.shape)
+
+
+def read(value: Any, name: str) -> Array:
+    array = try_read(value, name)
+    if array is None:
+        raise refusal(name, f"must be an array (NumPy, PyTorch, DLPack or a buffer), not a {type(value).__name__}")
+    return array
+
+
+def try_read(value: Any, name: str) -> Array | None:
+    """None for what is no array, as NumPy's scalars are not."""
+    if isinstance(value, np.ndarray):
+        return ndarrays.read(value, name)
+    if tensors.is_tensor(value):
+        return tensors.read(value, name)
+    if isinstance(value, np.generic | type):
+        return None
+    if hasattr(value, "__dlpack__"):
+        return dlpack.read(value, name)
+    try:
+        view = np.asarray(value if hasattr(value, "__array_interface__") else memoryview(value))
+    except TypeError:
+        return None
+    except (ValueError, BufferError, NotImplementedError) as error:
+        raise refusal(name, f"is a buffer that cannot be read as an array: {error}") from None
+    return ndarrays.read(view, name, "other")
+
+
+def may_overlap(first: Any, second: Any) -> bool:
+    """Whether the spans of two arrays' bytes meet."""
+    if type(first) is type(second) is np.ndarray:
+        return np.may_share_memory(first, second)
+    if tensors.is_tensor(first) and tensors.is_tensor(second) and tensors.are_apart(first, second):
+        return False
+    (low, high), (other_low, other_high) = read(first, "first").span(), read(second, "second").span()
+    return low < other_high and other_low < high
+
+
+def same_view(first: Any, second: Any) -> bool:
+    """Whether equal indices into two arrays always reach the same bytes."""
+    if first is second:
+        return True
+    one, other = read(first, "first"), read(second, "second")
+    if (one.address, one.shape, one.dtype.itemsize) != (other.address, other.shape, other.dtype.itemsize):
+        return False
+    return all(extent <= 1 or a == b for extent, a, b in zip(one.shape, one.strides, other.strides, strict=True))

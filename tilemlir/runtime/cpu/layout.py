@@ -1,0 +1,75 @@
+"""The memory that Python and the native support code share. Every offset counts 64-bit words."""
+
+from enum import IntEnum
+
+MAX_THREADS = 1024
+
+
+class Config(IntEnum):
+    """The support code's one table of settings. Python objects are borrowed: whoever stores one keeps it alive."""
+
+    THREADS = 0
+    """The address of the number of threads."""
+    PRINT = 1
+    SETTINGS = 2
+    """The context variable that holds the current `Settings`."""
+    NDARRAY = 3
+    NUMPY_FLOAT = 4
+    NUMPY_INTEGER = 5
+    TENSOR = 6
+    PARAMETER = 7
+    DESCRIBE_TENSOR = 8
+    """The `dltensor_from_py_object_no_sync` of PyTorch's DLPack exchange table."""
+    IS_NEGATED = 9
+    REQUIRES_GRAD = 10
+    IS_GRAD_ENABLED = 11
+    INCREMENT_VERSION = 12
+    OPENMP_PARALLEL = 13
+    OPENMP_THREAD = 14
+    OPENMP_THREADS = 15
+    TUPLE_ITEMS = 16
+    """Where a tuple's items start, which depends on the version of Python."""
+
+
+class Record(IntEnum):
+    """The header of a launch record. The four lists that it counts follow it, in this order."""
+
+    ENTRY = 0
+    LAUNCH_BYTES = 1
+    WORKER_BYTES = 2
+    SCRATCH_BYTES = 3
+    OPENMP = 4
+    """Whether tasks should run on PyTorch's threads."""
+    WORDS = 5
+    """The kernel's arguments, as `Artifact` describes them."""
+    SCRATCH = 6
+    """The indices of the words that hold an offset into the scratch memory."""
+    PATCHES = 7
+    """For each address or float that differs from call to call: its word's index times 2**32, plus its leaf's."""
+    WRITTEN_TENSORS = 8
+    """The leaves that are tensors which the kernel writes."""
+
+
+class CPython(IntEnum):
+    """Fields of CPython's objects."""
+
+    TYPE = 1
+    SIZE = 2
+    BYTES_DATA = 4
+
+
+class NumPy(IntEnum):
+    """Fields of NumPy 2's arrays, and then of its dtypes."""
+
+    DATA = 2
+    RANK = 3
+    SHAPE = 4
+    STRIDES = 5
+    DTYPE = 7
+    FLAGS = 8
+    DTYPE_IDENTITY = 3
+    """A dtype's kind, character, byte order and number."""
+    DTYPE_ITEMSIZE = 5
+
+
+NUMPY_WRITEABLE = 0x400

@@ -1,0 +1,74 @@
+"""Lets the native code read PyTorch's tensors, and run tasks on its threads.
+
+PyTorch's OpenMP threads spin for milliseconds after each of its ops. A pool of our own would have to share the cores
+with them, so a launch on tensors borrows those threads instead.
+"""
+
+import contextlib
+import ctypes
+import functools
+import os
+import sys
+from typing import Any
+
+from tilemlir.runtime import dlpack, tensors
+from tilemlir.runtime.cpu.layout import Config
+from tilemlir.runtime.cpu.loader import keep_for_ever
+from tilemlir.runtime.cpu.native import Native, native
+
+_OPENMP_FUNCTIONS = {
+    Config.OPENMP_THREAD: "omp_get_thread_num",
+    Config.OPENMP_THREADS: "omp_get_max_threads",
+    Config.OPENMP_PARALLEL: "GOMP_parallel",
+}
+_PF_FORKNOEXEC = 0x40
+
+
+@functools.cache
+def connect() -> tuple[type, ...]:
+    """Gives the types of tensor that the launcher reads from now on."""
+    torch, support = tensors.torch(), native()
+    _borrow_threads(torch, support)
+    describe = _exchange_function(torch)
+    if describe is None:
+        return ()
+    support.config[Config.DESCRIBE_TENSOR] = describe
+    support.lend(Config.IS_NEGATED, torch.Tensor.is_neg)
+    support.lend(Config.REQUIRES_GRAD, sys.intern("requires_grad"))
+    support.lend(Config.IS_GRAD_ENABLED, torch.is_grad_enabled)
+    support.lend(Config.INCREMENT_VERSION, torch._C._increment_version)
+    types = (torch.Tensor, torch.nn.Parameter)
+    keep_for_ever(types)
+    # Last, and in one step, since another thread may be launching.
+    support.config[Config.TENSOR : Config.PARAMETER + 1] = [id(each) for each in types]
+    return types
+
+
+def _exchange_function(torch: Any) -> int | None:
+    """The function that fills a DLTensor from a tensor, in versions that have one."""
+    address = dlpack.capsule_address(getattr(torch.Tensor, "__dlpack_c_exchange_api__", None), b"dlpack_exchange_api")
+    if address is None or not hasattr(torch._C, "_increment_version"):
+        return None
+    version, _, _, _, _, describe = (ctypes.c_uint64 * 6).from_address(address)
+    return int(describe) if version & 0xFFFF_FFFF == 1 and describe else None
+
+
+def _borrow_threads(torch: Any, support: Native) -> None:
+    """Never in the child of a fork, where libgomp waits for ever for threads that are gone."""
+    if not _is_known_unforked():
+        return
+    with contextlib.suppress(OSError, AttributeError):
+        library = ctypes.CDLL(torch._C.__file__, os.RTLD_NOLOAD)
+        for field, name in _OPENMP_FUNCTIONS.items():
+            support.config[field] = ctypes.cast(library[name], ctypes.c_void_p).value or 0
+    os.register_at_fork(after_in_child=lambda: support.config.__setitem__(Config.OPENMP_PARALLEL, 0))
+
+
+def _is_known_unforked() -> bool:
+    """Asks Linux, since the fork may have come before this package was imported."""
+    try:
+        with open("/proc/self/stat", "rb") as file:
+            flags = int(file.read().rpartition(b")")[2].split()[6])
+    except (OSError, IndexError, ValueError):
+        return False
+    return flags != 0 and not flags & _PF_FORKNOEXEC

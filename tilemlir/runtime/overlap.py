@@ -1,0 +1,45 @@
+"""Finds the arrays that share memory, with each other or with themselves."""
+
+from collections.abc import Collection, Mapping
+
+import numpy as np
+
+from tilemlir.runtime.array import Array
+
+_MAX_SOLVER_STEPS = 100_000
+
+
+def alias_groups(arrays: Mapping[int, Array], written: Collection[int]) -> dict[int, int]:
+    """For each index, the lowest index that a chain of overlaps links it to. Two inputs that overlap are no link."""
+    spans = {index: array.span() for index, array in arrays.items()}
+    groups = {index: index for index in arrays}
+    for writer in written:
+        low, high = spans[writer]
+        for index, (other_low, other_high) in spans.items():
+            if low < other_high and other_low < high and groups[index] != groups[writer]:
+                kept, merged = sorted((groups[index], groups[writer]))
+                groups = {member: kept if group == merged else group for member, group in groups.items()}
+    return groups
+
+
+def overlaps_itself(array: Array) -> bool:
+    """Whether two indices reach one element. A layout that is too tangled to decide counts as overlapping."""
+    reach = 0
+    for stride, extent in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
+        if extent > 1 and stride <= reach:
+            return 0 not in array.shape and _axes_collide(array)
+        reach += stride * (extent - 1)
+    return False
+
+
+def _axes_collide(array: Array) -> bool:
+    """Two indices that collide first differ on some axis, and still collide when one is moved to 0 along it."""
+    view = array.bits()
+    try:
+        while view.ndim:
+            if np.shares_memory(view[:1], view[1:], max_work=_MAX_SOLVER_STEPS):  # type: ignore[arg-type]
+                return True
+            view = view[0, ...]
+    except np.exceptions.TooHardError:
+        return True
+    return False

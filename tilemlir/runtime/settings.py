@@ -1,0 +1,92 @@
+"""The settings that a launch follows: the target, reproducible mode and the number of threads."""
+
+import operator
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+from tilemlir.errors import ArgumentError, TargetError
+from tilemlir.machine import Cpu, find_cpu, host_cpu
+from tilemlir.runtime.caller import caller_location
+from tilemlir.runtime.cpu import threads
+from tilemlir.runtime.cpu.layout import MAX_THREADS
+
+INTERPRET = "interpret"
+_PLANNED_TARGETS = ("cuda", "vulkan", "metal")
+
+
+class Settings(NamedTuple):
+    target: str | None = None
+    reproducible: bool = False
+    inside_kernel: bool = False
+    """Whether a kernel's body is being traced or interpreted."""
+
+
+_DEFAULT = Settings()
+# The launcher tells settings by their address, so equal ones are one object, which lives for ever.
+_INTERNED = {_DEFAULT: _DEFAULT}
+CURRENT = ContextVar("tilemlir.settings", default=_DEFAULT)
+
+
+@contextmanager
+def changed(**fields: Any) -> Iterator[None]:
+    settings = CURRENT.get()._replace(**fields)
+    token = CURRENT.set(_INTERNED.setdefault(settings, settings))
+    try:
+        yield
+    finally:
+        CURRENT.reset(token)
+
+
+@contextmanager
+def target(name: str) -> Iterator[None]:
+    """Runs the kernels that this thread or task calls on a target: "cpu", "cpu:<name>" or "interpret"."""
+    if name != INTERPRET:
+        require_runnable(target_cpu(name))
+    with changed(target=name):
+        yield
+
+
+@contextmanager
+def reproducible(enabled: bool = True) -> Iterator[None]:
+    """Makes the results of the kernels that this thread or task calls depend on their inputs alone."""
+    with changed(reproducible=bool(enabled)):
+        yield
+
+
+def set_num_threads(count: int) -> None:
+    """Sets how many threads each later launch in this process may use, the caller's included."""
+    if isinstance(count, bool) or not hasattr(count, "__index__") or not 1 <= operator.index(count) <= MAX_THREADS:
+        cause = f"the number of threads is an integer from 1 to {MAX_THREADS}, not {count!r}"
+        raise ArgumentError(cause, caller_location())
+    threads.set_count(operator.index(count))
+
+
+def get_num_threads() -> int:
+    """How many threads a launch may use."""
+    return threads.count()
+
+
+def target_cpu(name: object) -> Cpu:
+    """The CPU that a target compiles for."""
+    if name == "cpu":
+        return host_cpu()
+    family, _, hardware = name.partition(":") if isinstance(name, str) else (None, "", "")
+    if family == "cpu":
+        try:
+            return find_cpu(hardware)
+        except TargetError as error:
+            raise TargetError(error.cause, caller_location()) from None
+    if name == INTERPRET:
+        raise TargetError('the "interpret" target compiles nothing: use "cpu" for this', caller_location())
+    problem = f"this version has no {family} target" if family in _PLANNED_TARGETS else f"there is no target {name!r}"
+    raise TargetError(f'{problem}; the targets are "cpu", "cpu:<name>" and "interpret"', caller_location())
+
+
+def require_runnable(cpu: Cpu) -> None:
+    if not cpu.runs_here():
+        host = host_cpu()
+        lacks = ", ".join(sorted(cpu.extensions - host.extensions))
+        reason = f"lacks {lacks}" if cpu.triple == host.triple else f"is {host.triple}, not {cpu.triple}"
+        raise TargetError(f"code for {cpu.name} cannot run on this CPU, which {reason}", caller_location())

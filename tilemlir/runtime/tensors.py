@@ -1,0 +1,71 @@
+"""Reads PyTorch tensors. It never imports PyTorch: whoever has a tensor has done so."""
+
+import sys
+from typing import Any
+
+from tilemlir.dtypes import DType
+from tilemlir.runtime.array import LONG_NAMES, Array, refusal, unsupported_dtype
+
+_DTYPES: dict[Any, DType] = {}
+
+
+def torch() -> Any:
+    return sys.modules["torch"]
+
+
+def is_tensor(value: object) -> bool:
+    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def read(tensor: Any, name: str) -> Array:
+    dtype = dtype_of(tensor.dtype, name)
+    if tensor.layout is not torch().strided or tensor.is_nested:
+        layout = "nested" if tensor.is_nested else str(tensor.layout).removeprefix("torch.")
+        raise refusal(name, f"is a {layout} tensor, and kernels take only dense, strided ones")
+    if tensor.is_neg():
+        raise refusal(name, "is negated lazily, so its memory does not hold its values: pass .resolve_neg()")
+    shape = tuple(tensor.shape)
+    if not tensor.is_cpu:
+        return Array(tensor, "torch", dtype, shape, tensor.stride(), 0, True, str(tensor.device))
+    try:
+        address = tensor.data_ptr()
+    except RuntimeError:
+        address = 0
+    if address <= tensor.storage_offset() * dtype.itemsize and 0 not in shape:
+        raise refusal(name, "is a tensor with no memory of its own, such as one that PyTorch is tracing")
+    return Array(tensor, "torch", dtype, shape, tensor.stride(), address, True)
+
+
+def dtype_of(dtype: Any, name: str) -> DType:
+    found = _DTYPES.get(dtype)
+    if found is None:
+        found = LONG_NAMES.get(str(dtype).removeprefix("torch."))
+        if found is None:
+            raise unsupported_dtype(name, dtype)
+        _DTYPES[dtype] = found
+    return found
+
+
+def empty(like: Any, shape: tuple[int, ...], dtype: DType) -> Any:
+    return torch().empty(shape, dtype=getattr(torch(), dtype.numpy_name), device=like.device)
+
+
+def are_apart(first: Any, second: Any) -> bool:
+    """A quick test that two tensors share no memory. It may fail to see that."""
+    try:
+        if not (first.is_contiguous() and second.is_contiguous()):
+            return False
+        distance = second.data_ptr() - first.data_ptr()
+        return bool(distance >= first.nbytes if distance >= 0 else -distance >= second.nbytes)
+    except RuntimeError:
+        return False
+
+
+def is_recording_gradient(tensor: Any) -> bool:
+    return bool(tensor.requires_grad and torch().is_grad_enabled())
+
+
+def mark_written(tensor: Any) -> None:
+    """Lets autograd notice if it saved the old values."""
+    if not tensor.is_inference():
+        torch().autograd.graph.increment_version(tensor)
