@@ -2,6 +2,8 @@
 
 from tilemlir.machine import Cpu, host_cpu
 from tilemlir.passes.base import Pass
+from tilemlir.passes.expand_math import ExpandMath
+from tilemlir.pipelines.cpu.avx512_expand_math import Avx512ExpandMath
 from tilemlir.pipelines.cpu.x86_min_max import X86MinMax
 from tilemlir.pipelines.cpu.xir_to_cpu import XirToCpu
 
@@ -13,6 +15,7 @@ def passes(cpu: Cpu | None) -> list[Pass | str]:
     avx512 = cpu is not None and x86 and cpu.has_masks
     return [
         XirToCpu(store_fence=host_x86 if cpu is None else x86),
+        Avx512ExpandMath() if avx512 else ExpandMath(),
         *([X86MinMax(avx512=avx512)] if x86 else []),
         "convert-scf-to-cf",
         "convert-to-llvm{allow-pattern-rollback=false}",

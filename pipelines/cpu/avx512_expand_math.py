@@ -1,0 +1,21 @@
+"""The math functions for CPUs with AVX-512."""
+
+from dataclasses import dataclass
+
+from mlir import ir
+
+from tilemlir.passes.elementary.exponential import Scale
+from tilemlir.passes.expand_math import ExpandMath
+from tilemlir.pipelines.cpu import avx512
+
+
+@dataclass(frozen=True)
+class Avx512ExpandMath(ExpandMath):
+    """As xir-expand-math, with the same results, but an exponential ends in one VSCALEF and needs no clamping."""
+
+    name = "cpu-avx512-expand-math"
+
+    def scale_for(self, type: ir.Type) -> Scale | None:
+        if not avx512.fills_registers(type):
+            return None
+        return lambda value, power: value.wrap(avx512.scale(value.value, power.value))
