@@ -6,6 +6,7 @@ from typing import Any
 
 from mlir import ir
 
+from tilemlir import dtypes
 from tilemlir.dialects import build
 from tilemlir.errors import CompileError, LimitError
 
@@ -15,11 +16,7 @@ MAX_TILE_ELEMENTS = 2**31
 ATOMIC_KINDS = ("add", "max", "min", "umax", "umin")
 INTEGER_TYPES = ("i1", "i8", "i16", "i32", "i64")
 # The signless type that holds each dtype of the language.
-STORAGE_OF_DTYPE = {
-    **{name: name for name in ("f64", "f32", "f16", "bf16")},
-    **{f"{sign}{bits}": f"i{bits}" for sign in "iu" for bits in (64, 32, 16, 8)},
-    "bool": "i1",
-}
+STORAGE_OF_DTYPE = {each.name: each.name if each.kind == "float" else f"i{each.bits}" for each in dtypes.ALL}
 
 
 def invalid(operation: ir.Operation, expected: str, found: object) -> CompileError:
@@ -150,6 +147,14 @@ def nested_operations(operation: ir.Operation, depth: int) -> Iterator[ir.Operat
     if depth > MAX_NESTING:
         raise LimitError(f"ops nest more than {MAX_NESTING} deep", build.source_location(operation.location))
     return (view.operation for region in operation.regions for block in region.blocks for view in block.operations)
+
+
+def is_inside(operation: ir.Operation, name: str) -> bool:
+    """Whether an op of that name encloses `operation`."""
+    ancestor = operation.parent
+    while ancestor is not None and ancestor.name != name:
+        ancestor = ancestor.parent
+    return ancestor is not None
 
 
 def verify_atomic_kind(operation: ir.Operation, is_float: bool) -> None:

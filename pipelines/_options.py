@@ -99,7 +99,9 @@ def _convert(name: str, option: Option, text: str | None) -> object:
 
 def format_value(value: object) -> str:
     if isinstance(value, tuple):
-        return ",".join(map(format_value, value))
+        items = ",".join(map(format_value, value))
+        # Reading takes one layer of quotes off, which must not be those of a lone item.
+        return f"{{{items}}}" if items.startswith(("'", '"')) else items
     return str(value).lower() if isinstance(value, bool) else _syntax.quote(str(value))
 
 

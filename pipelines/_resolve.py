@@ -66,21 +66,27 @@ def _nested(instance: Pass, anchors: tuple[str, ...]) -> Pass:
 @functools.lru_cache(maxsize=1024)
 def _upstream(element: _syntax.Element, anchors: tuple[str, ...]) -> str | None:
     """The text of an upstream pass, checked by MLIR; None if it has none of that name."""
+    if "does not refer to a registered pass" in _refusal(element.name):
+        return None
     text = f"{element.name}{{{element.options}}}" if element.options else element.name
     for anchor in reversed(anchors):
         text = f"{anchor}({text})"
+    if not (refusal := _refusal(text)):
+        return text
+    if not anchors and (restricted := re.search(r"restricted to '([\w.]+)'", refusal)):
+        return _upstream(element, (restricted[1],))
+    raise CompileError(f"cannot add the pass '{text}': {refusal.removeprefix('<Pass-Options-Parser>: ')}")
+
+
+def _refusal(text: str) -> str:
+    """Why MLIR cannot parse this pipeline, or nothing if it can."""
     try:
         PassManager(MODULE, _bare_context()).add(text)
     except TypeError:
         raise CompileError(f"the pipeline {text!r} is not valid Unicode") from None
     except ValueError as error:
-        if f"'{element.name}' does not refer to a registered pass" in str(error):
-            return None
-        if not anchors and (restricted := re.search(r"restricted to '([\w.]+)'", str(error))):
-            return _upstream(element, (restricted[1],))
-        reason = str(error).strip().splitlines()[0].removeprefix("<Pass-Options-Parser>: ")
-        raise CompileError(f"cannot add the pass '{text}': {reason}") from None
-    return text
+        return str(error).strip().partition("\n")[0] or "MLIR gave no reason"
+    return ""
 
 
 @functools.cache

@@ -97,7 +97,8 @@ def _nested(parent: ir.Operation, shapes: Shapes, depth: int) -> None:
         elif name == "scf.if":
             _if(operation, shapes, depth + 1)
         elif cls := TILE.ops.get(name):
-            RULES[cls](cls(operation), shapes)
+            if cls in RULES:
+                RULES[cls](cls(operation), shapes)
             if cls.region_names:
                 _nested(operation, shapes, depth + 1)
 

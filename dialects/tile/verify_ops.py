@@ -9,6 +9,7 @@ from mlir import ir
 
 from tilemlir.dialects import build
 from tilemlir.dialects.definition import Op
+from tilemlir.dialects.tile import attributes as names
 from tilemlir.dialects.tile import ops
 from tilemlir.dialects.tile.verify_shapes import Shape, Shapes, Size, show, verify_lengths
 from tilemlir.dialects.verify import (
@@ -18,11 +19,13 @@ from tilemlir.dialects.verify import (
     expect_element,
     expect_positive,
     invalid,
+    is_inside,
     printed_values,
     verify_atomic_kind,
     verify_body,
 )
 
+_MAX_CHOICE = 2**31 - 1  # As for the fields of a Plan.
 _MMA_OPERANDS = {
     "f32": ("f16", "bf16", "f32"),
     "f64": ("f16", "bf16", "f32", "f64"),
@@ -47,11 +50,17 @@ def _size(op: ops.SizeOp, shapes: Shapes) -> None:
     Attributes(op.operation).integer("id", 0)
 
 
+def _workers(op: ops.WorkersOp, shapes: Shapes) -> None:
+    if is_inside(op.operation, ops.ParallelOp.name):
+        raise invalid(op.operation, "to stand outside every nest", "it in one")
+
+
 def _tiles(op: ops.CountOp | ops.RangeOp, shapes: Shapes) -> None:
     expect_positive(op.operation, "size", op.operands[1])
 
 
 def _parallel(op: ops.ParallelOp, shapes: Shapes) -> None:
+    Attributes(op.operation).integer(names.LOCAL_LANES, 1, _MAX_CHOICE)
     verify_body(op.operation, [count.type for count in op.operands], [])
 
 
@@ -232,6 +241,8 @@ def _mma(op: ops.MmaOp, shapes: Shapes) -> None:
     attributes = Attributes(op.operation)
     attributes.unit("strict")
     attributes.unit("tf32")
+    attributes.unit(names.UNROLLED)
+    attributes.integers(names.OUTPUT_BLOCK, 2, range(1, _MAX_CHOICE + 1))
     if attributes.unit("unsigned") and isinstance(a.type.element_type, ir.FloatType):
         raise invalid(op.operation, "integers with 'unsigned'", a.type)
 
@@ -262,4 +273,5 @@ RULES: dict[type[Op], Callable[[Any, Shapes], None]] = {
     ops.ReshapeOp: _reshape,
     ops.SizeOp: _size,
     ops.StoreOp: _store,
+    ops.WorkersOp: _workers,
 }

@@ -19,6 +19,7 @@ from tilemlir.dialects.verify import (
     expect_element,
     expect_positive,
     invalid,
+    is_inside,
     kernel_block,
     nested_operations,
     printed_values,
@@ -30,8 +31,9 @@ from tilemlir.dialects.xir import ops
 MAX_LANES = 1024
 MAX_SNAPSHOT_BYTES = 2**40
 _POINTER = "!llvm.ptr"
-_ELEMENT_TYPES = (*INTEGER_TYPES, "f32", "f64")
-_MEMORY_TYPES = _ELEMENT_TYPES[1:]
+_MEMORY_TYPES = ("i8", "i16", "i32", "i64", "f32", "f64")
+# No XIR op takes or gives an f16, but expanding a conversion leaves one between two `arith` ops.
+_ELEMENT_TYPES = (*INTEGER_TYPES, "f16", "f32", "f64")
 _FORMATS = ("f16", "bf16")
 _UPSTREAM = ("arith.", "math.", "scf.", "vector.", "ub.poison", "func.return")
 
@@ -56,7 +58,7 @@ def _nested(parent: ir.Operation, depth: int) -> None:
         for region in operation.regions:
             if len(region.blocks) > 1:
                 raise invalid(operation, "one block in each region", len(region.blocks))
-        if cls is not None:
+        if cls in _RULES:
             _RULES[cls](cls(operation))
         if len(operation.regions):
             _nested(operation, depth + 1)
@@ -81,11 +83,8 @@ def _expect_like(op: Op, what: str, value: ir.Value, element: ir.Type, model: ir
 
 
 def _outside_launches(op: Op) -> None:
-    ancestor = op.operation.parent
-    while ancestor.name != "func.func":
-        if ancestor.name == ops.LaunchOp.name:
-            raise invalid(op.operation, "to stand outside every launch", "it in one")
-        ancestor = ancestor.parent
+    if is_inside(op.operation, ops.LaunchOp.name):
+        raise invalid(op.operation, "to stand outside every launch", "it in one")
 
 
 def _launch(op: ops.LaunchOp) -> None:

@@ -49,21 +49,22 @@ class _Progress(Observer):
 def process(piece: Piece, pipeline: Pipeline, options: argparse.Namespace) -> Outcome:
     receiver, sender = multiprocessing.Pipe(duplex=False)
     child = multiprocessing.get_context("fork").Process(target=_serve, args=(piece, pipeline, options, sender))
-    child.daemon = True
     child.start()
     sender.close()
-    activity = "reading the input"
-    with receiver:
-        try:
-            while not isinstance(message := receiver.recv(), Outcome):
-                activity = message
-        except EOFError:
-            child.join()
-            status = child.exitcode or 0
-            how = signal.strsignal(-status) if status < 0 else f"exit status {status}"
-            return Outcome(None, [Diagnostic("error", f"MLIR crashed while {activity} ({how})", piece.start)])
-    child.join()
-    return message
+    activity = "parsing the input"
+    try:
+        while not isinstance(message := receiver.recv(), Outcome):
+            activity = message
+        return message
+    except EOFError:
+        child.join()
+        status = child.exitcode or 0
+        how = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+        return Outcome(None, [Diagnostic("error", f"MLIR crashed while {activity} ({how})", piece.start)])
+    finally:
+        receiver.close()
+        child.kill()
+        child.join()
 
 
 def _serve(piece: Piece, pipeline: Pipeline, options: argparse.Namespace, parent: Connection) -> None:
@@ -92,6 +93,7 @@ def _serve(piece: Piece, pipeline: Pipeline, options: argparse.Namespace, parent
 
 def _transform(piece: Piece, pipeline: Pipeline, options: argparse.Namespace, parent: Connection) -> bytes:
     module = parse_module(piece.source, name=piece.start.file)
+    parent.send("verifying the input")
     flags = {
         "enable_debug_info": options.mlir_print_debuginfo,
         "print_generic_op_form": options.mlir_print_op_generic,

@@ -340,6 +340,27 @@ func.func @assume() {
 
 // -----
 
+func.func @workers() {
+  "tile.parallel"() ({
+    // expected-error@+1 {{'tile.workers' expects to stand outside every nest}}
+    %1 = "tile.workers"() : () -> i64
+    vector.yield
+  }) : () -> ()
+  return
+}
+
+// -----
+
+func.func @local_lanes() {
+  // expected-error@+1 {{expects 'tile.local_lanes' to be from 1 to 2147483647, found 0}}
+  "tile.parallel"() ({
+    vector.yield
+  }) {tile.local_lanes = 0} : () -> ()
+  return
+}
+
+// -----
+
 func.func @parallel_arguments(%n: i64) {
   // expected-error@+1 {{expects its body to take (i64, i64), found (i64)}}
   "tile.parallel"(%n, %n) ({

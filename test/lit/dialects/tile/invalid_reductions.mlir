@@ -396,6 +396,34 @@ func.func @mma_flag() {
 
 // -----
 
+func.func @mma_output_block() {
+  %t_2x4xf32 = arith.constant dense<1.0> : tensor<2x4xf32>
+  %t_4x3xf32 = arith.constant dense<1.0> : tensor<4x3xf32>
+  %t_2x3xf32 = arith.constant dense<1.0> : tensor<2x3xf32>
+  %c2 = arith.constant 2 : i64
+  %c3 = arith.constant 3 : i64
+  %c4 = arith.constant 4 : i64
+  // expected-error@+1 {{expects 'tile.output_block' to be of length 2}}
+  %0 = "tile.mma"(%t_2x4xf32, %t_4x3xf32, %t_2x3xf32, %c2, %c3, %c4) {tile.output_block = array<i64: 4>} : (tensor<2x4xf32>, tensor<4x3xf32>, tensor<2x3xf32>, i64, i64, i64) -> tensor<2x3xf32>
+  return
+}
+
+// -----
+
+func.func @mma_unrolled() {
+  %t_2x4xf32 = arith.constant dense<1.0> : tensor<2x4xf32>
+  %t_4x3xf32 = arith.constant dense<1.0> : tensor<4x3xf32>
+  %t_2x3xf32 = arith.constant dense<1.0> : tensor<2x3xf32>
+  %c2 = arith.constant 2 : i64
+  %c3 = arith.constant 3 : i64
+  %c4 = arith.constant 4 : i64
+  // expected-error@+1 {{expects 'tile.unrolled' to be a unit attribute}}
+  %0 = "tile.mma"(%t_2x4xf32, %t_4x3xf32, %t_2x3xf32, %c2, %c3, %c4) {tile.unrolled = 4} : (tensor<2x4xf32>, tensor<4x3xf32>, tensor<2x3xf32>, i64, i64, i64) -> tensor<2x3xf32>
+  return
+}
+
+// -----
+
 func.func @mma_unsigned() {
   %t_2x4xf32 = arith.constant dense<1.0> : tensor<2x4xf32>
   %t_4x3xf32 = arith.constant dense<1.0> : tensor<4x3xf32>

@@ -154,7 +154,9 @@ func.func @unusual_axes(%extent: i64) {
   %c0 = arith.constant 0 : i64
   %c1 = arith.constant 1 : i64
   %c64 = arith.constant 64 : i64
-  %positive = arith.maxsi %extent, %c1 : i64
+  %workers = "tile.workers"() : () -> i64
+  %share = "tile.count"(%extent, %workers) : (i64, i64) -> i64
+  %positive = arith.maxsi %share, %c1 : i64
   %size = arith.minsi %positive, %c64 : i64
   %r:2 = "tile.range"(%extent, %size, %c0) : (i64, i64, i64) -> (i64, i64)
   %ragged = "tile.iota"(%r#1) : (i64) -> tensor<64xi64>

@@ -55,7 +55,7 @@ func.func @too_wide(%p: !llvm.ptr, %n: i64) {
 // -----
 
 func.func @half(%p: !llvm.ptr, %n: i64) {
-  // expected-error@+1 {{expects the element type i1, i8, i16, i32, i64, f32 or f64, found bf16}}
+  // expected-error@+1 {{expects the element type i1, i8, i16, i32, i64, f16, f32 or f64, found bf16}}
   %0 = "xir.load"(%p, %n) : (!llvm.ptr, i64) -> bf16
   return
 }

@@ -1,0 +1,37 @@
+"""Runs the Python examples of the README and of each page in docs/."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent.parent
+BLOCK = re.compile(r"^```python[ \t]*\n(.*?)^```[ \t]*$", re.MULTILINE | re.DOTALL)
+PAGES = [
+    page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if BLOCK.search(page.read_text("utf-8"))
+]
+
+
+def script_of(page):
+    """The page's Python blocks, each at the line where the page has it, so that tracebacks point into the page."""
+    script = ""
+    for block in BLOCK.finditer(page):
+        script += "\n" * (page.count("\n", 0, block.start(1)) - script.count("\n")) + block[1]
+    return script
+
+
+def test_only_python_blocks_run():
+    assert script_of("a\n```python\nx = 1\n```\n```sh\nls\n```\n```python\ny\n```\n") == "\n\nx = 1\n\n\n\n\n\ny\n"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_examples_run(page, tmp_path):
+    # A file, since kernels need their source. Its name must shadow no module.
+    script = tmp_path / f"{page.name}.py"
+    script.write_text(script_of(page.read_text("utf-8")), "utf-8")
+    environment = os.environ | {"TILEMLIR_CACHE_DIR": str(tmp_path / "cache")}
+    result = subprocess.run([sys.executable, script], cwd=tmp_path, env=environment, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
