@@ -1,5 +1,6 @@
 """MLIR's diagnostics as plain data, and as tilemlir's errors."""
 
+import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -48,12 +49,19 @@ def _message(diagnostic: ir.Diagnostic | ir.DiagnosticInfo) -> str:
         return error.object.decode(errors="backslashreplace")
 
 
+def is_readable(location: ir.Location) -> bool:
+    """Whether the names in a location are UTF-8. The bindings abort when asked for one that is not."""
+    unescaped = re.sub(rb"\\\\|\\([0-9A-F]{2})", _unescape, str(location).encode())
+    return unescaped.decode(errors="ignore").encode() == unescaped
+
+
+def _unescape(match: re.Match[bytes]) -> bytes:
+    return bytes([int(match[1], 16)]) if match[1] else match[0]
+
+
 def locate(location: ir.Location) -> SourceLocation | None:
     """The file position in a location. MLIR gives line 0 to what it made itself, such as an implicit module."""
-    try:
-        position = build.source_location(location)
-    except UnicodeDecodeError:
-        return None
+    position = build.source_location(location) if is_readable(location) else None
     return position if position and position.line else None
 
 

@@ -10,7 +10,7 @@ from tilemlir.dialects import build, create_context
 from tilemlir.dialects.tile import DimOp
 from tilemlir.dialects.tile.verify_kernel import verify_version
 from tilemlir.errors import CompileError, LimitError, SourceLocation
-from tilemlir.pipelines._diagnostics import Diagnostic, error_from
+from tilemlir.pipelines._diagnostics import Diagnostic, error_from, is_readable
 
 BYTECODE_MAGIC = b"ML\xefR"
 # MLIR's parser recurses with no limit of its own, and overflows the stack a few thousand levels down.
@@ -36,8 +36,8 @@ def parse_module(source: str | bytes, context: ir.Context | None = None, *, name
     context = context or ir.Context.current or create_context()
     if not context.is_registered_operation(DimOp.name):
         raise CompileError("the context lacks the Tile and XIR dialects: use tilemlir.pipelines.create_context()")
-    is_bytecode = isinstance(source, bytes) and source.startswith(BYTECODE_MAGIC)
-    if not is_bytecode:
+    name = str(name).encode(errors="backslashreplace").decode()
+    if not (isinstance(source, bytes) and source.startswith(BYTECODE_MAGIC)):
         text = decode(source, name)
         _check_depth(text, name)
         source = text.encode(errors="backslashreplace")
@@ -53,8 +53,7 @@ def parse_module(source: str | bytes, context: ir.Context | None = None, *, name
         except ir.MLIRError as failure:
             _check_version_of_unreadable(source, name)
             raise error_from(failure, "the input is not valid MLIR", rename) from None
-        if not is_bytecode:
-            _name_locations(module.operation, name)
+        _name_locations(module.operation, name)
     verify_version(module.operation)
     return module
 
@@ -111,7 +110,8 @@ def _name_locations(module: ir.Operation, name: str) -> None:
 
 
 def _named(location: ir.Location, name: str) -> ir.Location:
-    with contextlib.suppress(UnicodeDecodeError):
-        if location.is_a_file() and location.filename == _UNNAMED:
-            return ir.Location.file(name, location.start_line, location.start_col)
+    if not is_readable(location):
+        raise CompileError(f"expected UTF-8 names in a location, found {location}")
+    if location.is_a_file() and location.filename == _UNNAMED:
+        return ir.Location.file(name, location.start_line, location.start_col)
     return location

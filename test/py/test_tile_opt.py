@@ -39,9 +39,11 @@ def test_reads_what_editors_save(tile_opt, encoding, newline):
         (b"module {\n\0}", "in.mlir:2:1: error: expected UTF-8 text or MLIR bytecode, found a NUL byte"),
         (b"ML\xefR\x0d", "in.mlir: error: "),
         ("module attributes {a = " + "[" * 100_000, "error: brackets nest more than 512 deep"),
+        (r'module {} loc("\FF":1:1)', "in.mlir: error: expected UTF-8 names in a location"),
+        (r'"tile.size"() : () -> i64 loc("\FF":1:1)', "in.mlir: error: 'tile.size' op attribute"),
         (INVALID, "in.mlir:2:9: error: use of undeclared SSA value name\n\treturn %missing : i64\n\t       ^\n"),
     ],
-    ids=["latin-1", "nul", "cut bytecode", "deep", "tabs"],
+    ids=["latin-1", "nul", "cut bytecode", "deep", "location", "location of an error", "tabs"],
 )
 def test_bad_input_gets_a_diagnostic(tile_opt, data, message):
     status, output, errors = tile_opt(data)
