@@ -1,9 +1,11 @@
 """Hand-built entry points, which can see what compiled kernels cannot: tasks, threads and workspaces."""
 
+import functools
 import os
 import subprocess
 import sys
 import textwrap
+from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -13,11 +15,12 @@ from tilemlir import dtypes
 from tilemlir.errors import SourceLocation
 from tilemlir.machine import host_cpu
 from tilemlir.plan import Plan
-from tilemlir.runtime import facts
+from tilemlir.runtime import facts, settings
 from tilemlir.runtime.artifact import Artifact
 from tilemlir.runtime.call import Parameters
 from tilemlir.runtime.cpu.dispatcher import Dispatcher
 from tilemlir.runtime.cpu.launch import Executable, Launch
+from tilemlir.runtime.cpu.loader import LoadedObject
 from tilemlir.runtime.cpu.support.builder import VOID, Library
 from tilemlir.runtime.cpu.support.pool import Runtime
 
@@ -31,6 +34,15 @@ def object_file(entry):
     return machine.emit_object(binding.parse_assembly(str(library.module)))
 
 
+class Unrestricted(Executable):
+    """Test code may call the C library."""
+
+    @functools.cached_property
+    def entry(self):
+        self.loaded = LoadedObject(self.artifact.code, ["entry"], allowed=None)
+        return self.loaded.addresses["entry"]
+
+
 class Handmade:
     """Launches `entry` through the real dispatcher. `misses` counts the calls that reached Python."""
 
@@ -41,7 +53,7 @@ class Handmade:
         self.executables = {}
         self.dispatcher = Dispatcher(Parameters(signature), self.prepare)
 
-    def __call__(self, *args, **kwargs):
+    def __call__(self, /, *args, **kwargs):
         return self.dispatcher.call(*args, **kwargs)
 
     def prepare(self, call):
@@ -53,12 +65,21 @@ class Handmade:
         trace = SimpleNamespace(name="handmade", parameters=parameters, sized=(), conditions=SimpleNamespace(nodes=()))
         facts.check_outputs(trace, call)
         found = facts.derive_facts(trace, call, [])
-        executable = self.executables.setdefault(found, Executable(self.artifact, found))
-        return Launch(executable, trace, call, [])
+        return Launch(self.executables.setdefault(found, Unrestricted(self.artifact, found)), trace, call, [])
 
 
 def parallel_for(c, runtime, task, context, count, grain):
     c.call(runtime[Runtime.PARALLEL_FOR], runtime, c.address(task), context, count, grain, returns=VOID)
+
+
+@contextmanager
+def thread_count(count):
+    before = settings.get_num_threads()
+    settings.set_num_threads(count)
+    try:
+        yield
+    finally:
+        settings.set_num_threads(before)
 
 
 def start_python(source, *arguments, **environment):

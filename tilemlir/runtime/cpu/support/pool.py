@@ -85,8 +85,10 @@ def parallel_for(c: Code, runtime: Word, task: Word, context: Word, count: Word,
     c.leave_if(count <= 0)
     grain = c.maximum(grain, 1)
     chunks = (count - 1) // grain + 1
-    threads = c.minimum(chunks, runtime[Runtime.THREADS])
-    with c.when(threads > 1):
+    wanted = c.minimum(chunks, runtime[Runtime.THREADS])
+    with c.when(wanted > 1):
+        team = c.call(_openmp_team, runtime)
+        threads = c.select(team > 0, c.minimum(wanted, team), wanted)
         job = c.stack(len(_Job))
         for field, value in zip(_Job, (runtime, task, context, count, grain, threads), strict=True):
             job[field] = value
@@ -96,8 +98,10 @@ def parallel_for(c: Code, runtime: Word, task: Word, context: Word, count: Word,
             share = runtime[Runtime.SHARES] + thread * SHARE_BYTES
             share[_Share.NEXT] = thread * size + c.minimum(thread, longer)
             share[_Share.END] = (thread + 1) * size + c.minimum(thread + 1, longer)
-        with c.when(runtime[Runtime.OPENMP].differs(0)):
-            c.leave_if(c.call(_run_on_openmp, job).differs(0))
+        with c.when(team > 0):
+            # The team keeps its usual size, even for a job of two chunks: changing it restarts threads.
+            c.call(config(c)[Config.OPENMP_PARALLEL], c.address(_openmp_worker), job, 0, 0, returns=VOID)
+            c.leave()
         c.leave_if(c.call(_run_on_pool, job).differs(0))
     c.call(task, context, 0, count, runtime[Runtime.WORKER_MEMORY], returns=VOID)
 
@@ -130,13 +134,15 @@ def _work(c: Code, job: Word, thread: Word) -> None:
             left.set(end - next_chunk.load())
 
 
-def _run_on_openmp(c: Code, job: Word) -> int:
-    """Declines where OpenMP has too few threads. The team keeps its usual size: changing it restarts threads."""
+def _openmp_team(c: Code, runtime: Word) -> Word:
+    """How many threads OpenMP has for this launch, or 0 if the pool should run it.
+
+    Half of ours is enough: by default PyTorch has one thread a core, and we have one a hardware thread.
+    """
     settings = config(c)
-    c.leave_if(settings[Config.OPENMP_PARALLEL].equals(0))
-    c.leave_if(c.call(settings[Config.OPENMP_THREADS], returns=INT) < job[_Job.THREADS])
-    c.call(settings[Config.OPENMP_PARALLEL], c.address(_openmp_worker), job, 0, 0, returns=VOID)
-    return 1
+    c.leave_if(runtime[Runtime.OPENMP].equals(0) | settings[Config.OPENMP_PARALLEL].equals(0))
+    team = c.call(settings[Config.OPENMP_THREADS], returns=INT)
+    return c.select((team > 1) & (team * 2 >= runtime[Runtime.THREADS]), team, 0)
 
 
 def _openmp_worker(c: Code, job: Word) -> None:
