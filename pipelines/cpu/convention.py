@@ -7,7 +7,7 @@ from mlir import ir
 from tilemlir.dialects import build
 from tilemlir.pipelines.cpu import llvm_ops
 
-# On a function, a unit: it is an entry point. The other functions are tasks.
+# On a function, a unit: it is an entry point. The others are the object's own.
 ENTRY = "cpu.entry"
 # On a kernel and on its entry, an i64: the size of the launching thread's workspace, and of each task's.
 LAUNCH_BYTES = "cpu.launch_bytes"
@@ -20,18 +20,26 @@ WORKSPACE_ALIGNMENT = 64
 _RUNTIME_FIELDS = ("parallel_for", "print", "threads", "workspace")
 
 
-def create_function(name: str, arguments: Sequence[ir.Type], facts: Sequence[Sequence[str]]) -> ir.Operation:
-    """A function with one empty block. `facts` names the LLVM attributes of each argument."""
-    attributes = {
-        "sym_name": ir.StringAttr.get(name),
-        "function_type": ir.TypeAttr.get(ir.FunctionType.get(list(arguments), [])),
-        "arg_attrs": ir.ArrayAttr.get(
-            [ir.DictAttr.get({f"llvm.{fact}": ir.UnitAttr.get() for fact in each}) for each in facts]
-        ),
-    }
+def create_function(name: str, arguments: Sequence[ir.Type], results: Sequence[ir.Type] = ()) -> ir.Operation:
+    """A function with one empty block."""
+    signature = ir.FunctionType.get(list(arguments), list(results))
+    attributes = {"sym_name": ir.StringAttr.get(name), "function_type": ir.TypeAttr.get(signature)}
     function = ir.Operation.create("func.func", [], [], attributes, None, 1).operation
     build.append_block(function.regions[0], arguments)
     return function
+
+
+def create_internal_function(name: str, arguments: Sequence[ir.Type], results: Sequence[ir.Type] = ()) -> ir.Operation:
+    """A function that the object file does not export."""
+    function = create_function(name, arguments, results)
+    function.attributes["llvm.linkage"] = ir.Attribute.parse("#llvm.linkage<internal>")
+    return function
+
+
+def promise(function: ir.Operation, *facts: Sequence[str]) -> None:
+    """Give each argument of a function the LLVM attributes of these names."""
+    arguments = [ir.DictAttr.get({f"llvm.{fact}": ir.UnitAttr.get() for fact in each}) for each in facts]
+    function.attributes["arg_attrs"] = ir.ArrayAttr.get(arguments)
 
 
 def unused_symbol(module: ir.Operation, stem: str) -> str:

@@ -15,6 +15,7 @@ from tilemlir.passes.replace import find
 from tilemlir.pipelines.cpu import convention
 from tilemlir.plan import Plan
 from tilemlir.runtime.artifact import Artifact
+from tilemlir.runtime.lock import COMPILER_LOCK
 
 
 def llvm_text(module: ir.Module, cpu: Cpu) -> str:
@@ -46,8 +47,8 @@ def _functions(module: ir.Module) -> list[ir.Operation]:
 @contextlib.contextmanager
 def _optimised(module: ir.Module, cpu: Cpu) -> Iterator[tuple[binding.ModuleRef, binding.TargetMachine]]:
     text = _translate(module, cpu)
-    # A context of its own frees what the module interned, and lets threads compile side by side.
-    with _target_machine(cpu) as machine, binding.create_context() as context:
+    # A context of its own frees what the module interned.
+    with _in_source_order(), _target_machine(cpu) as machine, binding.create_context() as context:
         try:
             with binding.parse_assembly(text, context) as code:
                 code.triple, code.data_layout = machine.triple, str(machine.target_data)
@@ -55,6 +56,20 @@ def _optimised(module: ir.Module, cpu: Cpu) -> Iterator[tuple[binding.ModuleRef,
                 yield code, machine
         except RuntimeError as error:
             raise CompileError(f"LLVM refused the kernel: {error}") from None
+
+
+@contextlib.contextmanager
+def _in_source_order() -> Iterator[None]:
+    """Turn LLVM's machine scheduler off. It spills the accumulators of register blocks that fit as they were written.
+
+    The CPUs that we support reorder instructions themselves. The option is the whole process's, so it is put back.
+    """
+    with COMPILER_LOCK:
+        binding.set_option("tilemlir", "-enable-misched=false")
+        try:
+            yield
+        finally:
+            binding.set_option("tilemlir", "-enable-misched=true")
 
 
 def _translate(module: ir.Module, cpu: Cpu) -> str:

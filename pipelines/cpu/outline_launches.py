@@ -88,8 +88,8 @@ def _create_task(entry: ir.Operation) -> ir.Operation:
     name = convention.unused_symbol(entry.parent, entry.attributes["sym_name"].value + ".task")
     arguments = [build.pointer(), build.integer(64), build.integer(64), build.pointer()]
     with ir.InsertionPoint(entry):
-        task = convention.create_function(name, arguments, [("noalias", "readonly"), (), (), ("noalias",)])
-    task.attributes["llvm.linkage"] = ir.Attribute.parse("#llvm.linkage<internal>")
+        task = convention.create_internal_function(name, arguments)
+    convention.promise(task, ("noalias", "readonly"), (), (), ("noalias",))
     return task
 
 

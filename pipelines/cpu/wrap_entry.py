@@ -20,7 +20,8 @@ def wrap_entry(kernel: ir.Operation) -> ir.Operation:
     stem = "tilemlir_" + re.sub(r"[^A-Za-z0-9]", "_", kernel.attributes["sym_name"].value)
     name = convention.unused_symbol(kernel.parent, stem)
     with ir.InsertionPoint(kernel):
-        entry = convention.create_function(name, [build.pointer()] * 2, [("noalias", "readonly"), ()])
+        entry = convention.create_function(name, [build.pointer()] * 2)
+    convention.promise(entry, ("noalias", "readonly"), ())
     entry.attributes[convention.ENTRY] = ir.UnitAttr.get()
     for size in (convention.LAUNCH_BYTES, convention.WORKER_BYTES):
         entry.attributes[size] = kernel.attributes[size]

@@ -7,19 +7,15 @@ import math
 
 import mpmath
 import numpy as np
+from xir_harness import RUNNABLE, math_function
 
 # The error that each function is allowed, in units in the last place, for f32 and f64 alike.
-BOUNDS = {
-    "exp": 1.2,
-    "exp2": 1.2,
-    "log": 1,
-    "log2": 1.6,
-    "tanh": 3,
-    "erf": 1.2,
-    "sin": 2,
-    "cos": 2,
-    "pow": 1.6,
+BOUNDS = dict.fromkeys(["exp", "exp2", "log", "erf", "pow"], 1.1) | {
+    "log2": 1.3,
     "rsqrt": 1.5,
+    "sin": 1.7,
+    "cos": 1.7,
+    "tanh": 2.6,
 }
 # Where each function does its work, and its rounding errors peak.
 _RANGES = {
@@ -107,3 +103,15 @@ def errors(name, actual, *operands):
         finite = np.where(np.signbit(actual) == np.signbit(rounded), abs((actual - exact) / unit - rest), np.inf)
         same = (actual == rounded) | (np.isnan(actual) & np.isnan(rounded))
         return np.where(np.isfinite(rounded) & np.isfinite(actual), finite, np.where(same, 0, np.inf)).astype(float)
+
+
+def largest_error(name, dtype):
+    function = math_function(name, dtype, 16, RUNNABLE["host"])
+    count = 5000 if (name, dtype) == ("erf", np.float64) else 250_000
+    samples = (arguments(name, dtype, count, seed) for seed in range(8))
+    return max(errors(name, function(*operands), *operands).max() for operands in samples)
+
+
+if __name__ == "__main__":
+    for name, bound in BOUNDS.items():
+        print(f"| `{name}` | {bound} | {largest_error(name, np.float32):.2f} | {largest_error(name, np.float64):.2f} |")

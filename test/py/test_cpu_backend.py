@@ -4,10 +4,20 @@ import itertools
 import re
 import threading
 
-import ml_dtypes
 import numpy as np
 import pytest
-from xir_harness import RUNNABLE, THREADS, Compiled, elementwise, guarded, lower, packet
+from xir_harness import (
+    RUNNABLE,
+    SIXTEEN_BIT,
+    THREADS,
+    Compiled,
+    assert_same_floats,
+    atomic_text,
+    elementwise,
+    guarded,
+    lower,
+    packet,
+)
 
 from tilemlir.errors import CompileError
 from tilemlir.machine import host_cpu
@@ -16,16 +26,6 @@ from tilemlir.pipelines.cpu import emit
 from tilemlir.plan import Plan
 
 every_cpu = pytest.mark.parametrize("cpu", RUNNABLE.values(), ids=RUNNABLE)
-SIXTEEN_BIT = {"f16": np.float16, "bf16": ml_dtypes.bfloat16}
-
-
-def assert_same_floats(actual, expected):
-    """Equal bits, but for the payloads of NaNs."""
-    with np.errstate(invalid="ignore"):
-        nan = np.isnan(expected)
-        np.testing.assert_array_equal(np.isnan(actual), nan)
-    bits = f"u{expected.itemsize}"
-    np.testing.assert_array_equal(actual.view(bits)[~nan], expected.view(bits)[~nan])
 
 
 @every_cpu
@@ -215,6 +215,31 @@ def test_gather_and_scatter_with_wild_offsets_and_a_misaligned_base(cpu, dtype):
 
 
 @every_cpu
+def test_many_masked_accesses_share_their_emulation(cpu):
+    type, lines = "vector<16xi16>", []
+    for number in range(12):
+        lines.append(f"""
+            %at{number} = arith.constant {16 * number} : i64
+            %offsets{number} = arith.constant dense<{list(range(16 * number, 16 * number + 16))}> : vector<16xi64>
+            %m{number} = arith.cmpi slt, %offsets{number}, %counts : vector<16xi64>
+            %v{number} = "xir.load"(%x, %at{number}, %m{number}) : (!llvm.ptr, i64, vector<16xi1>) -> {type}
+            %w{number} = "xir.gather"(%x, %offsets{number}, %m{number})
+              : (!llvm.ptr, vector<16xi64>, vector<16xi1>) -> {type}
+            "xir.store"(%y, %at{number}, %w{number}, %m{number}) : (!llvm.ptr, i64, {type}, vector<16xi1>) -> ()
+            "xir.scatter"(%z, %offsets{number}, %v{number}, %m{number})
+              : (!llvm.ptr, vector<16xi64>, {type}, vector<16xi1>) -> ()""")
+    text = f"""func.func @f(%x: !llvm.ptr, %y: !llvm.ptr, %z: !llvm.ptr, %count: i64) {{
+      %counts = vector.broadcast %count : i64 to vector<16xi64>
+      {"".join(lines)}
+      return
+    }}"""
+    assert str(lower(text, cpu)).count("llvm.intr.masked.gather") == 1
+    x, y, z = (guarded(np.arange(101, dtype=np.int16) * sign) for sign in (1, -1, -1))
+    Compiled(text, cpu)(x, y, z, len(x))
+    np.testing.assert_array_equal([y, z], [x, x])
+
+
+@every_cpu
 @pytest.mark.parametrize("dtype", [np.int8, np.int16, np.float32, np.float64])
 @pytest.mark.parametrize("count", [2, 4, 8, 16])
 def test_transpose(cpu, dtype, count):
@@ -286,24 +311,6 @@ def test_maximum_and_minimum_order_zeros_and_keep_nans(cpu, name, dtype, lanes):
         body = f"%c = arith.constant {bound if lanes == 1 else f'dense<{bound}>'} : {type}\n"
         actual = elementwise(body + f"%r = arith.{name}f %v0, %c : {type}", [dtype], dtype, lanes, cpu)(values)
         assert_same_floats(actual, ieee_extreme(name, values, np.full_like(values, bound)))
-
-
-def atomic_text(dtype, kind):
-    format = next((f', format = "{name}"' for name, each in SIXTEEN_BIT.items() if each == dtype), "")
-    type = packet(np.int16 if format else dtype, 4)
-    return f"""func.func @f(%out: !llvm.ptr, %offsets: !llvm.ptr, %values: !llvm.ptr, %count: i64) {{
-      %c0 = arith.constant 0 : i64
-      %c4 = arith.constant 4 : i64
-      %none = arith.constant dense<0> : vector<4xi64>
-      scf.for %i = %c0 to %count step %c4 : i64 {{
-        %at = "xir.load"(%offsets, %i) : (!llvm.ptr, i64) -> vector<4xi64>
-        %v = "xir.load"(%values, %i) : (!llvm.ptr, i64) -> {type}
-        %mask = arith.cmpi sge, %at, %none : vector<4xi64>
-        "xir.atomic"(%out, %at, %v, %mask) {{kind = "{kind}"{format}}}
-          : (!llvm.ptr, vector<4xi64>, {type}, vector<4xi1>) -> ()
-      }}
-      return
-    }}"""
 
 
 ATOMICS = [

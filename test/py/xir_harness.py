@@ -4,6 +4,7 @@ import ctypes
 import mmap
 import struct
 
+import ml_dtypes
 import numpy as np
 
 from tilemlir.machine import find_cpu, host_cpu
@@ -14,6 +15,7 @@ from tilemlir.runtime.cpu.loader import LoadedObject
 
 # The host, and AVX2 too where the host can run it.
 RUNNABLE = {"host": host_cpu()} | {cpu.name: cpu for cpu in [find_cpu("haswell")] if cpu.runs_here()}
+SIXTEEN_BIT = {"f16": np.float16, "bf16": ml_dtypes.bfloat16}
 
 POINTER, WORD = ctypes.c_void_p, ctypes.c_int64
 Task = ctypes.CFUNCTYPE(None, POINTER, WORD, WORD, POINTER)
@@ -118,3 +120,35 @@ def elementwise(body, inputs, output, lanes, cpu):
         return out[:count]
 
     return apply
+
+
+def math_function(name, dtype, lanes, cpu):
+    operation, count = ("math.powf %v0, %v1", 2) if name == "pow" else (f"math.{name} %v0", 1)
+    return elementwise(f"%r = {operation} : {packet(dtype, lanes)}", [dtype] * count, dtype, lanes, cpu)
+
+
+def atomic_text(dtype, kind):
+    format = next((f', format = "{name}"' for name, each in SIXTEEN_BIT.items() if each == dtype), "")
+    type = packet(np.int16 if format else dtype, 4)
+    return f"""func.func @f(%out: !llvm.ptr, %offsets: !llvm.ptr, %values: !llvm.ptr, %count: i64) {{
+      %c0 = arith.constant 0 : i64
+      %c4 = arith.constant 4 : i64
+      %none = arith.constant dense<0> : vector<4xi64>
+      scf.for %i = %c0 to %count step %c4 : i64 {{
+        %at = "xir.load"(%offsets, %i) : (!llvm.ptr, i64) -> vector<4xi64>
+        %v = "xir.load"(%values, %i) : (!llvm.ptr, i64) -> {type}
+        %mask = arith.cmpi sge, %at, %none : vector<4xi64>
+        "xir.atomic"(%out, %at, %v, %mask) {{kind = "{kind}"{format}}}
+          : (!llvm.ptr, vector<4xi64>, {type}, vector<4xi1>) -> ()
+      }}
+      return
+    }}"""
+
+
+def assert_same_floats(actual, expected):
+    """Equal bits, but for the payloads of NaNs."""
+    with np.errstate(invalid="ignore"):
+        nan = np.isnan(expected)
+        np.testing.assert_array_equal(np.isnan(actual), nan)
+    bits = f"u{expected.itemsize}"
+    np.testing.assert_array_equal(actual.view(bits)[~nan], expected.view(bits)[~nan])
