@@ -10,29 +10,24 @@ from tilemlir.pipelines.cpu.x86_min_max import X86MinMax
 from tilemlir.pipelines.cpu.xir_to_cpu import XirToCpu
 
 
-def passes(cpu: Cpu | None) -> list[Pass | str]:
-    """The passes for a CPU. With None they use no instruction that only some CPUs have, and the code is slower."""
-    x86 = cpu is not None and cpu.architecture == "x86_64"
-    host_x86 = host_cpu().architecture == "x86_64"
-    avx512 = cpu is not None and x86 and cpu.has_masks
+def passes(cpu: Cpu) -> list[Pass | str]:
+    """The passes for a CPU. They may pick its instructions, so their result must be emitted for the same one."""
+    x86 = cpu.architecture == "x86_64"
+    specific: list[Pass]
+    if not x86:
+        specific = [ShareMaskedAccesses(), ExpandMath()]
+    elif cpu.has_masks:
+        specific = [ShareMaskedAccesses(contiguous_bits=8, indexed_bits=32), Avx512ExpandMath(), X86MinMax(avx512=True)]
+    else:
+        specific = [ShareMaskedAccesses(contiguous_bits=32), ExpandMath(), X86MinMax()]
     return [
-        XirToCpu(store_fence=host_x86 if cpu is None else x86),
-        PinLoads(registers=32 if cpu is None else cpu.vector_registers),
-        *(
-            []
-            if cpu is None
-            else [
-                ShareMaskedAccesses(
-                    contiguous_bits=8 if avx512 else 32 if x86 else None, indexed_bits=32 if avx512 else None
-                )
-            ]
-        ),
-        Avx512ExpandMath() if avx512 else ExpandMath(),
-        *([X86MinMax(avx512=avx512)] if x86 else []),
+        XirToCpu(store_fence=x86),
+        PinLoads(registers=cpu.vector_registers),
+        *specific,
         "convert-scf-to-cf",
         "convert-to-llvm{allow-pattern-rollback=false}",
         "reconcile-unrealized-casts",
     ]
 
 
-PASSES = passes(None)
+PASSES = passes(host_cpu())

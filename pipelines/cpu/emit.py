@@ -104,6 +104,7 @@ def _check_translatable(module: ir.Operation, cpu: Cpu) -> None:
 
 
 def _optimise(code: binding.ModuleRef, machine: binding.TargetMachine) -> None:
+    """Clean up code that is already vectorised and unrolled. LLVM's -O2 takes six times as long, for the same loops."""
     options = binding.create_pipeline_tuning_options(speed_level=1)
     with binding.create_pass_builder(machine, options) as builder, binding.create_new_module_pass_manager() as manager:
         manager.add_sroa_pass()

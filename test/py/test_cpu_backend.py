@@ -350,6 +350,22 @@ def test_contended_atomics_lose_nothing(dtype):
 
 
 @every_cpu
+def test_vector_ops_reach_llvm(cpu):
+    body = """
+        %first = vector.extract %v0[0] : i32 from vector<4xi32>
+        %last = vector.extract %v0[3] : i32 from vector<4xi32>
+        %ends = vector.from_elements %last, %first, %last, %first : vector<4xi32>
+        %halves = vector.bitcast %v0 : vector<4xi32> to vector<8xi16>
+        %swapped = vector.shuffle %halves, %halves [2, 3, 0, 1, 6, 7, 4, 5] : vector<8xi16>, vector<8xi16>
+        %pairs = vector.bitcast %swapped : vector<8xi16> to vector<4xi32>
+        %marked = vector.insert %last, %pairs[1] : i32 into vector<4xi32>
+        %rising = arith.cmpi slt, %first, %last : i32
+        %r = arith.select %rising, %marked, %ends : vector<4xi32>"""
+    x = np.array([1, 2, 3, 4, 8, 7, 6, 5], np.int32)
+    assert elementwise(body, [np.int32], np.int32, 4, cpu)(x).tolist() == [2, 4, 4, 3, 5, 8, 5, 8]
+
+
+@every_cpu
 def test_a_product_is_rounded_before_it_is_added(cpu):
     body = "%p = arith.mulf %v0, %v0 : vector<8xf32>\n%r = arith.subf %p, %v1 : vector<8xf32>"
     x = np.random.default_rng(2).random(64, np.float32)
