@@ -1,1 +1,158 @@
 """A tile-kernel compiler: write a tensor kernel once, in plain Python."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from tilemlir.dtypes import DType, bf16, bool, f16, f32, f64, i8, i16, i32, i64, u8, u16, u32, u64
+from tilemlir.errors import (
+    ArgumentError,
+    CompileError,
+    Error,
+    LaunchError,
+    LimitError,
+    PlanError,
+    RaceError,
+    TargetError,
+    TraceError,
+)
+
+# Importing the module binds `kernel` to it, and this statement then binds it to the decorator.
+from tilemlir.kernel import Kernel, kernel
+from tilemlir.language.arrays import atomic_add, atomic_max, atomic_min, load, scratch, store
+from tilemlir.language.contraction import mma
+from tilemlir.language.elementwise import where
+from tilemlir.language.functions import (
+    abs,
+    bitcast,
+    cdiv,
+    ceil,
+    cos,
+    erf,
+    exp,
+    exp2,
+    floor,
+    fma,
+    isnan,
+    log,
+    log2,
+    maximum,
+    minimum,
+    pow,
+    round,
+    rsqrt,
+    sigmoid,
+    sin,
+    sqrt,
+    tanh,
+)
+from tilemlir.language.library.ordering import argmax, argmin, sort, topk
+from tilemlir.language.library.random import rand
+from tilemlir.language.library.scans import cumsum, scan
+from tilemlir.language.nests import parallel, pipeline, serial, tiles
+from tilemlir.language.output import print
+from tilemlir.language.reductions import max, min, prod, reduce, sum
+from tilemlir.language.shapes import arange, full, zeros
+from tilemlir.language.subscripts import gather
+from tilemlir.language.syntax.marking import function
+from tilemlir.language.values import Tile
+from tilemlir.plan import Plan
+from tilemlir.runtime.arrays import empty
+from tilemlir.runtime.settings import get_num_threads, reproducible, set_num_threads, target
+
+__all__ = [
+    "ArgumentError",
+    "CompileError",
+    "DType",
+    "Error",
+    "Kernel",
+    "LaunchError",
+    "LimitError",
+    "Plan",
+    "PlanError",
+    "RaceError",
+    "TargetError",
+    "Tile",
+    "TraceError",
+    "abs",
+    "arange",
+    "argmax",
+    "argmin",
+    "atomic_add",
+    "atomic_max",
+    "atomic_min",
+    "bf16",
+    "bitcast",
+    "bool",
+    "cdiv",
+    "ceil",
+    "cos",
+    "cumsum",
+    "empty",
+    "erf",
+    "exp",
+    "exp2",
+    "f16",
+    "f32",
+    "f64",
+    "floor",
+    "fma",
+    "full",
+    "function",
+    "gather",
+    "get_num_threads",
+    "i16",
+    "i32",
+    "i64",
+    "i8",
+    "isnan",
+    "kernel",
+    "load",
+    "log",
+    "log2",
+    "max",
+    "maximum",
+    "min",
+    "minimum",
+    "mma",
+    "parallel",
+    "pipeline",
+    "pow",
+    "print",
+    "prod",
+    "rand",
+    "reduce",
+    "reproducible",
+    "round",
+    "rsqrt",
+    "scan",
+    "scratch",
+    "serial",
+    "set_num_threads",
+    "sigmoid",
+    "sin",
+    "sort",
+    "sqrt",
+    "store",
+    "sum",
+    "tanh",
+    "target",
+    "tiles",
+    "topk",
+    "u16",
+    "u32",
+    "u64",
+    "u8",
+    "where",
+    "zeros",
+]
+
+if TYPE_CHECKING:
+    from tilemlir import ops as ops
+    from tilemlir import pipelines as pipelines
+else:
+
+    def __getattr__(name: str) -> object:
+        """Load `ops` and `pipelines` when they are first used. The second imports MLIR."""
+        if name in ("ops", "pipelines"):
+            return importlib.import_module(f"{__name__}.{name}")
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -109,6 +109,16 @@ class Check(NamedTuple):
         return ArgumentError(f"{self.cause} ({found})" if found else self.cause, self.location)
 
 
+class RootAxis(NamedTuple):
+    """One axis of a root nest."""
+
+    extent: int | None
+    """Its node, or None if the extent is not known at launch."""
+    size: int
+    automatic: int | None
+    """Which of a plan's tile sizes replaces `size`."""
+
+
 class Conditions(NamedTuple):
     """What a trace asks of a launch. It is plain data, which `json.dumps` takes and `from_json` restores."""
 
@@ -118,10 +128,11 @@ class Conditions(NamedTuple):
     checks: tuple[Check, ...]
     scratch: tuple[tuple[int, ...], ...]
     """For each scratch array, the nodes of its extents."""
+    roots: tuple[tuple[RootAxis, ...], ...]
 
     @classmethod
     def from_json(cls, data: Any) -> "Conditions":
-        nodes, guards, checks, scratch = data
+        nodes, guards, checks, scratch, roots = data
         return cls(
             tuple(
                 Node(name, tuple(operands), tuple(detail) if isinstance(detail, list) else detail)
@@ -130,6 +141,7 @@ class Conditions(NamedTuple):
             tuple((node, value) for node, value in guards),
             tuple(Check(node, cause, SourceLocation(*location)) for node, cause, location in checks),
             tuple(map(tuple, scratch)),
+            tuple(tuple(RootAxis(*axis) for axis in root) for root in roots),
         )
 
     def accepts(self, values: Values) -> bool:
@@ -149,6 +161,15 @@ class Conditions(NamedTuple):
     def scratch_shapes(self, values: Values) -> list[tuple[int, ...]]:
         results = self._evaluate(values) if self.scratch else []
         return [tuple(int(results[node]) for node in shape) for shape in self.scratch]
+
+    def root_counts(self, values: Values, tile_sizes: Sequence[int] | None) -> list[list[int | None]]:
+        results = self._evaluate(values)
+
+        def count(axis: RootAxis) -> int | None:
+            size = axis.size if axis.automatic is None else tile_sizes[axis.automatic] if tile_sizes else None
+            return None if axis.extent is None or size is None else max(0, -(-int(results[axis.extent]) // size))
+
+        return [list(map(count, root)) for root in self.roots]
 
     def _evaluate(self, values: Values) -> list[Number]:
         results: list[Number] = []

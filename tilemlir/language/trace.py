@@ -64,7 +64,13 @@ class Trace:
     def scratch_shapes(self, values: Values) -> list[tuple[int, ...]]:
         return self.conditions.scratch_shapes(values)
 
+    def root_counts(self, values: Values, tile_sizes: Sequence[int] | None) -> list[list[int | None]]:
+        """For each root nest, the number of programs along each axis. None where that is not known at launch."""
+        return self.conditions.root_counts(values, tile_sizes)
+
 
 def trace(function: Callable[..., object], arguments: Mapping[str, object], reproducible: bool) -> Trace:
     """Trace `function`. Each argument is an ArraySpec, an int, a float, a compile-time value or a tuple of these."""
-    raise NotImplementedError
+    from tilemlir.language.tracing import record  # It builds on the classes above.
+
+    return record(function, arguments, reproducible)[0]

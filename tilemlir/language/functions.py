@@ -1,0 +1,126 @@
+"""The elementwise functions that have no operator."""
+
+from numbers import Integral
+from typing import overload
+
+from tilemlir import dtypes
+from tilemlir.errors import TraceError
+from tilemlir.language.conversion import as_dtype, as_tile, settle
+from tilemlir.language.elementwise import operate
+from tilemlir.language.primitives import emit
+from tilemlir.language.promotion import common_dtype
+from tilemlir.language.values import Operand, Tile
+
+
+def maximum(x: Operand, y: Operand) -> Tile:
+    """The greater of each pair. A NaN wins, and +0 is greater than -0."""
+    return operate("max", x, y)
+
+
+def minimum(x: Operand, y: Operand) -> Tile:
+    """The lesser of each pair. A NaN wins, and -0 is less than +0."""
+    return operate("min", x, y)
+
+
+def abs(x: Operand) -> Tile:
+    return operate("abs", x)
+
+
+def exp(x: Operand) -> Tile:
+    return operate("exp", x)
+
+
+def exp2(x: Operand) -> Tile:
+    return operate("exp2", x)
+
+
+def log(x: Operand) -> Tile:
+    return operate("log", x)
+
+
+def log2(x: Operand) -> Tile:
+    return operate("log2", x)
+
+
+def sqrt(x: Operand) -> Tile:
+    return operate("sqrt", x)
+
+
+def rsqrt(x: Operand) -> Tile:
+    """`1 / sqrt(x)`."""
+    return operate("rsqrt", x)
+
+
+def tanh(x: Operand) -> Tile:
+    return operate("tanh", x)
+
+
+def sigmoid(x: Operand) -> Tile:
+    """`1 / (1 + exp(-x))`."""
+    return operate("sigmoid", x)
+
+
+def erf(x: Operand) -> Tile:
+    return operate("erf", x)
+
+
+def sin(x: Operand) -> Tile:
+    return operate("sin", x)
+
+
+def cos(x: Operand) -> Tile:
+    return operate("cos", x)
+
+
+def pow(x: Operand, y: Operand) -> Tile:
+    return operate("pow", x, y)
+
+
+def floor(x: Operand) -> Tile:
+    return operate("floor", x)
+
+
+def ceil(x: Operand) -> Tile:
+    return operate("ceil", x)
+
+
+def round(x: Operand) -> Tile:
+    """The nearest whole number, with ties to even."""
+    return operate("round", x)
+
+
+def fma(x: Operand, y: Operand, z: Operand) -> Tile:
+    """`x * y + z`, rounded once."""
+    tiles = [as_tile(x), as_tile(y), as_tile(z)]
+    if (dtype := common_dtype(tiles)).kind == "float":
+        return operate("fma", *tiles)
+    return tiles[0].astype(dtype) * tiles[1] + tiles[2]
+
+
+def isnan(x: Operand) -> Tile:
+    return operate("ne", x, x)
+
+
+def bitcast(x: Operand, dtype: object) -> Tile:
+    """The same bits as another dtype of the same width."""
+    tile, target = settle(x), as_dtype(dtype)
+    if tile.storage.bits != target.bits:
+        hint = ": convert with .astype" if dtypes.bool in (tile.storage, target) else ""
+        raise TraceError(
+            f"bitcast keeps the width, but {tile.storage} has {tile.storage.bits} bits and {target} has {target.bits}{hint}"
+        )
+    return tile if tile.storage is target else emit("bitcast", [tile], target, tile.axes)
+
+
+@overload
+def cdiv(x: int, y: int) -> int: ...
+@overload
+def cdiv(x: Tile, y: Tile | int) -> Tile: ...
+@overload
+def cdiv(x: int, y: Tile) -> Tile: ...
+def cdiv(x: Tile | int, y: Tile | int) -> Tile | int:
+    """`x / y`, rounded up to a whole number. On Python integers it works outside kernels too."""
+    if isinstance(x, Integral) and isinstance(y, Integral):
+        return -(-int(x) // int(y)) if y else 0
+    left, right = as_tile(x), as_tile(y)
+    return left // right + (left % right != 0)

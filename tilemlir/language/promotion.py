@@ -1,0 +1,58 @@
+"""Which dtype the operands of an operation meet in: PyTorch's table, with NumPy's for u16, u32 and u64."""
+
+from collections.abc import Iterable
+from functools import cache
+
+from tilemlir import dtypes
+from tilemlir.dtypes import DType
+from tilemlir.language.values import Tile
+
+_LEVELS = {"bool": 0, "uint": 1, "int": 1, "float": 2}
+_SIGNED = {2: dtypes.i16, 4: dtypes.i32, 8: dtypes.i64}
+
+
+def level(dtype: DType) -> int:
+    """Orders the kinds: bool, then the integers, then the floats."""
+    return _LEVELS[dtype.kind]
+
+
+@cache
+def promote(left: DType, right: DType) -> DType:
+    if left is right:
+        return left
+    low, high = sorted((left, right), key=lambda dtype: (level(dtype), dtype.itemsize))
+    if level(low) < level(high):
+        if high.kind == "float" and low.kind == "uint" and low is not dtypes.u8:
+            return promote(high, dtypes.f32 if low is dtypes.u16 else dtypes.f64)
+        return high
+    if low.kind == high.kind:
+        return high if low.itemsize < high.itemsize else dtypes.f32
+    signed, unsigned = (low, high) if low.kind == "int" else (high, low)
+    return signed if signed.itemsize > unsigned.itemsize else _SIGNED.get(2 * unsigned.itemsize, dtypes.f64)
+
+
+def common_dtype(tiles: Iterable[Tile]) -> DType:
+    """A weak operand counts only where its kind is above that of all the others."""
+    strong = weak = dtypes.bool
+    for tile in tiles:
+        if tile.weak:
+            weak = max(weak, tile.dtype, key=level)
+        else:
+            strong = promote(strong, tile.storage)
+    return weak if level(weak) > level(strong) else strong
+
+
+def computing_dtype(dtype: DType) -> DType:
+    """Arithmetic on 16-bit floats gives f32."""
+    return dtypes.f32 if dtype.kind == "float" and dtype.itemsize == 2 else dtype
+
+
+def floating_dtype(dtype: DType) -> DType:
+    return dtypes.f64 if dtype is dtypes.f64 else dtypes.f32
+
+
+def summing_dtype(dtype: DType) -> DType:
+    """What sums and products accumulate in."""
+    if dtype.kind == "float":
+        return computing_dtype(dtype)
+    return dtypes.u64 if dtype.kind == "uint" and dtype is not dtypes.u8 else dtypes.i64

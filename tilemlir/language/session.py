@@ -1,0 +1,108 @@
+"""The state of one run of a kernel's body. Each thread has its own."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from tilemlir.errors import LimitError, TraceError
+from tilemlir.language import limits
+from tilemlir.language.launch import LaunchTable
+from tilemlir.language.record import Automatic
+
+if TYPE_CHECKING:
+    from tilemlir.language.backend import Backend
+    from tilemlir.language.trace import Parameter
+    from tilemlir.language.values import Range
+
+NoteT = TypeVar("NoteT")
+
+
+class Scope:
+    """The kernel, the body of a nest, one side of a branch, or a combiner. Its values end with it.
+
+    Tracing leaves a note in `notes` for each nest and branch in the scope, with the types that it settled on. The
+    interpreter, which may skip a body, reads those notes instead of working the types out again.
+    """
+
+    __slots__ = ("condition", "guessed", "guessing", "kind", "notes", "owner", "ranges", "unread")
+
+    def __init__(self, kind: str, notes: list[Any] | None = None, condition: int | None = None) -> None:
+        self.kind = kind
+        self.notes = [] if notes is None else notes
+        self.unread: Iterator[Any] = iter(self.notes)
+        self.condition = condition
+        """The launch-time condition under which the scope runs, if it has one."""
+        self.owner: Session | None = None
+        self.ranges = 0
+        """How many ranges were open around it."""
+        self.guessing = False
+        """Whether it is a loop with a carry that is a scalar so far, and may yet turn out to be a tile."""
+        self.guessed = False
+
+
+class Session:
+    def __init__(self, backend: Backend, launch: LaunchTable, reproducible: bool, notes: list[Any] | None) -> None:
+        self.backend = backend
+        self.launch = launch
+        self.reproducible = reproducible
+        self.precise = reproducible
+        self.tracing = notes is None
+        self.parameters: list[Parameter] = []
+        self.extents: list[tuple[int, ...]] = []
+        """The nodes of each parameter's extents."""
+        self.scopes: list[Scope] = []
+        self.ranges: list[Range] = []
+        self.combiner: Scope | None = None
+        self.sizes: dict[int, Automatic] = {}
+        """The automatic sizes, by the serial number of their domain."""
+        self.rounding_sizes: set[Automatic] = set()
+        self.lost: dict[str, str] = {}
+        """Why a variable was unbound at the end of a nest or a branch."""
+        self.root = self.enter(Scope("kernel", notes))
+
+    def enter(self, scope: Scope) -> Scope:
+        if len(self.scopes) > limits.NESTING:
+            raise LimitError(f"nests and run-time branches are nested more than {limits.NESTING} deep")
+        scope.owner, scope.ranges = self, len(self.ranges)
+        self.scopes.append(scope)
+        return scope
+
+    def leave(self, scope: Scope) -> None:
+        if self.scopes.pop() is not scope:
+            raise TraceError("an exception was caught after it left a nest or a run-time branch: catch it inside")
+        scope.owner = None
+        del self.ranges[scope.ranges :]
+
+    def check_visible(self, scope: Scope) -> None:
+        if scope.owner is not self:
+            raise TraceError(
+                f"a value is used after the {scope.kind} that made it has ended. To get it out, assign it to a "
+                "variable that is set beforehand, or store it to an array"
+            )
+
+    def next_note(self, kind: type[NoteT]) -> NoteT:
+        note = next(self.scopes[-1].unread, None)
+        if not isinstance(note, kind):
+            raise TraceError("the kernel's body took another path than when it was traced: it must not keep state")
+        return note
+
+    def affects_rounding(self, axis: int | Range) -> None:
+        """Note that the bits of a result may depend on the size of this axis."""
+        if not isinstance(axis, int) and isinstance(axis.capacity, Automatic):
+            self.rounding_sizes.add(axis.capacity)
+
+    def refuse_in_combiner(self, what: str) -> None:
+        if self.combiner is not None:
+            raise TraceError(f"a combiner works elementwise on its arguments and on scalars: it cannot use {what}")
+
+
+ACTIVE: ContextVar[Session] = ContextVar("tilemlir.session")
+
+
+def current() -> Session:
+    session = ACTIVE.get(None)
+    if session is None:
+        raise TraceError("this works only inside a kernel: mark the function with @tm.kernel, or call it from one")
+    return session

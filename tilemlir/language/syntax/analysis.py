@@ -1,0 +1,167 @@
+"""Works out which variables each `for` and `if` of a function assigns, and which of those are read later."""
+
+import ast
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from tilemlir.errors import SourceLocation
+
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
+_COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+
+
+class Site(NamedTuple):
+    """What a `for` or an `if` does to its function's variables."""
+
+    location: SourceLocation
+    assigned: dict[str, int]
+    """The names that it binds, each with the last line that does."""
+    live: frozenset[str]
+    """The names whose values may be read after it, or by a later trip."""
+    mentioned: dict[str, int]
+    """The names that it reads, each with the line most likely to change the object."""
+    escape: tuple[str, int] | None
+    """The first keyword that jumps out of it, and its line."""
+
+
+def find_sites(function: ast.FunctionDef, file: str) -> dict[ast.stmt, Site]:
+    """A site for each `for` and `if` in the function's own scope."""
+    nested = [node for node in _own_nodes(function.body) if isinstance(node, (*_FUNCTIONS, ast.ClassDef))]
+    # A closure may read its variables at any time, and one that says `nonlocal` may set them too.
+    shared = {
+        name for inner in nested for node in ast.walk(inner) if isinstance(node, ast.Nonlocal) for name in node.names
+    }
+    outer = {name for node in _own_nodes(function.body) if isinstance(node, ast.Nonlocal) for name in node.names}
+    liveness = _Liveness()
+    liveness.before_block(function.body, set(), set(), record=True)
+    always = shared | outer | _reads(nested)
+    sites: dict[ast.stmt, Site] = {}
+    for statement, live in liveness.live.items():
+        body = statement.body if isinstance(statement, ast.For) else [*statement.body, *statement.orelse]
+        targets = [statement.target] if isinstance(statement, ast.For) else []
+        sites[statement] = Site(
+            SourceLocation(file, statement.lineno),
+            dict.fromkeys(sorted(shared), statement.lineno) | _bindings([*targets, *body]),
+            frozenset((live | always) - _bindings(targets).keys()),
+            _mentions(body),
+            next(_escapes(body), None),
+        )
+    return sites
+
+
+class _Liveness:
+    """A backward pass. It errs towards calling a variable live."""
+
+    def __init__(self) -> None:
+        self.live: dict[ast.For | ast.If, set[str]] = {}
+
+    def before_block(self, block: Sequence[ast.stmt], after: set[str], kept: set[str], record: bool) -> set[str]:
+        """What is live before a block. `kept` is live wherever a jump or an exception may lead."""
+        for statement in reversed(block):
+            after = self._before(statement, after, kept, record)
+        return after
+
+    def _before(self, statement: ast.stmt, after: set[str], kept: set[str], record: bool) -> set[str]:
+        if isinstance(statement, ast.If):
+            if record:
+                self.live[statement] = after
+            sides = (self.before_block(side, after, kept, record) for side in (statement.body, statement.orelse))
+            return _reads([statement.test]).union(*sides)
+        if isinstance(statement, ast.For | ast.While):
+            header = statement.iter if isinstance(statement, ast.For) else statement.test
+            targets = _bindings([statement.target] if isinstance(statement, ast.For) else []).keys()
+            head = after | self.before_block(statement.orelse, after, kept, record)
+            head |= self.before_block(statement.body, set(), set(), record=False) - targets
+            if isinstance(statement, ast.While):
+                head |= _reads([header])
+            if record:
+                self.before_block(statement.body, head, head | kept, record)
+                if isinstance(statement, ast.For):
+                    self.live[statement] = head
+            return head | _reads([header])
+        if isinstance(statement, ast.With):
+            return self.before_block(statement.body, after, kept, record) | _reads(statement.items)
+        if isinstance(statement, ast.Break | ast.Continue):
+            return after | kept
+        reads = _reads([statement])
+        if isinstance(statement, ast.Try | ast.TryStar | ast.Match):
+            live = after | kept | reads
+            if record:
+                self.live.update((node, live) for node in _own_nodes([statement]) if isinstance(node, ast.For | ast.If))
+            return live
+        # `:=` may sit in a part of an expression that does not run, and a bare annotation binds nothing.
+        certain = statement.targets if isinstance(statement, ast.Assign) else []
+        if isinstance(statement, ast.AnnAssign) and statement.value is not None:
+            certain = [statement.target]
+        defined = {statement.name} if isinstance(statement, ast.FunctionDef) else _bindings(certain).keys()
+        return (after - defined) | reads
+
+
+def _own_nodes(roots: Iterable[ast.AST]) -> Iterator[ast.AST]:
+    """Every node in source order, apart from the insides of nested functions and classes and comprehensions' targets."""
+    for node in roots:
+        yield node
+        if isinstance(node, ast.comprehension):
+            yield from _own_nodes([node.iter, *node.ifs])
+        elif not isinstance(node, (*_FUNCTIONS, ast.ClassDef)):
+            yield from _own_nodes(ast.iter_child_nodes(node))
+
+
+def _bindings(roots: Iterable[ast.AST]) -> dict[str, int]:
+    bound = {}
+    for node in _own_nodes(roots):
+        if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
+            bound[node.id] = node.lineno
+        elif isinstance(node, ast.alias):
+            bound[(node.asname or node.name).partition(".")[0]] = node.lineno
+        elif isinstance(node, ast.FunctionDef | ast.ClassDef | ast.MatchAs | ast.MatchStar) and node.name:
+            bound[node.name] = node.lineno
+    return bound
+
+
+def _reads(roots: Iterable[ast.AST]) -> set[str]:
+    """The variables of the surrounding scope that some code reads."""
+    names = set()
+    for node in roots:
+        inside = _reads(ast.iter_child_nodes(node))
+        if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Store):
+            names.add(node.id)
+        elif isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
+            names.add(node.target.id)
+        elif isinstance(node, _FUNCTIONS):
+            own = {each.arg for each in ast.walk(node.args) if isinstance(each, ast.arg)}
+            inside -= own.union(_bindings(node.body if isinstance(node.body, list) else []))
+            names |= _reads([node.args])
+        elif isinstance(node, _COMPREHENSIONS):
+            inside -= _bindings(generator.target for generator in node.generators).keys()
+            names |= _reads([node.generators[0].iter])
+        names |= inside
+    return names
+
+
+def _mentions(body: Sequence[ast.stmt]) -> dict[str, int]:
+    lines: dict[str, int] = {}
+    changes: dict[str, int] = {}
+    for node in (node for statement in body for node in ast.walk(statement)):
+        if isinstance(node, ast.Name):
+            lines.setdefault(node.id, node.lineno)
+        changed = node.func if isinstance(node, ast.Call) else node
+        if isinstance(changed, ast.Attribute | ast.Subscript) and (
+            changed is not node or not isinstance(changed.ctx, ast.Load)
+        ):
+            if isinstance(changed.value, ast.Name):
+                changes.setdefault(changed.value.id, changed.lineno)
+    return lines | changes
+
+
+def _escapes(roots: Iterable[ast.AST], in_loop: bool = False) -> Iterator[tuple[str, int]]:
+    for node in roots:
+        if isinstance(node, ast.Return | ast.Yield | ast.YieldFrom):
+            yield "return" if isinstance(node, ast.Return) else "yield", node.lineno
+        elif isinstance(node, ast.Break | ast.Continue) and not in_loop:
+            yield type(node).__name__.lower(), node.lineno
+        elif isinstance(node, ast.For | ast.While):
+            yield from _escapes(node.body, in_loop=True)
+            yield from _escapes(node.orelse, in_loop)
+        elif not isinstance(node, (*_FUNCTIONS, ast.ClassDef)):
+            yield from _escapes(ast.iter_child_nodes(node), in_loop)

@@ -1,0 +1,66 @@
+"""Finds the syntax tree of a function."""
+
+import ast
+import linecache
+from functools import lru_cache
+from types import CodeType
+from typing import Any
+
+from tilemlir.errors import SourceLocation, TraceError
+
+Definition = ast.FunctionDef | ast.Lambda
+
+
+def read_source(code: CodeType, namespace: dict[str, Any]) -> str:
+    """The present text of the file that some code came from, or nothing if it has none."""
+    linecache.checkcache(code.co_filename)
+    return "".join(linecache.getlines(code.co_filename, namespace))
+
+
+@lru_cache(maxsize=32)
+def parse(source: str) -> ast.Module:
+    """The tree of a file. It is shared, so callers must not change it."""
+    try:
+        return ast.parse(source)
+    except SyntaxError:
+        return ast.Module([], [])
+
+
+def find_definition(code: CodeType, source: str) -> Definition:
+    line = code.co_firstlineno
+    candidates = []
+    pending: list[ast.AST] = [parse(source)]
+    while pending:
+        node = pending.pop()
+        if isinstance(node, Definition) and _first_line(node) == line and _matches(node, code):
+            candidates.append(node)
+        children = ast.iter_child_nodes(node)
+        pending += (each for each in children if _first_line(each) <= line <= (getattr(each, "end_lineno", line)))
+    if not candidates:
+        cause = (
+            f"the source of {code.co_name} has changed since Python loaded it: import it again"
+            if source
+            else f"the source of {code.co_name} is not available, and a kernel or a @tm.function needs it. Define it "
+            "in a file or a notebook cell. For `exec`, write the text to a file first, or put it in linecache.cache"
+        )
+        raise TraceError(cause, SourceLocation(code.co_filename, line))
+    return candidates[-1]
+
+
+def _first_line(node: ast.AST) -> int:
+    return min(getattr(each, "lineno", 0) for each in (node, *getattr(node, "decorator_list", ())))
+
+
+def _matches(node: Definition, code: CodeType) -> bool:
+    arguments = [argument.arg for argument in (*node.args.posonlyargs, *node.args.args, *node.args.kwonlyargs)]
+    if tuple(arguments) != code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]:
+        return False
+    if isinstance(node, ast.FunctionDef):
+        return node.name == code.co_name
+    # Several lambdas may share a line. The right one is the innermost that holds all of the code's instructions.
+    start, end = (node.body.lineno, node.body.col_offset), (node.body.end_lineno, node.body.end_col_offset)
+    return code.co_name == "<lambda>" and all(
+        start <= (line, column) and (end_line, end_column) <= end  # type: ignore[operator]
+        for line, end_line, column, end_column in code.co_positions()
+        if line and end_column
+    )
