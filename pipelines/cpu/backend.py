@@ -1,6 +1,6 @@
 """The passes that take XIR to the llvm dialect."""
 
-from tilemlir.machine import Cpu, host_cpu
+from tilemlir.machine import Cpu
 from tilemlir.passes.base import Pass
 from tilemlir.passes.expand_math import ExpandMath
 from tilemlir.pipelines.cpu.avx512_expand_math import Avx512ExpandMath
@@ -28,6 +28,3 @@ def passes(cpu: Cpu) -> list[Pass | str]:
         "convert-to-llvm{allow-pattern-rollback=false}",
         "reconcile-unrealized-casts",
     ]
-
-
-PASSES = passes(host_cpu())
