@@ -7,7 +7,8 @@ import math
 
 import mpmath
 import numpy as np
-from xir_harness import RUNNABLE, math_function
+
+import tilemlir as tm
 
 # The error that each function is allowed, in units in the last place, for f32 and f64 alike.
 BOUNDS = dict.fromkeys(["exp", "exp2", "log", "erf", "pow"], 1.1) | {
@@ -31,6 +32,19 @@ _RANGES = {
 }
 # The floats that come closest to a multiple of π/2, where a reduction needs the most bits.
 _HARDEST = {np.float32: 16367173 * 2.0**72, np.float64: 6381956970095103 * 2.0**797}
+
+
+@tm.kernel
+def _map(function, out, *operands):
+    for i in tm.parallel(tm.tiles(out.shape[0])):
+        out[i] = function(*[operand[i] for operand in operands])
+
+
+def evaluate(name, *operands):
+    """A math function of arrays, by a kernel on the current target."""
+    out = np.empty_like(operands[0])
+    _map(getattr(tm, name), out, *operands)
+    return out
 
 
 def special_values(dtype):
@@ -106,10 +120,9 @@ def errors(name, actual, *operands):
 
 
 def largest_error(name, dtype):
-    function = math_function(name, dtype, 16, RUNNABLE["host"])
     count = 5000 if (name, dtype) == ("erf", np.float64) else 250_000
     samples = (arguments(name, dtype, count, seed) for seed in range(8))
-    return max(errors(name, function(*operands), *operands).max() for operands in samples)
+    return max(errors(name, evaluate(name, *operands), *operands).max() for operands in samples)
 
 
 if __name__ == "__main__":
