@@ -7,6 +7,7 @@ from typing import ClassVar
 from mlir import ir
 
 from tilemlir.dialects import build
+from tilemlir.dialects.tile import attributes
 from tilemlir.errors import CompileError, Error
 
 
@@ -36,6 +37,22 @@ class KernelPass(Pass):
 
     @abstractmethod
     def run_on_kernel(self, function: ir.Operation) -> None: ...
+
+
+@dataclass(frozen=True)
+class TilePass(KernelPass):
+    """A pass that works on each Tile kernel, and leaves other functions alone."""
+
+    def run(self, module: ir.Operation) -> None:
+        for function in filter(_is_tile_kernel, build.functions(module)):
+            with function.location:
+                self.run_on_kernel(function)
+
+
+def _is_tile_kernel(function: ir.Operation) -> bool:
+    if any(each.name.startswith("tile.") for each in build.walk(function)):
+        return True
+    return attributes.NAME in function.attributes
 
 
 def error_at(operation: ir.Operation, cause: str, kind: type[Error] = CompileError) -> Error:

@@ -1,0 +1,168 @@
+"""Decides which tiles get no snapshot, and which ops share a loop. The fusion passes and the planner both ask here."""
+
+from collections.abc import Callable, Collection
+
+from tilemlir.passes.analysis.graph import REDUCTIONS, Graph, Node, Value, is_elementwise, static_length
+from tilemlir.passes.analysis.operations import instructions
+from tilemlir.passes.analysis.readers import VIEWS, Readers, Use, can_be_inline, is_free, is_inline
+from tilemlir.plan import FUSIONS
+
+# What a snapshot costs an element beyond its reads, in instructions.
+_SNAPSHOT_WRITE = 3
+# A tile is written out once for each distinct use, so this bounds the growth of the code.
+_MOST_USES = 40
+# The evaluation of an inline tile recurses through its operands.
+_DEEPEST_CHAIN = 64
+# A constant gather along an axis of at most this size is a shuffle of packets that are evaluated anyway.
+SHUFFLED_AXIS = 16
+
+
+def fuse(graph: Graph, fusions: Collection[str]) -> None:
+    """Set the marks of the given fusions in `graph`, beside those that it has."""
+    for name in FUSIONS:
+        if name in fusions:
+            readers = Readers(graph)
+            rule = _RULES[name]
+            cut = _chain_cuts(graph)
+            for node in readers.backwards():
+                fusable = node.name == "tile.store" or (can_be_inline(node) and not is_free(node.result))
+                if fusable and node.shape and node.fuse is None and node not in cut:
+                    node.fuse = rule(node, readers)
+
+
+def _pointwise(node: Node, readers: Readers) -> str | None:
+    if node.name == "tile.store":
+        return "join" if readers.may_join(node) else None
+    if node.name in VIEWS:
+        return None
+    uses = list(readers.uses_of(node.result))
+    if len(uses) == 1 and not uses[0].path and _streams(uses[0].sink) and readers.may_inline(node):
+        return "inline"
+    leader = readers.join_target(node)
+    shared = leader is not None and leader.name == "tile.store" and not _cheaper_inline(node, readers)
+    return "join" if shared and readers.may_join(node) else None
+
+
+def _streams(sink: Node) -> bool:
+    return sink.name in ("tile.store", "tile.atomic") or is_elementwise(sink)
+
+
+def _map(node: Node, readers: Readers) -> str | None:
+    if node.name == "tile.store":
+        return None
+    uses = readers.uses_of(node.result)
+    if node.name == "tile.load" and uses and all(sink.name in REDUCTIONS and not path for sink, path in uses):
+        return None
+    return "inline" if _cheaper_inline(node, readers) and readers.may_inline(node) else None
+
+
+def _into_reduction(node: Node, readers: Readers) -> str | None:
+    leader = readers.join_target(node)
+    if leader is None or leader.name not in REDUCTIONS or not readers.may_join(node):
+        return None
+    uses = readers.uses_of(node.result)
+    return "inline" if len(uses) == 1 or (_cheaper_inline(node, readers) and readers.may_inline(node)) else "join"
+
+
+def _load_reduction(node: Node, readers: Readers) -> str | None:
+    return _into_reduction(node, readers) if node.name == "tile.load" else None
+
+
+def _expression_reduction(node: Node, readers: Readers) -> str | None:
+    return _into_reduction(node, readers) if node.name not in ("tile.load", "tile.store") else None
+
+
+_RULES: dict[str, Callable[[Node, Readers], str | None]] = {
+    "pointwise": _pointwise,
+    "map": _map,
+    "load_reduction": _load_reduction,
+    "expression_reduction": _expression_reduction,
+}
+
+
+def _cheaper_inline(node: Node, readers: Readers) -> bool:
+    """Whether computing a tile at each of its uses beats writing it once and reading it back."""
+    uses = readers.uses_of(node.result)
+    if len(uses) > _MOST_USES:
+        return False
+    distinct = {Use(sink, tuple(each for each in path if not is_shuffle(each))): n for (sink, path), n in uses.items()}
+    times = sum(distinct.values())
+    return times <= 1 or (times - 1) * _chain_cost(node) <= _SNAPSHOT_WRITE + times
+
+
+def _chain_cost(node: Node) -> int:
+    """The instructions that one more evaluation of a tile takes, with the operands that only it would keep alive."""
+    total, stack, seen = 0, [node], {node}
+    while stack and total < 64:
+        current = stack.pop()
+        total += _own_cost(current)
+        for operand in current.operands:
+            source = operand.node
+            if not operand.shape or source in seen:
+                continue
+            if source and (is_inline(operand) or (can_be_inline(source) and set(operand.users) <= seen)):
+                seen.add(source)
+                stack.append(source)
+            else:
+                total += 1
+    return total
+
+
+def _own_cost(node: Node) -> int:
+    if node.name == "tile.load":
+        return 1 if _has_contiguous_axis(node) else 16
+    if node.name == "tile.gather":
+        return 1 if is_shuffle(node) or not _is_indexed(node) else 16
+    return instructions(node) if is_elementwise(node) else 0
+
+
+def _is_indexed(node: Node) -> bool:
+    assert node.subscript
+    return any(not isinstance(index, int) and index.shape for index in node.subscript.indices)
+
+
+def _has_contiguous_axis(load: Node) -> bool:
+    array, subscript = load.operands[0].array, load.subscript
+    assert array and subscript
+    walks = zip(array.strides, subscript.axes, subscript.steps, strict=True)
+    return any(stride == 1 and axis >= 0 and abs(step) == 1 for stride, axis, step in walks)
+
+
+def is_shuffle(node: Node) -> bool:
+    """Whether a gather only moves elements along a short last axis, by amounts known at compile time."""
+    if node.name != "tile.gather":
+        return False
+    source, subscript = node.operands[0], node.subscript
+    assert subscript
+    if source.shape != node.shape or static_length(source.shape[-1], source.lengths[-1]) is None:
+        return False
+    leading = zip(subscript.indices[:-1], subscript.axes, subscript.steps, strict=False)
+    in_place = all(
+        isinstance(index, Value) and index.constant == 0 and (axis, step) == (number, 1)
+        for number, (index, axis, step) in enumerate(leading)
+    )
+    last = subscript.indices[-1]
+    return in_place and source.shape[-1] <= SHUFFLED_AXIS and isinstance(last, Value) and _is_constant(last, 6)
+
+
+def _is_constant(value: Value, depth: int) -> bool:
+    node = value.node
+    if node is None or depth == 0:
+        return False
+    if node.name in ("arith.constant", "tile.iota"):
+        return True
+    sources = node.operands[:1] if node.name == "tile.reindex" else node.operands if is_elementwise(node) else []
+    return bool(sources) and all(_is_constant(each, depth - 1) for each in sources)
+
+
+def _chain_cuts(graph: Graph) -> set[Node]:
+    """Tiles that keep their snapshot so that no chain of inline ops gets too deep."""
+    depth: dict[Node | None, int] = {}
+    cuts = set()
+    for node in graph.nodes:
+        if can_be_inline(node):
+            depth[node] = 1 + max(depth.get(operand.node, 0) for operand in node.operands)
+            if depth[node] >= _DEEPEST_CHAIN:
+                cuts.add(node)
+                depth[node] = 0
+    return cuts

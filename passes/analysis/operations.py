@@ -1,0 +1,33 @@
+"""The elementwise ops that a kernel may hold, and roughly how many instructions each becomes."""
+
+from tilemlir.passes.analysis.graph import Node
+
+_SIMPLE = (
+    "addi subi muli andi ori xori shli shrsi shrui maxsi minsi maxui minui cmpi "
+    "addf subf mulf negf cmpf select extsi extui trunci sitofp uitofp fptosi fptoui extf"
+)
+INSTRUCTIONS = {
+    **{f"arith.{name}": 1 for name in _SIMPLE.split()},
+    **{f"arith.{name}": 40 for name in ("divsi", "divui", "remsi", "remui")},
+    **{f"math.{name}": 1 for name in ("absf", "floor", "ceil", "roundeven", "fma", "copysign")},
+    "arith.bitcast": 0,
+    "arith.truncf": 4,
+    "arith.maximumf": 3,
+    "arith.minimumf": 3,
+    "arith.divf": 16,
+    "math.sqrt": 24,
+    "math.rsqrt": 40,
+    "math.exp": 14,
+    "math.exp2": 12,
+    "math.log": 24,
+    "math.log2": 24,
+    "math.tanh": 32,
+    "math.erf": 36,
+    "math.sin": 36,
+    "math.cos": 36,
+    "math.powf": 90,
+}
+
+
+def instructions(node: Node) -> int:
+    return INSTRUCTIONS.get(node.name, 1)

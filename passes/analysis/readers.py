@@ -1,0 +1,240 @@
+"""Who reads each tile and when, under the fusion marks; and which marks would change a result.
+
+A *sink* is an op that runs where it stands: a store, a reduction, an `mma`, a tile with a snapshot. An inline tile
+runs inside the sinks that read it, and a joined op inside the loop of a later sink, its *leader*.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tilemlir.passes.analysis.graph import (
+    LOOPS,
+    REDUCTIONS,
+    Graph,
+    Node,
+    Value,
+    is_elementwise,
+    same_domain,
+    static_length,
+)
+from tilemlir.passes.base import error_at
+
+VIEWS = frozenset({"tile.reindex", "tile.reshape", "tile.gather"})
+
+
+class Use(NamedTuple):
+    sink: Node
+    path: tuple[Node, ...]
+    """The ops between that move elements. With none, the sink reads each position just where it works on it."""
+
+
+def is_free(value: Value) -> bool:
+    """Whether a tile is a function of position alone, which is never worth a snapshot."""
+    node = value.node
+    if node is None:
+        return False
+    if node.name == "tile.reindex":
+        return not node.operands[0].shape or is_free(node.operands[0])
+    return node.name in ("tile.iota", "arith.constant")
+
+
+def is_inline(value: Value) -> bool:
+    return bool(value.shape) and value.node is not None and (value.node.fuse == "inline" or is_free(value))
+
+
+def can_be_inline(node: Node) -> bool:
+    return (node.name in VIEWS or node.name == "tile.load" or is_elementwise(node)) and bool(node.result.shape)
+
+
+def inline_closure(node: Node) -> Iterator[tuple[Node, bool]]:
+    """`node` and the inline ops that it evaluates, each with whether that is always at `node`'s own position."""
+    seen = {(node, True)}
+    stack = [(node, True)]
+    while stack:
+        current, aligned = stack.pop()
+        yield current, aligned
+        for operand in current.operands:
+            if operand.node is not None and is_inline(operand):
+                entry = (operand.node, aligned and not _moves(current, operand))
+                if entry not in seen:
+                    seen.add(entry)
+                    stack.append(entry)
+
+
+def _moves(user: Node, operand: Value) -> bool:
+    if user.name in VIEWS:
+        return operand is user.operands[0]
+    if user.name == "tile.mma":
+        return operand in user.operands[:2]
+    return user.name in REDUCTIONS and operand.shape != user.shape
+
+
+def may_alias(first: Node, second: Node) -> bool:
+    """Whether two accesses of one program can touch the same element."""
+    one, other = first.operands[0], second.operands[0]
+    assert one.array and other.array
+    if one is not other:
+        return one.array.alias_group == other.array.alias_group
+    spans = zip(_constant_spans(first), _constant_spans(second), strict=True)
+    return not any(a and b and (a[1] < b[0] or b[1] < a[0]) for a, b in spans)
+
+
+def _constant_spans(node: Node) -> Iterator[tuple[int, int] | None]:
+    assert node.subscript
+    for index, axis, step in zip(node.subscript.indices, node.subscript.axes, node.subscript.steps, strict=True):
+        if isinstance(index, int) or index.constant is None:
+            yield None
+        else:
+            first = int(index.constant)
+            last = first + (0 if axis < 0 else step * (node.shape[axis] - 1))
+            yield min(first, last), max(first, last)
+
+
+def same_elements(first: Node, second: Node) -> bool:
+    """Whether two accesses touch the same element at each position, and no element at two positions."""
+    one, other = first.subscript, second.subscript
+    assert one and other
+    walked = {axis for axis, step in zip(one.axes, one.steps, strict=True) if step}
+    return (
+        first.operands[0] is second.operands[0]
+        and (one.indices, one.axes, one.steps) == (other.indices, other.axes, other.steps)
+        and all(isinstance(index, int) or not index.shape for index in one.indices)
+        and all(axis in walked or size == 1 for axis, size in enumerate(first.shape))
+    )
+
+
+class Readers:
+    """Built from the last op to the first, so that a pass can decide on each op knowing where its users run."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.uses: dict[Value, dict[Use, float]] = {}
+        """For each use, how many times it reads the average element."""
+        self.leader: dict[Node, Node] = {}
+        self._next_store: dict[Node, Node] = {}
+        last: dict[object, Node] = {}
+        for store in graph.writes:
+            if store.block in last:
+                self._next_store[last[store.block]] = store
+            last[store.block] = store
+
+    @classmethod
+    def of(cls, graph: Graph) -> "Readers":
+        """The readers under the marks as they stand. A mark that is not legal is an error."""
+        readers = cls(graph)
+        for node in readers.backwards():
+            legal = {None: lambda _: True, "inline": readers.may_inline, "join": readers.may_join}.get(node.fuse)
+            if legal is None or not legal(node):
+                raise error_at(node.operation, f"tile.fuse = {node.fuse!r} is not legal on this op")
+        return readers
+
+    @classmethod
+    def marked(cls, graph: Graph) -> "Readers":
+        """As `of`, for marks that are known to be legal."""
+        readers = cls(graph)
+        for node in reversed(graph.nodes):
+            readers._record(node)
+        return readers
+
+    def backwards(self) -> Iterator[Node]:
+        """Yield each op with the uses of its results known. The caller may then set its mark."""
+        for node in reversed(self.graph.nodes):
+            yield node
+            self._record(node)
+
+    def uses_of(self, value: Value) -> dict[Use, float]:
+        return self.uses.get(value, {})
+
+    def runs_in(self, node: Node) -> Node:
+        return self.leader.get(node, node)
+
+    def join_target(self, node: Node) -> Node | None:
+        if node.name == "tile.store":
+            following = self._next_store.get(node)
+            return following and self.runs_in(following)
+        return min((use.sink for use in self.uses_of(node.result)), key=lambda sink: sink.position, default=None)
+
+    def may_inline(self, node: Node) -> bool:
+        if not can_be_inline(node):
+            return False
+        for sink, path in self.uses_of(node.result):
+            if sink.name in ("scf.yield", "tile.print") or _crosses_loop(node, sink):
+                return is_free(node.result)
+            if not self._may_delay(node, sink, aligned=not path):
+                return False
+        return True
+
+    def may_join(self, node: Node) -> bool:
+        if node.name != "tile.store" and not (can_be_inline(node) and not is_free(node.result)):
+            return False
+        leader = self.join_target(node)
+        if leader is None or leader.block is not node.block:
+            return False
+        if (leader.name != "tile.store" and leader.name not in REDUCTIONS) or not same_domain(node, leader):
+            return False
+        if node.name == "tile.store":
+            return leader.name == "tile.store" and self._may_delay_store(node, leader)
+        aligned = all(not path for sink, path in self.uses_of(node.result) if sink is leader)
+        return aligned and self._may_delay(node, leader, aligned=True)
+
+    def _may_delay(self, node: Node, sink: Node, aligned: bool) -> bool:
+        """Whether the loads that `node` evaluates still see the same memory inside `sink`."""
+        for load, in_step in inline_closure(node):
+            if load.name != "tile.load":
+                continue
+            for write in self.graph.writes:
+                runs = sink if write is node else self.runs_in(write)
+                if not load.position < write.position or runs.position > sink.position or not may_alias(load, write):
+                    continue
+                # One loop reads each packet before it writes that packet.
+                if not (runs is sink and aligned and in_step and same_elements(load, write)):
+                    return False
+        return True
+
+    def _may_delay_store(self, store: Node, leader: Node) -> bool:
+        for other in self.graph.nodes[store.position + 1 : leader.position + 1]:
+            if other.name in LOOPS or other.name in ("scf.if", "tile.print"):
+                return False
+            if other.name == "tile.load" and may_alias(store, other):
+                return False
+            if other.name == "tile.store" and may_alias(store, other) and not same_elements(store, other):
+                return False
+        return self._may_delay(store, leader, aligned=True) and all(
+            same_elements(load, store) and aligned
+            for member in self.graph.writes
+            if self.runs_in(member) is leader
+            for load, aligned in inline_closure(member)
+            if load.name == "tile.load" and may_alias(load, store)
+        )
+
+    def _record(self, node: Node) -> None:
+        if node.fuse == "join" and (leader := self.join_target(node)):
+            self.leader[node] = leader
+        tiles = [operand for operand in node.operands if operand.shape]
+        if not tiles:
+            return
+        inline = len(node.results) == 1 and is_inline(node.result)
+        uses = self.uses_of(node.result) if inline else {Use(self.runs_in(node), ()): 1.0}
+        for operand in dict.fromkeys(tiles):
+            known = self.uses.setdefault(operand, {})
+            moves = _moves(node, operand)
+            ratio = _live_size(node.result) / _live_size(operand) if moves and node.name in VIEWS else 1.0
+            for (sink, path), times in uses.items():
+                known[Use(sink, (*path, node) if moves else path)] = times * ratio
+
+
+def _live_size(value: Value) -> int:
+    """A ragged axis counts as one fixed length, so that fusion does not depend on the automatic sizes."""
+    total = 1
+    for size, length in zip(value.shape, value.lengths, strict=True):
+        total *= max(1, static_length(size, length) or 64)
+    return total
+
+
+def _crosses_loop(node: Node, sink: Node) -> bool:
+    for owner in sink.ancestors():
+        if owner.position <= node.position:
+            return False
+        if owner.name in LOOPS:
+            return True
+    return False

@@ -1,0 +1,1 @@
+"""Writes a scheduled Tile kernel out as XIR."""

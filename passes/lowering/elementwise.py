@@ -1,0 +1,76 @@
+"""Elementwise ops on packets. A 16-bit float is held as its bits, and widened to compute on."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from mlir import ir
+
+from tilemlir.dialects import build, xir
+from tilemlir.passes.analysis.graph import ELEMENT_BYTES, Node
+from tilemlir.passes.analysis.operations import INSTRUCTIONS
+from tilemlir.passes.base import error_at
+from tilemlir.passes.lowering.emitter import Emitter, Packet
+
+HALVES = ("f16", "bf16")
+
+
+def held_as(element: str) -> str:
+    return "i16" if element in HALVES else element
+
+
+def constant(emit: Emitter, number: float, element: str) -> Packet:
+    """A constant that `element` can hold exactly."""
+    if element == "f16":
+        return emit.number(int(np.float16(number).view(np.int16)), "i16")
+    if element == "bf16":
+        return emit.number(int(np.float32(number).view(np.int32)) >> 16, "i16")
+    return emit.number(number, element)
+
+
+def widen(emit: Emitter, packet: Packet, element: str) -> Packet:
+    if element not in HALVES:
+        return packet
+    key = ("widen", packet, element)
+    known: Packet | None = emit.recall(key)
+    if known:
+        return known
+    value = xir.WidenOp.create(emit.value(packet, packet.varies), element).result
+    return emit.remember(key, Packet("f32", value, 0, packet.varies))
+
+
+def narrow(emit: Emitter, packet: Packet, element: str) -> Packet:
+    if element not in HALVES:
+        return packet
+    return Packet("i16", xir.NarrowOp.create(emit.value(packet, packet.varies), element).result, 0, packet.varies)
+
+
+def convert(emit: Emitter, packet: Packet, source: str, target: str, unsigned: bool = False) -> Packet:
+    """Between two float types, or up between two integer types."""
+    if source == target:
+        return packet
+    if source[0] == "i":
+        return emit.apply("arith.extui" if unsigned or source == "i1" else "arith.extsi", packet, element=target)
+    packet = widen(emit, packet, source)
+    if target in HALVES or packet.element == target:
+        return narrow(emit, packet, target)
+    grows = ELEMENT_BYTES[target] > ELEMENT_BYTES[packet.element]
+    return emit.apply("arith.extf" if grows else "arith.truncf", packet, element=target)
+
+
+def apply(emit: Emitter, node: Node, operands: Sequence[Packet]) -> Packet:
+    name, source, target = node.name, node.operands[-1].element, node.result.element
+    if name not in INSTRUCTIONS:
+        raise error_at(node.operation, f"'{name}' cannot be lowered")
+    if name == "arith.select":
+        return emit.select(*operands)
+    if name == "arith.cmpi":
+        return emit.compare(build.INTEGER_PREDICATES[node.attribute("predicate").value], *operands)
+    if name in ("arith.extf", "arith.truncf"):
+        return convert(emit, operands[0], source, target)
+    if name == "arith.bitcast":
+        return operands[0] if held_as(source) == held_as(target) else emit.apply(name, *operands, element=target)
+    widened = [widen(emit, each, source) for each in operands]
+    attributes: dict[str, ir.Attribute] = {"predicate": node.attribute("predicate")} if name == "arith.cmpf" else {}
+    # An integer goes to a 16-bit float through f64, which holds 53 bits of it exactly.
+    working = target if target not in HALVES else "f64" if source[0] == "i" else "f32"
+    return narrow(emit, emit.apply(name, *widened, element=working, **attributes), target)

@@ -1,0 +1,200 @@
+"""Walks a kernel's blocks, with one rule for each kind of op."""
+
+from collections.abc import Callable, Sequence
+
+from mlir import ir
+
+from tilemlir.dialects import build, tile, xir
+from tilemlir.passes.analysis.graph import Block, Node, Value, is_root
+from tilemlir.passes.base import error_at
+from tilemlir.passes.lowering import loops, sinks
+from tilemlir.passes.lowering.elementwise import held_as
+from tilemlir.passes.lowering.emitter import ONE, ZERO, Emitter, Packet, index
+from tilemlir.passes.lowering.evaluator import ArrayParts, Evaluator
+from tilemlir.passes.lowering.memory import Buffer, Mask
+from tilemlir.passes.lowering.products import Multiplier
+from tilemlir.passes.lowering.reductions import Reducer
+from tilemlir.passes.schedule.kernel import Schedule
+
+
+def lower_kernel(schedule: Schedule) -> None:
+    """Put the XIR function in the place of the Tile one."""
+    source, arguments = schedule.graph.function, schedule.graph.body.arguments
+    types = [type for argument in arguments for type in _words(argument)]
+    attributes = {
+        "sym_name": source.attributes["sym_name"],
+        "function_type": ir.TypeAttr.get(ir.FunctionType.get(types, [])),
+    }
+    function = ir.Operation.create("func.func", [], [], attributes, None, 1, ip=ir.InsertionPoint(source))
+    try:
+        entry = build.append_block(function.regions[0], types)
+        with ir.InsertionPoint(entry):
+            _Walker(schedule, entry).block(schedule.graph.body)
+            build.effect("func.return")
+    except BaseException:
+        function.erase()
+        raise
+    source.erase()
+
+
+def _words(argument: Value) -> list[ir.Type]:
+    if argument.array is None:
+        return [argument.handle.type]
+    return [build.pointer(), *[build.integer(64)] * (2 * len(argument.array.extents))]
+
+
+class _Walker:
+    def __init__(self, schedule: Schedule, entry: ir.Block) -> None:
+        self.schedule = schedule
+        self.emit = Emitter(entry)
+        self.emit.width = schedule.hardware.packet_width
+        self.ev = Evaluator(self.emit, schedule)
+        words = iter(entry.arguments)
+
+        def facts(known: Sequence[int | None]) -> list[Packet]:
+            return [
+                Packet("i64", word) if each is None else index(each) for each, word in zip(known, words, strict=False)
+            ]
+
+        for argument in schedule.graph.body.arguments:
+            if argument.array:
+                self.ev.arrays[argument] = ArrayParts(
+                    next(words), facts(argument.array.extents), facts(argument.array.strides)
+                )
+            else:
+                self.ev.scalars[argument] = Packet(argument.element, next(words))
+
+    def block(self, block: Block) -> list[Packet]:
+        """Emit a block. Returns the scalars that it yields."""
+        for node in block.nodes:
+            with node.operation.location:
+                self.ev.epoch += 1
+                step = self.schedule.steps.get(node)
+                for snapshot in step.allocates if step else ():
+                    self.ev.buffers[snapshot] = Buffer(self.emit, snapshot)
+                for copy in step.copies if step else ():
+                    sinks.copy(self.ev, copy)
+                _RULES.get(node.name, _Walker._other)(self, node)
+        return self._scalars(block.yields)
+
+    def _scalars(self, values: Sequence[Value]) -> list[Packet]:
+        return [self.ev.scalar(value) for value in values if not value.shape]
+
+    def _bind(self, values: Sequence[Value], packets: Sequence[Packet]) -> None:
+        self.ev.scalars.update(zip((value for value in values if not value.shape), packets, strict=True))
+
+    def _other(self, node: Node) -> None:
+        step = self.schedule.steps.get(node)
+        if step and step.sweep:
+            loops.sweep_over(
+                self.ev, step.sweep, lambda position, mask: sinks.produce(self.ev, step.members, position, mask)
+            )
+        elif node.blocks or not (node.results or node.name == "tile.store"):
+            raise error_at(node.operation, f"'{node.name}' cannot be lowered")
+        elif node.results and not node.result.shape and node.result.constant is None:
+            self._bind(node.results[:1], [self.ev.compute(node, (), self.ev.programs)])
+
+    def _nothing(self, node: Node) -> None:
+        pass
+
+    def _dim(self, node: Node) -> None:
+        self._bind(node.results, [self.ev.arrays[node.operands[0]].extents[tile.DimOp(node.operation).axis]])
+
+    def _workers(self, node: Node) -> None:
+        self._bind(node.results, [Packet("i64", xir.WorkersOp.create().result)])
+
+    def _count(self, node: Node) -> None:
+        self._bind(node.results, [self._ceiling(*self._scalars(node.operands))])
+
+    def _ceiling(self, extent: Packet, size: Packet) -> Packet:
+        """Unsigned division keeps this right for the largest extents."""
+        emit = self.emit
+        return emit.divide(emit.add(emit.maximum(extent, ZERO), emit.subtract(size, ONE)), size)[0]
+
+    def _range(self, node: Node) -> None:
+        extent, size, number = self._scalars(node.operands)
+        start = self.emit.multiply(number, size)
+        self._bind(node.results, [start, self.emit.minimum(self.emit.subtract(extent, start), size)])
+
+    def _for(self, node: Node) -> None:
+        body = node.blocks[0]
+
+        def step(number: Packet, carries: list[Packet]) -> list[Packet]:
+            self._bind(body.arguments, [number, *carries])
+            return self.block(body)
+
+        start, stop, _, *initial = self._scalars(node.operands)
+        self._bind(node.results, self.emit.loop(start, stop, 1, initial, step, self.ev.own_programs))
+
+    def _if(self, node: Node) -> None:
+        then, otherwise = (lambda: self.block(node.blocks[0])), (lambda: self.block(node.blocks[1]))
+        elements = [held_as(each.element) for each in node.results if not each.shape]
+        condition = self.ev.scalar(node.operands[0])
+        results = self.emit.branch(
+            condition, then, otherwise if node.blocks[1:] else None, elements, self.ev.own_programs
+        )
+        self._bind(node.results, results)
+
+    def _parallel(self, node: Node) -> None:
+        if is_root(node):
+            self._launch(node)
+            return
+
+        def program(place: loops.Place, _: loops.Carries) -> loops.Carries:
+            self._bind(node.blocks[0].arguments, loops.position_of(place))
+            return self.block(node.blocks[0])
+
+        spans = [loops.Span(ZERO, count, 0) for count in self._scalars(node.operands)]
+        loops.nest(self.ev, range(len(spans)), spans, {}, program)
+
+    def _launch(self, node: Node) -> None:
+        emit, ev, plan, lanes = self.emit, self.ev, self.schedule.plan, self.schedule.sites[node].lanes
+        counts = [emit.maximum(count, ZERO) for count in self._scalars(node.operands)]
+        total = ONE
+        for count in counts:
+            total = emit.multiply(total, count)
+
+        def packet(number: ir.Value) -> None:
+            first = emit.multiply(Packet("i64", number), index(lanes.programs))
+            outer_width, emit.width, ev.own_programs = emit.width, lanes.width, lanes.own_programs
+            with emit.scope():
+                if lanes.own_programs:
+                    ev.programs = Mask(emit.first_lanes(emit.subtract(total, first), lanes.width))
+                rest, indices = emit.lanes(first, lanes.programs), []
+                for count in reversed(counts[1:]):
+                    rest, coordinate = emit.divide(rest, emit.maximum(count, ONE))
+                    indices.append(coordinate)
+                self._bind(node.blocks[0].arguments, [rest, *reversed(indices)][: len(counts)])
+                self.block(node.blocks[0])
+            emit.width, ev.own_programs, ev.programs = outer_width, False, Mask()
+
+        packets_per_block = max(1, (plan.block_size or 1) // self.schedule.hardware.packet_width)
+        grain = index((plan.blocks_per_task or 1) * packets_per_block)
+        xir.LaunchOp.create(emit.scalar(self._ceiling(total, index(lanes.programs))), emit.scalar(grain), packet)
+
+    def _reduce(self, node: Node) -> None:
+        Reducer(self.ev, node, self.schedule.steps[node]).run()
+
+    def _mma(self, node: Node) -> None:
+        product = self.schedule.steps[node].product
+        assert product
+        Multiplier(self.ev, node, product).run()
+
+    def _print(self, node: Node) -> None:
+        sinks.print_line(self.ev, node, self.ev.buffers[self.schedule.steps[node].allocates[0]])
+
+
+_RULES: dict[str, Callable[[_Walker, Node], None]] = {
+    **dict.fromkeys(("func.return", "scf.yield", "vector.yield", "tile.assume"), _Walker._nothing),
+    "scf.for": _Walker._for,
+    "scf.if": _Walker._if,
+    "tile.count": _Walker._count,
+    "tile.dim": _Walker._dim,
+    "tile.mma": _Walker._mma,
+    "tile.parallel": _Walker._parallel,
+    "tile.print": _Walker._print,
+    "tile.range": _Walker._range,
+    "tile.reduce": _Walker._reduce,
+    "tile.reduce_tuple": _Walker._reduce,
+    "tile.workers": _Walker._workers,
+}

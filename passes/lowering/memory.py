@@ -1,0 +1,134 @@
+"""Reads and writes memory at a packet of offsets, with the cheapest access that their pattern allows."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from mlir import ir
+
+from tilemlir.dialects import xir
+from tilemlir.passes.lowering.elementwise import held_as
+from tilemlir.passes.lowering.emitter import FALSE, TRUE, ZERO, Emitter, Packet, index
+from tilemlir.passes.schedule.forms import Snapshot
+
+
+class Mask(NamedTuple):
+    """The lanes that matter: those where all three parts hold.
+
+    Where `guard` holds, every coordinate that is the same in all lanes is a real position. So an access with one
+    address needs only the guard, whatever the other two say.
+    """
+
+    edge: Packet = TRUE
+    """False past the end of the lane axis, or past the last program. Its first lane is true."""
+    valid: Packet = TRUE
+    guard: Packet = TRUE
+
+    def where(self, emit: Emitter, condition: Packet) -> "Mask":
+        if condition.varies:
+            return self._replace(valid=emit.both(self.valid, condition))
+        return self._replace(guard=emit.both(self.guard, condition))
+
+    def below(self, emit: Emitter, coordinate: Packet, length: Packet) -> "Mask":
+        """Narrowed to the lanes whose coordinate is a position of an axis of `length`."""
+        mask = self.where(emit, emit.compare("ult", coordinate, length))
+        if isinstance(coordinate.offset, tuple) and emit.is_natural(coordinate):
+            # A reshape may yet turn such a coordinate into one that all lanes share.
+            return mask.where(emit, emit.compare("ult", coordinate._replace(offset=min(coordinate.offset)), length))
+        return mask
+
+    def lanes(self, emit: Emitter) -> Packet:
+        return emit.both(emit.both(self.edge, self.valid), self.guard)
+
+
+def direction(offset: Packet) -> int:
+    """1 or -1 if the lanes' offsets are neighbours in that direction, and 0 otherwise."""
+    lanes = offset.offset
+    if offset.wide or isinstance(lanes, int):
+        return 0
+    step = lanes[1] - lanes[0]
+    return step if step in (1, -1) and lanes == tuple(range(lanes[0], lanes[0] + step * len(lanes), step)) else 0
+
+
+def _stored_as(element: str) -> str:
+    return "i8" if element == "i1" else held_as(element)
+
+
+def _optional(emit: Emitter, mask: Packet, wide: bool) -> ir.Value | None:
+    return None if mask == TRUE else emit.value(mask, wide)
+
+
+def _reversed(emit: Emitter, packet: Packet) -> Packet:
+    return emit.shuffle(packet, packet, range(emit.width - 1, -1, -1))
+
+
+def read(emit: Emitter, base: ir.Value, offset: Packet, element: str, mask: Mask) -> Packet:
+    stored, wide, step = _stored_as(element), offset.varies, direction(offset)
+    lanes = mask.lanes(emit) if wide else mask.guard
+    if lanes == FALSE:
+        return emit.number(0, held_as(element))
+    type = emit.type(stored, wide)
+    if wide and not step:
+        value = xir.GatherOp.create(type, base, emit.vector(offset), _optional(emit, lanes, True)).result
+    else:
+        first = emit.scalar(emit.extract(offset, emit.width - 1 if step < 0 else 0))
+        lanes = _reversed(emit, lanes) if step < 0 else lanes
+        value = xir.LoadOp.create(type, base, first, _optional(emit, lanes, wide)).result
+    packet = Packet(stored, value, 0, wide)
+    packet = _reversed(emit, packet) if step < 0 else packet
+    return emit.compare("ne", packet, emit.number(0, "i8")) if element == "i1" else packet
+
+
+def write(emit: Emitter, base: ir.Value, offset: Packet, packet: Packet, mask: Mask) -> None:
+    lanes, step = mask.lanes(emit), direction(offset)
+    if lanes == FALSE:
+        return
+    if packet.element == "i1":
+        packet = emit.apply("arith.extui", packet, element="i8")
+    wide = offset.varies or packet.varies or lanes.varies
+    if wide and not step:
+        xir.ScatterOp.create(base, emit.vector(offset), emit.vector(packet), _optional(emit, lanes, True))
+        return
+    if step < 0:
+        packet, lanes = _reversed(emit, packet), _reversed(emit, lanes)
+    first = emit.scalar(emit.extract(offset, emit.width - 1 if step < 0 else 0))
+    xir.StoreOp.create(base, first, emit.value(packet, wide), _optional(emit, lanes, wide))
+
+
+def linear(emit: Emitter, position: Sequence[Packet], strides: Sequence[Packet]) -> Packet:
+    offset = ZERO
+    for coordinate, stride in zip(position, strides, strict=True):
+        offset = emit.add(offset, emit.multiply(coordinate, stride))
+    return offset
+
+
+class Buffer:
+    """A snapshot, once allocated."""
+
+    def __init__(self, emit: Emitter, snapshot: Snapshot) -> None:
+        self.emit, self.snapshot = emit, snapshot
+        self.base = xir.SnapshotOp.create(snapshot.size_in_bytes).result
+
+    def offset(self, position: Sequence[Packet]) -> Packet:
+        emit, snapshot = self.emit, self.snapshot
+        strides = list(snapshot.strides)
+        if snapshot.panel:
+            panel, column = emit.divide(position[-1], index(snapshot.panel))
+            position, strides = [panel, *position[:-1], column], [snapshot.panel_stride, *strides]
+        offset = linear(emit, position, [index(stride * snapshot.interleave) for stride in strides])
+        return emit.lanes(offset, snapshot.interleave)
+
+    def read(self, position: Sequence[Packet], mask: Mask) -> Packet:
+        offset = self.offset(position)
+        known: Packet | None = self.emit.recall((self, offset))
+        return known or read(self.emit, self.base, offset, self.snapshot.element, self._needed(offset, mask))
+
+    def write(self, position: Sequence[Packet], packet: Packet, mask: Mask) -> None:
+        offset = self.offset(position)
+        write(self.emit, self.base, offset, packet, self._needed(offset, mask, position))
+        if offset.value is None and not self.snapshot.mutable:
+            self.emit.remember((self, offset), packet)  # A read at the same constant place takes the value itself.
+
+    def _needed(self, offset: Packet, mask: Mask, written: Sequence[Packet] = ()) -> Mask:
+        """Padding makes the edge mask needless for a contiguous read, and for a write along the lane axis."""
+        along = all(axis == self.snapshot.lane_axis for axis, each in enumerate(written) if each.varies)
+        return mask._replace(edge=TRUE) if direction(offset) == 1 and along else mask

@@ -1,0 +1,171 @@
+"""`mma` on vector FMAs: operands are packed where the schedule says so, and blocks of outputs stay in registers."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tilemlir.passes.analysis.graph import Node
+from tilemlir.passes.lowering import elementwise, loops
+from tilemlir.passes.lowering.emitter import ZERO, Packet, index
+from tilemlir.passes.lowering.evaluator import Evaluator, Position
+from tilemlir.passes.lowering.loops import Carries, Place, Span, Stop
+from tilemlir.passes.lowering.memory import Mask
+from tilemlir.passes.lowering.reductions import split_neighbours
+from tilemlir.passes.schedule.forms import Packing, Product
+
+_A, _B, _ACCUMULATOR = range(3)
+
+
+class Multiplier:
+    def __init__(self, ev: Evaluator, node: Node, product: Product) -> None:
+        self.ev, self.emit, self.node, self.product = ev, ev.emit, node, product
+        sizes = (*node.shape, node.operands[_A].shape[-1])
+        self.spans = [
+            Span(ZERO, ev.length(size, length), size) for size, length in zip(sizes, node.lengths, strict=True)
+        ]
+        self.m, self.n, self.k = self.spans[-3:]
+        self.element = node.result.element
+        self.unsigned = node.attribute("unsigned") is not None
+        self.batch: Position = ()
+
+    def run(self) -> None:
+        def matrix(place: Place, _: Carries) -> Carries:
+            self.batch = loops.position_of(place)
+            if self.product.b:
+                self._pack(_B, self.product.b, self.k, self.n)
+            return loops.versioned(self.ev, self.product.expression, version, small=self.product.outputs_written_out)
+
+        def version(fast: bool) -> Carries:
+            product = self.product if fast else replace(self.product, rows=1, columns=1, k_unroll=1)
+            return self._along_k(product) if product.along_k else self._along_n(product)
+
+        batch_axes = range(len(self.spans) - 3)
+        loops.nest(self.ev, batch_axes, self.spans, {}, matrix, written_out=self.product.outputs_written_out)
+
+    def _pack(self, operand: int, packing: Packing, rows: Span, columns: Span) -> None:
+        buffer = self.ev.buffers[packing.snapshot]
+
+        def visit(position: Position, mask: Mask) -> None:
+            row, column = position[-2:]
+            buffer.write((self.emit.subtract(row, rows.start), column), self._read(operand, row, column, mask), mask)
+
+        loops.sweep_over(self.ev, packing.sweep, visit, dict(enumerate(self.batch)), [*self.spans[:-3], rows, columns])
+
+    def _read(self, operand: int, row: Packet, column: Packet, mask: Mask, packing: Packing | None = None) -> Packet:
+        if packing:
+            return self.ev.buffers[packing.snapshot].read((row, column), mask)
+        value = self.node.operands[operand]
+        packet = self.ev.at(value, (*self.batch, row, column), mask)
+        return elementwise.convert(self.emit, packet, value.element, self.element, self.unsigned)
+
+    def _multiply_add(self, a: Packet, b: Packet, total: Packet) -> Packet:
+        if self.element[0] == "i":
+            return self.emit.add(total, self.emit.multiply(a, b))
+        return self.emit.apply("math.fma", a, b, total)
+
+    def _clamped(self, first: Packet, count: int, span: Span) -> list[Packet]:
+        """`count` positions from `first`. Those past the end repeat the last, so an edge needs no code of its own."""
+        positions = [self.emit.add(first, index(each)) for each in range(count)]
+        if span.stop.constant is not None and span.stop.constant % count == 0:
+            return positions
+        return [first, *(self.emit.minimum(each, self.emit.add(span.stop, index(-1))) for each in positions[1:])]
+
+    def _along_n(self, product: Product) -> Carries:
+        emit = self.emit
+        write_out = self.m.size if product.outputs_written_out else 1
+
+        def panel(top: Packet, _: Carries) -> Carries:
+            bottom = emit.minimum(emit.add(top, index(product.panel_rows)), self.m.stop)
+            if product.a:
+                self._pack(_A, product.a, Span(top, bottom, product.panel_rows), self.k)
+
+            def rows(first: Packet, _: Carries) -> Carries:
+                def block(columns: list[Stop], _: Carries) -> Carries:
+                    return self._outer_block(product, top, first, columns)
+
+                return loops.along(
+                    self.ev, self.n, product.width, product.columns, block, written_out=product.outputs_written_out
+                )
+
+            return (
+                rows(top, []) if product.panel_rows == product.rows else emit.loop(top, bottom, product.rows, (), rows)
+            )
+
+        return emit.loop(ZERO, self.m.stop, product.panel_rows, (), panel, write_out=write_out)
+
+    def _outer_block(self, product: Product, top: Packet, first: Packet, columns: list[Stop]) -> Carries:
+        """Each step of k adds a column of A, broadcast, times a row of B."""
+        emit, everywhere = self.emit, self.ev.programs
+        rows = self._clamped(first, product.rows, self.m)
+        rows_of_a = (
+            [emit.add(emit.subtract(first, top), index(each)) for each in range(len(rows))] if product.a else rows
+        )
+
+        def terms(steps: list[Stop], totals: Carries) -> Carries:
+            for k, _ in steps:
+                b = [self._read(_B, k, column, mask, product.b) for column, mask in columns]
+                current, totals = iter(totals), []
+                for row in rows_of_a:
+                    a = self._read(_A, row, k, everywhere, product.a)
+                    totals += [self._multiply_add(a, each, next(current)) for each in b]
+            return totals
+
+        outputs = [(row, column, mask) for row in rows for column, mask in columns]
+        self.ev.epoch += 1  # Each block reads its own operands, which keeps their registers short-lived.
+        seeds = [self._read(_ACCUMULATOR, *output) for output in outputs]
+        totals = loops.along(self.ev, self.k, 1, product.k_unroll, terms, seeds, True, product.terms_written_out)
+        # A repeated row may have read past A's packed rows, so the real one is written after it.
+        for (row, column, mask), total in reversed(list(zip(outputs, totals, strict=True))):
+            self.ev.buffer(self.node.result).write((*self.batch, row, column), total, mask)
+        return []
+
+    def _along_k(self, product: Product) -> Carries:
+        if product.a:
+            self._pack(_A, product.a, self.m, self.k)
+
+        def columns(left: Packet, _: Carries) -> Carries:
+            def rows(top: Packet, _: Carries) -> Carries:
+                return self._dot_block(
+                    product, self._clamped(top, product.rows, self.m), self._clamped(left, product.columns, self.n)
+                )
+
+            return self.emit.loop(ZERO, self.m.stop, product.rows, (), rows)
+
+        return self.emit.loop(ZERO, self.n.stop, product.columns, (), columns)
+
+    def _dot_block(self, product: Product, rows: list[Packet], columns: list[Packet]) -> Carries:
+        """Each output is a dot product, with its terms spread over the lanes."""
+        emit = self.emit
+
+        def terms(steps: list[Stop], totals: Carries) -> Carries:
+            for k, mask in steps:
+                b = [self._read(_B, k, column, mask, product.b) for column in columns]
+                current, totals = iter(totals), []
+                for row in rows:
+                    a = self._read(_A, row, k, mask, product.a)
+                    for each, total in zip(b, current, strict=False):
+                        totals.append(emit.select(mask.edge, self._multiply_add(a, each, total), total))
+            return totals
+
+        outputs = [(row, column) for row in rows for column in columns]
+        zeros = [emit.number(-0.0, self.element)] * len(outputs)
+        totals = loops.along(self.ev, self.k, product.width, product.k_unroll, terms, zeros, True)
+        sums = [
+            each
+            for first in range(0, len(totals), emit.width)
+            for each in self._sums(totals[first : first + emit.width])
+        ]
+        seeds = [self._read(_ACCUMULATOR, row, column, Mask()) for row, column in outputs]
+        for output, seed, total in zip(outputs, seeds, sums, strict=True):
+            self.ev.buffer(self.node.result).write((*self.batch, *output), self._add(seed, total), Mask())
+        return []
+
+    def _sums(self, packets: Sequence[Packet]) -> Carries:
+        """The sum of each packet's lanes. Up to a packet's width of them share the shuffles."""
+        level = list(packets)
+        for _ in range(self.emit.width.bit_length() - 1):
+            pairs = zip(level[::2], [*level[1::2], level[-1]], strict=False)
+            level = [self._add(*split_neighbours(self.emit, low, high)) for low, high in pairs]
+        return [self.emit.extract(level[0], lane) for lane in range(len(packets))]
+
+    def _add(self, left: Packet, right: Packet) -> Packet:
+        return self.emit.apply("arith.addi" if self.element[0] == "i" else "arith.addf", left, right)

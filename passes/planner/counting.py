@@ -1,0 +1,214 @@
+"""Counts the instructions and accesses of a schedule."""
+
+from collections import Counter
+from math import ceil, prod
+
+from tilemlir.passes.analysis.expression import Access, Expression
+from tilemlir.passes.analysis.graph import Block, Node, Value, is_elementwise
+from tilemlir.passes.analysis.operations import instructions
+from tilemlir.passes.planner.work import Work
+from tilemlir.passes.schedule.forms import Method, Product, Reduction, Snapshot, Step, Sweep
+from tilemlir.passes.schedule.kernel import Schedule
+from tilemlir.passes.schedule.reductions import combiner_instructions
+from tilemlir.passes.schedule.sweeps import body_instructions
+
+
+class InstructionCounter:
+    """Walks one root nest, or with None the code outside them all."""
+
+    def __init__(self, schedule: Schedule, root: Node | None) -> None:
+        self.schedule, self.site, self.work = schedule, schedule.sites[root], Work(calls=root is not None)
+        self.times: dict[Node, float] = {}
+        """How often one packet runs each op."""
+        self._in_registers: set[Snapshot] = set()
+        self._writes: Counter[Snapshot] = Counter()
+        self._read: set[Snapshot] = set()
+        self._block(root.blocks[0] if root else schedule.graph.body, 1.0)
+        self.work.snapshot_writes = sum(count for each, count in self._writes.items() if each in self._read)
+
+    def _block(self, block: Block, times: float) -> None:
+        typical, work = self.schedule.typical, self.work
+        for node in block.nodes:
+            self.times[node] = times
+            if step := self.schedule.steps.get(node):
+                self._step(node, step, times)
+            elif is_elementwise(node) and not node.result.shape:
+                work.arithmetic += times * instructions(node)
+            elif node.name == "tile.load" and not node.result.shape:
+                self._access(Access(node.operands[0], node, (), True), None, times, True)
+            if node.name == "scf.if":
+                for arm in node.blocks:
+                    self._block(arm, times / 2)
+            elif node.name == "scf.for" or (node.name == "tile.parallel" and node not in self.schedule.sites):
+                counts = node.operands[1:2] if node.name == "scf.for" else node.operands
+                trips = prod(max(0.0, typical.of(count)) for count in counts)
+                work.loops += times
+                work.loop_steps += times * trips
+                self._block(node.blocks[0], times * trips)
+
+    def _step(self, node: Node, step: Step, times: float) -> None:
+        for copy in step.copies:
+            self._sweep(copy.sweep, times)
+        if step.product:
+            self._product(node, step.product, times)
+        elif sweep := step.sweep or (step.reduction and step.reduction.sweep):
+            packets = self._sweep(sweep, times)
+            for member in step.members:
+                if member.results and not self.schedule.snapshots[member.result].mutable:
+                    self._define(member.result, packets, sweep.written_out)
+            if step.reduction:
+                self._reduction(node, step.reduction, packets, times)
+
+    def _define(self, value: Value, packets: float, at_constants: bool) -> None:
+        snapshot = self.schedule.snapshots[value]
+        self._writes[snapshot] += packets  # type: ignore[assignment]
+        if at_constants and not snapshot.mutable:
+            self._in_registers.add(snapshot)
+
+    def _sweep(self, sweep: Sweep, times: float) -> float:
+        """Returns how many packets it visits."""
+        work, axis = self.work, sweep.lane_axis
+        lengths = self.site.typical_lengths(sweep.shape, sweep.lengths)
+        rows = times * prod(length for each, length in enumerate(lengths) if each != axis)
+        row = 1 if axis is None else ceil(lengths[axis] / sweep.width)
+        packets = rows * row
+        if not sweep.written_out:
+            work.loops += rows
+            work.loop_steps += rows * (row // sweep.unroll + row % sweep.unroll)
+        if axis is not None and lengths[axis] % sweep.width:
+            work.edge_packets += rows
+        for node, slopes in sweep.expression.operations:
+            hoisted = axis is not None and not any(slope[axis] != 0 for slope in slopes)
+            work.arithmetic += (rows if hoisted else packets) * self._instructions(node, sweep.written_out)
+        for access in sweep.expression.reads:
+            tile = access.node.result if access.node else access.source
+            if tile in sweep.transposed:
+                work.exchanges += packets * (sweep.width.bit_length() - 1)
+            self._access(
+                access, sweep.block_axis if tile in sweep.transposed else axis, packets, True, sweep.written_out
+            )
+        for access in sweep.expression.writes:
+            self._access(access, axis, packets, False, sweep.written_out)
+        self._versions(sweep.expression, times)
+        work.code_size += body_instructions(sweep.expression) * (sweep.width if sweep.transposed else sweep.unroll + 1)
+        return packets
+
+    def _instructions(self, node: Node, at_constants: bool) -> float:
+        if node.name == "arith.constant":
+            return 0 if at_constants or node.attribute("value").is_splat else 2 * node.result.size
+        wide = max(each.itemsize for each in (*node.results, *node.operands)) > 4 and node.name != "tile.gather"
+        return instructions(node) * (2 if wide else 1)
+
+    def _versions(self, expression: Expression, times: float) -> None:
+        nodes = (each.node for each in (*expression.reads, *expression.writes) if each.node)
+        if any(node.subscript and not all(node.subscript.in_bounds) for node in nodes):
+            self.work.fallback_paths += 1
+            self.work.guards += times
+
+    def _access(self, access: Access, axis: int | None, count: float, reads: bool, at_constants: bool = False) -> None:
+        work, site = self.work, self.site
+        step = 0 if axis is None or site.width == 1 else site.step(access, axis)
+        if access.node is None:
+            snapshot = self.schedule.snapshots[access.source]
+            if not reads:
+                self._writes[snapshot] += count  # type: ignore[assignment]
+            elif not (at_constants and snapshot in self._in_registers):
+                work.snapshot_reads += count
+                self._read.add(snapshot)
+            work.strided_snapshot_accesses += count * (step is None)
+            return
+        if site.lanes.own_programs:
+            step = self._step_across_programs(access.node)
+            work.guards += count * (not all(access.node.subscript.in_bounds if access.node.subscript else ()))
+        if step is None or (step == 0 and not reads and site.lanes.own_programs):
+            work.gathered_accesses += count
+        elif step == 0 and reads:
+            work.broadcast_accesses += count
+        else:
+            work.contiguous_accesses += count
+
+    def _step_across_programs(self, node: Node) -> int | None:
+        assert node.subscript
+        steps = self.site.lanes.steps
+        slopes = tuple((steps.get(index, 0) if isinstance(index, Value) else 0,) for index in node.subscript.indices)
+        return self.site.step(Access(node.operands[0], node, slopes, True), 0)
+
+    def _reduction(self, node: Node, reduction: Reduction, packets: float, times: float) -> None:
+        work, sweep = self.work, reduction.sweep
+        combine = combiner_instructions(node)
+        lengths = self.site.typical_lengths(sweep.shape, sweep.lengths)
+        outputs = times * prod(length for axis, length in enumerate(lengths) if axis not in reduction.axes)
+        across = sweep.lane_axis in reduction.axes
+        stores = outputs if across else outputs / sweep.width
+        work.arithmetic += packets * combine
+        if reduction.method is Method.PARTITIONED:
+            merges = sweep.width.bit_length() - 1 + sweep.unroll
+            work.arithmetic += outputs * merges * combine
+            work.exchanges += outputs * (sweep.width.bit_length() - 1) * len(node.results)
+            work.dependent_steps += packets / sweep.unroll * combine
+            work.spills += packets * max(0, len(node.results) - self.site.hardware.registers / 2 / sweep.unroll)
+        elif reduction.method is Method.SEQUENTIAL:
+            work.dependent_steps += 0 if reduction.chunk > 1 else packets / sweep.unroll * combine
+            work.snapshot_reads += 2 * packets / reduction.chunk if reduction.chunk > 1 else 0
+        else:
+            levels = max(1.0, packets / max(1.0, stores) * sweep.width / reduction.chunk)
+            work.exchanges += 2 * packets * len(node.results) * (across and sweep.width > 1)
+            work.snapshot_reads += 4 * packets / reduction.chunk * len(node.results)
+            work.loops += stores * int(levels).bit_length()
+        for result in node.results:
+            if result.shape:
+                self._define(result, stores, sweep.written_out)
+
+    def _product(self, node: Node, product: Product, times: float) -> None:
+        work, counts, site = self.work, self.work.mma_per_packet, self.site
+        *batch, m, n, k = site.typical_lengths((*node.shape, node.operands[0].shape[-1]), node.lengths)
+        for packing in filter(None, (product.a, product.b)):
+            work.snapshot_reads += self._sweep(packing.sweep, times)
+        times *= prod(batch)
+        row_blocks = times * ceil(m / product.rows)
+        if product.along_k:
+            blocks, steps = row_blocks * ceil(n / product.columns), ceil(k / product.width)
+            columns = blocks * product.columns
+            work.exchanges += 3 * columns * product.rows + 2 * blocks * product.width.bit_length()
+        else:
+            packets, steps = ceil(n / product.width), ceil(k)
+            whole, rest = divmod(packets, product.columns)
+            # A run-time remainder goes packet by packet.
+            ragged = node.lengths[-2] is not None and node.lengths[-2].constant is None
+            blocks, columns = row_blocks * (whole + (rest if ragged else rest > 0)), row_blocks * packets
+        outputs = columns * product.rows
+        counts.multiply_adds += outputs * steps
+        counts.broadcast_reads += blocks * product.rows * steps
+        counts.other_reads += columns * steps
+        counts.seed_reads += outputs
+        work.arithmetic += 2 * outputs * steps
+        work.dependent_steps += blocks * steps * max(0.0, 1 - product.rows * product.columns / 10)
+        if not product.terms_written_out:
+            counts.loops += blocks
+            counts.loop_steps += blocks * steps
+            work.loops += blocks
+            work.loop_steps += blocks * (steps // product.k_unroll + steps % product.k_unroll)
+        live = (product.rows + 1) * product.columns * max(1, node.result.itemsize // 4) + 1
+        work.spills += blocks * steps * max(0, live - site.hardware.registers)
+        work.code_size += (
+            (product.columns + 1) * (product.rows + 1) * (steps if product.terms_written_out else product.k_unroll + 3)
+        )
+        self._operands(node, product, (blocks * product.rows * steps, columns * steps, outputs))
+        self._versions(product.expression, times)
+        self._define(node.result, outputs, product.outputs_written_out)
+
+    def _operands(self, node: Node, product: Product, reads: tuple[float, float, float]) -> None:
+        """Charge what the blocks read of A, B and the seed."""
+        rank = product.expression.rank
+        lane_axis = rank - (1 if product.along_k else 2)
+        for number, (packing, count) in enumerate(zip((product.a, product.b, None), reads, strict=True)):
+            if packing:
+                self.work.snapshot_reads += count
+                continue
+            operand = product.operands[number]
+            at_constants = product.outputs_written_out and (number == 2 or product.terms_written_out)
+            for each, _ in operand.operations:
+                self.work.arithmetic += count * self._instructions(each, at_constants)
+            self.work.arithmetic += 2 * count * (node.operands[number].element != node.result.element)
+            for access in operand.reads:
+                self._access(access, lane_axis, count, True, at_constants)

@@ -1,0 +1,114 @@
+"""Judges one candidate: geometry, then resources and budget, then schedule and cost."""
+
+from dataclasses import replace
+from math import ceil, isfinite, prod
+from numbers import Real
+
+from tilemlir.errors import Error, PlanError
+from tilemlir.passes.analysis.fusion import fuse
+from tilemlir.passes.analysis.graph import Graph, Node
+from tilemlir.passes.analysis.readers import Readers
+from tilemlir.passes.base import error_at
+from tilemlir.passes.planner import geometry
+from tilemlir.passes.planner.counting import InstructionCounter
+from tilemlir.passes.planner.report import Candidate, Rejection
+from tilemlir.passes.planner.target import TargetInfo
+from tilemlir.passes.planner.traffic import TrafficCounter, root_dependence
+from tilemlir.passes.schedule.kernel import Schedule
+from tilemlir.plan import Plan
+
+_GRAINS = tuple(1 << power for power in range(13))
+
+
+class Judge:
+    def __init__(self, graph: Graph, target: TargetInfo) -> None:
+        self.graph, self.target, self.hardware = graph, target, target.hardware
+        self.dependence = root_dependence(graph)
+        self._given_marks = [node.fuse for node in graph.nodes]
+        self._fused: dict[frozenset[str], tuple[list[str | None], Readers]] = {}
+
+    def judge(self, plan: Plan, grain: int | None) -> Candidate | Rejection:
+        """`plan` has every choice made but the grain, which is the best for it unless one is given."""
+        plan = replace(plan, blocks_per_task=grain)
+        if reason := self._apply(plan):
+            return Rejection(plan, reason)
+        schedule = Schedule(self.graph, self._fuse(plan.fusion or frozenset()), self.hardware, plan)
+        size = max(
+            ceil(sum(each.size_in_bytes for each in schedule.allocations(root)) / site.lanes.width)
+            for root, site in schedule.sites.items()
+        )
+        if self.target.snapshot_budget and size > (budget := self.target.snapshot_budget(plan)):
+            return Rejection(plan, f"its snapshots take {size} bytes a lane, and the budget is {budget}")
+        if grain is not None and (reason := self._refusal(plan)):
+            return Rejection(plan, reason)
+        return self._cost(schedule, size)
+
+    def _apply(self, plan: Plan) -> str | None:
+        graph, width = self.graph, self.hardware.packet_width
+        reason = (
+            geometry.check_counts(plan, width)
+            or geometry.check_sizes(graph, plan.tile_sizes or ())
+            or geometry.check_traversal(graph, plan)
+            or geometry.map_lanes(graph, plan.local_lanes, width)
+        )
+        if reason is None:
+            geometry.cap_products(graph, plan.snapshot_cap or 0)
+            geometry.block_products(graph, plan.mma_output_block or 1, width)
+        return reason
+
+    def _refusal(self, plan: Plan) -> str | None:
+        return next(filter(None, (rule(plan) for rule in self.target.rules)), None)
+
+    def _fuse(self, fusions: frozenset[str]) -> Readers:
+        """Fusion does not depend on the automatic sizes, so it is decided once for each set."""
+        known = self._fused.get(fusions)
+        for node, mark in zip(self.graph.nodes, known[0] if known else self._given_marks, strict=True):
+            node.fuse = mark
+        if known is None:
+            fuse(self.graph, fusions)
+            known = self._fused[fusions] = [node.fuse for node in self.graph.nodes], Readers.marked(self.graph)
+        return known[1]
+
+    def marks(self, plan: Plan) -> list[str | None]:
+        self.graph.resize(plan.tile_sizes or ())
+        self._fuse(plan.fusion or frozenset())
+        return self._fused[plan.fusion or frozenset()][0]
+
+    def _cost(self, schedule: Schedule, size: int) -> Candidate | Rejection:
+        plan, outside = schedule.plan, InstructionCounter(schedule, None)
+        per_block = (plan.block_size or 1) // self.hardware.packet_width or 1
+        works, packets, launches = [], [], []
+        for root in self.graph.roots:
+            counter = InstructionCounter(schedule, root)
+            TrafficCounter(schedule, root, counter.times, counter.work).count(self.dependence)
+            programs = prod(max(1.0, schedule.typical.of(count)) for count in root.operands)
+            count = ceil(programs / schedule.sites[root].lanes.programs)
+            score = self._checked(self.target.policy(counter.work, self.hardware), "cost policy", root)
+            works.append(counter.work)
+            packets.append(count * outside.times[root])
+            launches.append((outside.times[root], ceil(count / per_block), score * min(count, per_block)))
+
+        def path(grain: int, part: int = 1) -> float:
+            model, threads = self.target.schedule, self.hardware.threads
+            return sum(times * model(ceil(blocks / part), score, grain, threads) for times, blocks, score in launches)
+
+        grains = (
+            [plan.blocks_per_task]
+            if plan.blocks_per_task
+            else [g for g in _GRAINS if not self.target.rules or not self._refusal(replace(plan, blocks_per_task=g))]
+        )
+        if not grains:
+            return Rejection(plan, self._refusal(replace(plan, blocks_per_task=1)) or "")
+        # A size hint is the top of its class, so the grain must suit smaller launches too.
+        grain = min(grains, key=lambda grain: sum(part * path(grain, part) for part in (1, 2, 3)))
+        total = self._checked(path(grain), "schedule model", None)
+        total += self._checked(self.target.policy(outside.work, self.hardware), "cost policy", None)
+        return Candidate(replace(plan, blocks_per_task=grain), total, size, works, packets)
+
+    def _checked(self, score: object, source: str, root: Node | None) -> float:
+        if not isinstance(score, Real) or not isfinite(score) or float(score) < 0:
+            raise self.error(f"the {source} gave the score {score!r}, and a score is finite and not negative", root)
+        return float(score)
+
+    def error(self, cause: str, node: Node | None = None) -> Error:
+        return error_at(node.operation if node else self.graph.function, cause, PlanError)

@@ -1,0 +1,145 @@
+"""The parts of a schedule."""
+
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+from tilemlir.passes.analysis.expression import Expression
+from tilemlir.passes.analysis.graph import ELEMENT_BYTES, Node, Value
+
+# Rows this far apart fall into few cache sets, so such a stride gets one packet of padding.
+_ALIASING_BYTES = 1024
+
+
+@dataclass(eq=False)
+class Snapshot:
+    """Memory that holds a tile. Its lane axis is contiguous and padded, so a sweep along it needs no mask."""
+
+    element: str
+    strides: tuple[int, ...]
+    lane_axis: int | None
+    elements: int
+    interleave: int = 1
+    """With a program a lane: each position holds this many elements, one for each lane."""
+    panel: int = 0
+    """If not 0, the last axis is cut into panels of this width, which lie `panel_stride` apart."""
+    panel_stride: int = 0
+    mutable: bool = False
+    """Whether more than one tile lives here in turn."""
+
+    @property
+    def size_in_bytes(self) -> int:
+        return self.elements * self.interleave * ELEMENT_BYTES[self.element]
+
+    @classmethod
+    def lay_out(
+        cls, element: str, shape: tuple[int, ...], lane_axis: int | None, width: int, interleave: int = 1
+    ) -> "Snapshot":
+        strides = [0] * len(shape)
+        total = 1
+        for axis in sorted(range(len(shape)), key=lambda axis: (axis != lane_axis, -axis)):
+            strides[axis] = total
+            total *= round_up(shape[axis], width) if axis == lane_axis else shape[axis]
+            if axis == lane_axis and width > 1 and total * ELEMENT_BYTES[element] % _ALIASING_BYTES == 0:
+                total += width * (len(shape) > 1)
+        # A shifted read of the last packet may run past the end.
+        return cls(element, tuple(strides), lane_axis, max(1, total + width - 1), interleave)
+
+    @classmethod
+    def in_panels(cls, element: str, rows: int, columns: int, panel: int, width: int) -> "Snapshot":
+        stride = rows * panel + width
+        return cls(element, (panel, 1), 1, -(-columns // panel) * stride, panel=panel, panel_stride=stride)
+
+
+@dataclass
+class Sweep:
+    """A loop nest over a tile's domain, with packets along one axis."""
+
+    shape: tuple[int, ...]
+    lengths: tuple[Value | None, ...]
+    expression: Expression
+    lane_axis: int | None = None
+    """The innermost loop's axis. With none, each step works on one element."""
+    width: int = 1
+    """Positions of the lane axis in one packet."""
+    unroll: int = 1
+    """Packets in one step of the innermost loop."""
+    written_out: bool = False
+    """Whether it is small enough to have no loops, so that every position is a constant."""
+    block_axis: int | None = None
+    """If set, it works on squares of this axis by the lane axis, and reads `transposed` along this one."""
+    transposed: frozenset[Value] = frozenset()
+
+
+class Method(Enum):
+    PARTITIONED = auto()
+    """Lanes run along a reduced axis into several accumulators, which are merged at the end."""
+    SEQUENTIAL = auto()
+    """Each output takes its contributions one by one."""
+    TREE = auto()
+    """Neighbours are paired level by level."""
+
+
+@dataclass
+class Reduction:
+    method: Method
+    sweep: Sweep
+    axes: tuple[int, ...]
+    backwards: bool = False
+    chunk: int = 1
+    """SEQUENTIAL: if above 1, this many rows are added to all outputs at a time. TREE: packets paired in registers."""
+    levels: list[Snapshot] = field(default_factory=list)
+    """TREE: the current level of each tile's tree."""
+
+
+@dataclass
+class Packing:
+    """A copy of an `mma` operand, in the accumulator's type and the order that the k loop reads."""
+
+    snapshot: Snapshot
+    sweep: Sweep
+
+
+@dataclass
+class Product:
+    """An `mma` as a block of `rows` by `columns` accumulator packets that share one k loop."""
+
+    rows: int
+    columns: int
+    width: int
+    expression: Expression
+    """What the blocks read themselves, over the batch axes, M, N and K."""
+    operands: list[Expression] = field(default_factory=list)
+    """The same for A, B and the seed apart."""
+    along_k: bool = False
+    """Whether lanes run along K, and each accumulator is one output. Otherwise they run along N."""
+    k_unroll: int = 1
+    terms_written_out: bool = False
+    outputs_written_out: bool = False
+    a: Packing | None = None
+    b: Packing | None = None
+    panel_rows: int = 1
+    """Rows of A that are packed at a time."""
+
+
+@dataclass
+class Copy:
+    source: Value | Snapshot
+    target: Snapshot
+    sweep: Sweep
+
+
+@dataclass
+class Step:
+    """What one sink does, beyond its own op."""
+
+    members: list[Node] = field(default_factory=list)
+    """The stores and tiles that its loop produces, in program order."""
+    allocates: list[Snapshot] = field(default_factory=list)
+    sweep: Sweep | None = None
+    reduction: Reduction | None = None
+    product: Product | None = None
+    copies: list[Copy] = field(default_factory=list)
+
+
+def round_up(value: int, multiple: int) -> int:
+    return -(-value // multiple) * multiple

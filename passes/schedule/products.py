@@ -1,0 +1,133 @@
+"""Chooses how an `mma` runs: the direction of its lanes, and which operands are packed first."""
+
+from math import ceil, lcm, prod
+
+from tilemlir.passes.analysis.expression import Expression, Slopes, identity
+from tilemlir.passes.analysis.graph import ELEMENT_BYTES, Node, Value, static_length
+from tilemlir.passes.schedule.forms import Packing, Product, Snapshot, Sweep
+from tilemlir.passes.schedule.reductions import unfused_view
+from tilemlir.passes.schedule.sweeps import WRITTEN_OUT_ELEMENTS, Site, plan_sweep
+
+# The most multiply-adds that one block may write out.
+UNROLL_BUDGET = 256
+# With more rows than this, transposing B once costs less than reducing across lanes for each output.
+_MOST_ROWS_ALONG_K = 16
+# Rows of an array may all fall into one cache set, and a set has at least this many ways.
+_MOST_ROWS_IN_PLACE = 8
+
+
+def admitted_block(node: Node, width: int) -> tuple[int, int]:
+    """The rows and packets of the block, clipped to the tile. One that breaks the unroll budget falls back to 1."""
+    *_, m, n = node.shape
+    rows, columns = node.output_block
+    rows, packets = max(1, min(rows, m)), max(1, ceil(min(columns, n) / width))
+    terms = node.operands[0].shape[-1] if node.unrolled else 1
+    return (rows, packets) if rows * packets * max(1, terms) <= UNROLL_BUDGET else (1, 1)
+
+
+def plan_product(site: Site, node: Node, precise: bool) -> Product:
+    a, b, accumulator = node.operands[:3]
+    rank = len(node.shape) + 1
+    sizes = (*node.shape, a.shape[-1])
+    m, n, k = site.typical_lengths(sizes, node.lengths)[-3:]
+    rows, columns = admitted_block(node, site.width)
+    product = Product(rows, columns, site.width, Expression(rank))
+    product.terms_written_out = node.unrolled and static_length(sizes[-1], node.lengths[-1]) is not None
+    if site.width == 1:
+        known = [static_length(size, length) for size, length in zip(node.shape, node.lengths, strict=False)]
+        product.outputs_written_out = None not in known and prod(node.shape) <= WRITTEN_OUT_ELEMENTS // 4
+    elif not precise and node.attribute("strict") is None and _runs_along_k(site, node, m, n, k):
+        _plan_along_k(site, node, product)
+    else:
+        _plan_along_n(site, node, product, m)
+    if site.width > 1:
+        product.k_unroll = max(1, min(site.unroll, UNROLL_BUDGET // 2 // (product.rows * product.columns)))
+    for operand, packing, axes in ((a, product.a, (-3, -1)), (b, product.b, (-1, -2)), (accumulator, None, (-3, -2))):
+        product.operands.append(Expression(rank))
+        if packing is None:
+            product.operands[-1].read(operand, _placed(rank, axes))
+            product.expression.reads += product.operands[-1].reads
+    return product
+
+
+def _placed(rank: int, axes: tuple[int, int]) -> Slopes:
+    """The slopes of an operand whose last two axes are `axes` of the batch axes, M, N and K."""
+    rows = identity(rank)
+    return (*rows[: rank - 3], rows[axes[0]], rows[axes[1]])
+
+
+def _runs_along_k(site: Site, node: Node, m: float, n: float, k: float) -> bool:
+    b = node.operands[1]
+    view = unfused_view(len(b.shape), node)
+    view.read(b)
+    if k < 2 * site.width:
+        return False
+    if 4 * n <= site.width:
+        return True
+    return (
+        m <= _MOST_ROWS_ALONG_K
+        and site.is_contiguous(view, len(b.shape) - 2)
+        and not site.is_contiguous(view, len(b.shape) - 1)
+    )
+
+
+def _plan_along_k(site: Site, node: Node, product: Product) -> None:
+    a, b = node.operands[:2]
+    registers = site.hardware.registers * 4 // ELEMENT_BYTES[node.result.element]
+    product.along_k, product.terms_written_out = True, False
+    product.rows = min(product.rows, max(1, registers // 4))
+    product.columns = max(1, min(node.output_block[1], b.shape[-1], 8, (registers - 1) // (product.rows + 1)))
+    product.panel_rows = a.shape[-2]
+    last = len(a.shape) - 1
+    if not site.is_contiguous(_reading(a), last) or (_computes(a, node) and b.shape[-1] > product.columns):
+        product.a = _pack(site, node, a, last, site.snapshot(node.result.element, a.shape[-2:], 1))
+    if not site.is_contiguous(_reading(b), last - 1):
+        product.b = _pack(site, node, b, last - 1, site.snapshot(node.result.element, b.shape[-2:], 0))
+
+
+def _plan_along_n(site: Site, node: Node, product: Product, m: float) -> None:
+    a, b = node.operands[:2]
+    element, last = node.result.element, len(a.shape) - 1
+    reading = _reading(b)
+    reused = m > product.rows * (1 if reading.operations else 2)
+    if not site.is_contiguous(reading, last) or (reused and (_computes(b, node) or _reads_array(reading))):
+        panels = Snapshot.in_panels(element, b.shape[-2], b.shape[-1], product.columns * site.width, site.width)
+        product.b = _pack(site, node, b, last, panels)
+    reading = _reading(a)
+    in_place = not _reads_array(reading) or (site.is_contiguous(reading, last) and product.rows <= _MOST_ROWS_IN_PLACE)
+    product.panel_rows = product.rows
+    if _computes(a, node) or not in_place:
+        if not site.is_contiguous(reading, last):
+            product.panel_rows = lcm(product.rows, site.width)
+        panel = site.snapshot(element, (product.panel_rows, a.shape[-1]), 1)
+        panel.mutable = True
+        product.a = _pack(site, node, a, last, panel)
+
+
+def _reading(operand: Value) -> Expression:
+    expression = Expression(len(operand.shape))
+    expression.read(operand)
+    return expression
+
+
+def _computes(operand: Value, node: Node) -> bool:
+    return operand.element != node.result.element or bool(_reading(operand).operations)
+
+
+def _reads_array(expression: Expression) -> bool:
+    return any(access.node for access in expression.reads)
+
+
+def _pack(site: Site, node: Node, operand: Value, lane_axis: int, snapshot: Snapshot) -> Packing:
+    *batch, m, n, k = node.lengths
+    # An operand that stands on both sides is A where this packs along its last axis into plain rows.
+    is_a = operand is node.operands[0] and not snapshot.panel and lane_axis == len(operand.shape) - 1
+    lengths = (*batch, m, k) if is_a else (*batch, k, n)
+    sweep: Sweep = plan_sweep(site, operand.shape, lengths, _reading(operand), [lane_axis])
+    sweep.written_out = False
+    if sweep.block_axis is not None and sweep.block_axis < len(batch):
+        sweep.block_axis, sweep.transposed = None, frozenset()
+    if snapshot.panel and sweep.block_axis is None:
+        sweep.unroll = snapshot.panel // site.width
+    snapshot.mutable = True
+    return Packing(snapshot, sweep)

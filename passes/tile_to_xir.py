@@ -1,0 +1,39 @@
+"""The one lowering from Tile to XIR, for every target."""
+
+from dataclasses import dataclass
+
+from mlir import ir
+
+from tilemlir.errors import PlanError
+from tilemlir.passes.analysis.graph import Graph
+from tilemlir.passes.analysis.hardware import Hardware
+from tilemlir.passes.analysis.readers import Readers
+from tilemlir.passes.analysis.recorded_plan import recorded_plan
+from tilemlir.passes.base import TilePass, error_at
+from tilemlir.passes.lowering.kernel import lower_kernel
+from tilemlir.passes.planner.geometry import check_counts
+from tilemlir.passes.schedule.kernel import Schedule
+from tilemlir.plan import Plan
+
+
+@dataclass(frozen=True)
+class TileToXir(TilePass):
+    """Write each kernel out as loops over packets, following its marks. The options default to the kernel's plan.
+
+    A tile with no fusion mark gets a snapshot and a loop of its own. `unroll` is the most packets in one step of a
+    loop, `partitions` the accumulators of an unordered reduction, and `stages` above 1 prefetches for a pipeline.
+    """
+
+    name = "tile-to-xir"
+    unroll: int | None = None
+    partitions: int | None = None
+    stages: int | None = None
+
+    def run_on_kernel(self, function: ir.Operation) -> None:
+        given = Plan(unroll=self.unroll, reduction_partitions=self.partitions, pipeline_stages=self.stages)
+        plan, hardware = given._over(recorded_plan(function)), Hardware.of(function)
+        if reason := check_counts(plan, hardware.packet_width):
+            raise error_at(function, reason, PlanError)
+        graph = Graph(function)
+        graph.require_sizes()
+        lower_kernel(Schedule(graph, Readers.of(graph), hardware, plan))

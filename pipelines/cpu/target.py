@@ -1,0 +1,27 @@
+"""A CPU as the planner sees it."""
+
+from tilemlir.machine import Cpu
+from tilemlir.passes.analysis.hardware import Hardware
+from tilemlir.passes.planner.target import CriticalPath, TargetInfo
+from tilemlir.pipelines.cpu.policy import CpuPolicy
+
+# Of one thread. Snapshots are on the heap, so this only stops a plan that could not be allocated.
+_WORKSPACE_BYTES = 1 << 32
+
+
+def target_info(cpu: Cpu, policy: CpuPolicy | None = None) -> TargetInfo:
+    hardware = Hardware(
+        packet_width=cpu.vector_bytes // 4,
+        registers=cpu.vector_registers,
+        cheap_masks=cpu.has_masks,
+        threads=max(2, cpu.cores),
+        l1_bytes=cpu.l1_bytes,
+        l2_bytes=cpu.l2_bytes,
+        l3_bytes=max(cpu.l3_bytes, cpu.l2_bytes),
+    )
+    return TargetInfo(
+        hardware=hardware,
+        policy=policy or CpuPolicy(),
+        schedule=CriticalPath(launch=4000, task=2),
+        snapshot_budget=lambda _: _WORKSPACE_BYTES // hardware.packet_width,
+    )

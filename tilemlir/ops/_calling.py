@@ -1,0 +1,105 @@
+"""What every op does around its kernel: checks shapes, makes views, and finds a place for the result."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+import tilemlir as tm
+from tilemlir.runtime import arrays
+from tilemlir.runtime.array import refusal
+from tilemlir.runtime.arrays import Description, describe
+
+Shape = tuple[int, ...]
+
+
+def floats(array: Any, name: str, least_rank: int = 1) -> Description:
+    found = with_axes(array, name, least_rank)
+    if found.dtype.kind != "float":
+        raise refusal(name, f"must hold floats, not {found.dtype.name}")
+    return found
+
+
+def with_axes(array: Any, name: str, least_rank: int = 1) -> Description:
+    found = describe(array, name)
+    if len(found.shape) < least_rank:
+        raise refusal(name, f"must have at least {least_rank} axes, and has the shape {found.shape}")
+    return found
+
+
+def require_shape(array: Any, name: str, shape: Shape) -> None:
+    found = describe(array, name).shape
+    if found != shape:
+        raise refusal(name, f"must have the shape {shape}, not {found}")
+
+
+def number(value: Any, name: str) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float | np.integer | np.floating):
+        raise refusal(name, f"must be a number, not a {type(value).__name__}")
+    return float(value)
+
+
+def indexable(array: Any) -> Any:
+    """The array as something that has NumPy's views, with no copy."""
+    if describe(array, "array").kind != "other":
+        return array
+    return np.from_dlpack(array) if hasattr(array, "__dlpack__") else np.asarray(array)
+
+
+def broadcast(array: Any, name: str, shape: Shape, dtype: tm.DType | None = None) -> Any:
+    kind, found_dtype, found = describe(array, name)
+    if dtype is not None and found_dtype != dtype:
+        raise refusal(name, f"must have the dtype {dtype.name}, not {found_dtype.name}")
+    if found == shape:
+        return array
+    if len(found) > len(shape) or any(
+        have not in (1, want) for have, want in zip(found[::-1], shape[::-1], strict=False)
+    ):
+        raise refusal(name, f"has the shape {found}, which does not broadcast to {shape}")
+    return array.expand(shape) if kind == "torch" else np.broadcast_to(indexable(array), shape)
+
+
+def produce(
+    run: Callable[[Any], None],
+    out: Any,
+    shape: Shape,
+    dtype: tm.DType,
+    in_place: Sequence[Any],
+    apart: Sequence[Any] = (),
+) -> Any:
+    """Call `run` with the array to write, and return the result, which is like the first input.
+
+    The kernel may write over an input in `in_place` that is the very same view. Any other overlap would be a race
+    between programs, so the result is then made elsewhere and copied.
+    """
+    like = (in_place or apart)[0]
+    if out is None:
+        run(out := arrays.allocate(like, shape, dtype))
+        return out
+    require_shape(out, "out", shape)
+    if overlaps(out, apart) or any(overlaps(out, [each]) and not arrays.same_view(out, each) for each in in_place):
+        run(spare := arrays.allocate(like, shape, describe(out, "out").dtype))
+        copy(spare, out)
+    else:
+        run(out)
+    return out
+
+
+def overlaps(out: Any, inputs: Sequence[Any]) -> bool:
+    return any(each is not None and arrays.may_overlap(out, each) for each in inputs)
+
+
+def blocks(shape: Any) -> Any:
+    """The domains that cover an array for elementwise work: tiles of its last two axes, and indices of the others."""
+    return (*shape[:-2], *map(tm.tiles, shape[-2:]))
+
+
+def widened(tile: Any) -> Any:
+    """A tile in the type that sums of it are made in."""
+    return tile if tile.dtype == tm.f64 else tile.astype(tm.f32)
+
+
+@tm.kernel
+def copy(source: Any, out: Any) -> None:
+    for where in tm.parallel(blocks(out.shape)):
+        out[where] = source[where]

@@ -1,0 +1,101 @@
+"""Matrix products."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+import tilemlir as tm
+from tilemlir.ops._calling import broadcast, indexable, produce, require_shape, with_axes
+from tilemlir.runtime.array import refusal
+from tilemlir.runtime.arrays import describe
+
+
+def accumulator_of(first: tm.DType, second: tm.DType) -> tm.DType:
+    if "float" not in (first.kind, second.kind):
+        return tm.i64
+    return tm.f64 if tm.f64 in (first, second) else tm.f32
+
+
+def multiply(a: Any, b: Any, total: Any) -> Any:
+    """`tm.mma` on operands that may differ in dtype. Widening them to the accumulator's loses nothing."""
+    if a.dtype != b.dtype:
+        a, b = a.astype(total.dtype), b.astype(total.dtype)
+    return tm.mma(a, b, total)
+
+
+@tm.kernel
+def _matmul(a: Any, b: Any, out: Any) -> None:
+    for *batch, m, n in tm.parallel((*out.shape[:-2], tm.tiles(out.shape[-2]), tm.tiles(out.shape[-1]))):
+        total = tm.zeros((m, n), accumulator_of(a.dtype, b.dtype))
+        for k in tm.pipeline(tm.tiles(a.shape[-1])):
+            total = multiply(a[*batch, m, k], b[*batch, k, n], total)
+        out[*batch, m, n] = total
+
+
+@tm.kernel
+def _linear(x: Any, weight: Any, bias: Any, out: Any) -> None:
+    for *batch, m, n in tm.parallel((*out.shape[:-2], tm.tiles(out.shape[-2]), tm.tiles(out.shape[-1]))):
+        total = tm.zeros((m, n), accumulator_of(x.dtype, weight.dtype))
+        for k in tm.pipeline(tm.tiles(x.shape[-1])):
+            total = multiply(x[*batch, m, k], weight[n, k].T, total)
+        out[*batch, m, n] = total if bias is None else total + bias[n]
+
+
+def matmul(a: Any, b: Any, *, out: Any = None) -> Any:
+    """`a @ b`, as NumPy's: leading axes broadcast, and an operand with one axis is a vector."""
+    (_, dtype, left), (_, _, right) = with_axes(a, "a"), with_axes(b, "b")
+    if left[-1] != right[-min(2, len(right))]:
+        raise refusal("b", f"has the shape {right}, which does not multiply the shape {left} of `a`")
+    if len(left) == len(right) == 2:
+        return produce(lambda out: _matmul(a, b, out), out, (left[0], right[1]), dtype, (), [a, b])
+    try:
+        batch = np.broadcast_shapes(left[:-2], right[:-2])
+    except ValueError:
+        raise refusal("b", f"has the shape {right}, whose leading axes do not broadcast with {left}") from None
+
+    def run(out: Any) -> None:
+        first, second, out = indexable(a), indexable(b), indexable(out)
+        if len(right) == 1:
+            second, out = second[:, None], out[..., None]
+        if len(left) == 1:
+            first, out = first[None], out[..., None, :]
+        if second.ndim == 2:
+            first, out = _as_rows(first, out)
+        leading = tuple(out.shape[:-2])
+        _matmul(
+            broadcast(first, "a", (*leading, *first.shape[-2:])),
+            broadcast(second, "b", (*leading, *second.shape[-2:])),
+            out,
+        )
+
+    return produce(run, out, (*batch, *left[-2:-1], *(right[-1:] if len(right) > 1 else ())), dtype, (), [a, b])
+
+
+def linear(x: Any, weight: Any, bias: Any = None, *, out: Any = None) -> Any:
+    """`x @ weight.T + bias`, for a weight of shape [outputs, inputs]."""
+    (_, dtype, shape), found = with_axes(x, "x"), describe(weight, "weight").shape
+    if len(found) != 2 or found[1] != shape[-1]:
+        raise refusal("weight", f"must have the shape (outputs, {shape[-1]}) to suit `x`, not {found}")
+    if bias is not None:
+        require_shape(bias, "bias", found[:1])
+
+    def run(out: Any) -> None:
+        rows, out = (x, out) if len(shape) == 2 else _as_rows(indexable(x), indexable(out))
+        _linear(rows, weight, bias, out)
+
+    return produce(run, out, (*shape[:-1], found[0]), dtype, (), [x, weight, bias])
+
+
+def _as_rows(x: Any, out: Any) -> tuple[Any, Any]:
+    """Both as matrices, if that takes no copy. Then all the rows share each pass over the other operand."""
+    if not (_rows_are_even(x) and _rows_are_even(out)):
+        return x, out
+    rows = math.prod(x.shape[:-1])
+    return x.reshape(rows, x.shape[-1]), out.reshape(rows, out.shape[-1])
+
+
+def _rows_are_even(array: Any) -> bool:
+    strides = array.strides if isinstance(array, np.ndarray) else array.stride()
+    axes = [(extent, stride) for extent, stride in zip(array.shape[:-1], strides, strict=False) if extent != 1]
+    return all(outer == extent * stride for (_, outer), (extent, stride) in zip(axes, axes[1:], strict=False))

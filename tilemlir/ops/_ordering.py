@@ -1,0 +1,73 @@
+"""Scans and orderings of the last axis."""
+
+import operator
+from typing import Any
+
+import tilemlir as tm
+from tilemlir.ops._calling import overlaps, produce, with_axes
+from tilemlir.runtime.array import refusal
+
+
+@tm.kernel
+def _cumsum(x: Any, out: Any) -> None:
+    for row in tm.parallel(x.shape[:-1]):
+        out[*row, :] = tm.cumsum(x[*row, :], 0)
+
+
+def cumsum(x: Any, *, out: Any = None) -> Any:
+    """The running sums of the last axis."""
+    _, dtype, shape = with_axes(x, "x")
+    return produce(lambda out: _cumsum(x, out), out, shape, dtype, [x])
+
+
+@tm.kernel
+def _argmax(x: Any, out: Any) -> None:
+    for row in tm.parallel(x.shape[:-1]):
+        out[row] = tm.argmax(x[*row, :], 0)
+
+
+def argmax(x: Any, *, out: Any = None) -> Any:
+    """The `i64` position of the largest element of the last axis: the first of ties, and a NaN wins."""
+    shape = with_axes(x, "x").shape
+    if not shape[-1]:
+        raise refusal("x", f"has the shape {shape}, and an empty axis has no largest element")
+    return produce(lambda out: _argmax(x, out), out, shape[:-1], tm.i64, (), [x])
+
+
+@tm.kernel
+def _sort(x: Any, values: Any, indices: Any, descending: bool) -> None:
+    for row in tm.parallel(x.shape[:-1]):
+        values[*row, :], indices[*row, :] = tm.sort(x[*row, :], descending=descending)
+
+
+def sort(x: Any, descending: bool = False, *, out: Any = None) -> tuple[Any, Any]:
+    """The last axis in stable order, with NaN as the largest: its values and `i64` indices. `out` is a pair."""
+    return _ordered(lambda *outputs: _sort(x, *outputs, bool(descending)), x, with_axes(x, "x").shape[-1], out)
+
+
+@tm.kernel
+def _topk(x: Any, values: Any, indices: Any) -> None:
+    for row in tm.parallel(x.shape[:-1]):
+        values[*row, :], indices[*row, :] = tm.topk(x[*row, :], int(values.shape[-1]))
+
+
+def topk(x: Any, k: int, *, out: Any = None) -> tuple[Any, Any]:
+    """The `k` largest of the last axis, largest first and stable: their values and `i64` indices. `out` is a pair."""
+    width = with_axes(x, "x").shape[-1]
+    if isinstance(k, bool) or not hasattr(k, "__index__") or not 0 <= operator.index(k) <= width:
+        raise refusal("k", f"must be an integer from 0 to the width {width}, not {k!r}")
+    return _ordered(lambda *outputs: _topk(x, *outputs), x, operator.index(k), out)
+
+
+def _ordered(kernel: Any, x: Any, width: int, out: Any) -> tuple[Any, Any]:
+    _, dtype, shape = with_axes(x, "x")
+    shape = (*shape[:-1], width)
+    if out is not None and (not isinstance(out, tuple | list) or len(out) != 2 or overlaps(out[0], out[1:])):
+        raise refusal("out", "must be a pair of arrays, for the values and the indices, that do not overlap")
+    values, indices = out or (None, None)
+
+    def run(values: Any) -> None:
+        nonlocal indices
+        indices = produce(lambda indices: kernel(values, indices), indices, shape, tm.i64, (), [x])
+
+    return produce(run, values, shape, dtype, [x]), indices
