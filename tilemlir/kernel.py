@@ -2,18 +2,19 @@
 
 import contextlib
 import functools
+import importlib
 import inspect
 import operator
 import sys
-import types
 from collections.abc import Callable, Hashable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, SupportsIndex
 
+from tilemlir import pickling
 from tilemlir.compiled import CompiledKernel
 from tilemlir.errors import PlanError, TraceError
 from tilemlir.plan import Plan
 from tilemlir.program import Program, Variant
-from tilemlir.runtime import facts, records, settings
+from tilemlir.runtime import facts, records, settings, tensors
 from tilemlir.runtime.array import Array
 from tilemlir.runtime.call import Call
 from tilemlir.runtime.caller import caller_location
@@ -113,9 +114,11 @@ class Kernel:
             self._dispatcher.forget()
         return plan
 
-    def _specialise(self, args: tuple[Any, ...], kwargs: dict[str, Any], target: str | None) -> tuple[Call, Variant]:
+    def _specialise(self, args: tuple[Any, ...], kwargs: dict[str, Any], target: object) -> tuple[Call, Variant]:
         refuse_inside_kernel()
         current = settings.CURRENT.get()
+        if not isinstance(target, str | None) and "target" in self._program.parameters.defaults:
+            kwargs, target = {**kwargs, "target": target}, None  # The kernel's own parameter, as in a loss function.
         if target is None:
             target = "cpu" if current.target in (None, settings.INTERPRET) else current.target
         cpu = settings.target_cpu(target)
@@ -138,10 +141,13 @@ class Kernel:
 
     def _interpret(self, call: Call, reproducible: bool) -> None:
         from tilemlir.language.interpreter import interpret
+        from tilemlir.language.interpreter.silence import silenced
 
-        # Tracing runs the body's prints and breakpoints on symbolic values, so do it only where it could refuse.
-        if any(map(facts.why_unwritable, call.arrays.values())):
-            facts.check_outputs(self._program.trace(call, reproducible), call)
+        with silenced():
+            trace = self._program.trace(call, reproducible)
+        facts.check_outputs(trace, call)
+        for index in facts.written_tensors(trace, call):
+            tensors.mark_written(call.arrays[index].owner)
         with settings.changed(inside_kernel=True):
             interpret(self._program.function, call.arguments(Array.numpy), reproducible)
 
@@ -170,10 +176,13 @@ class Kernel:
 
         return tuning.record_key(self._program.function, call, variant, self._plan, settings.CURRENT.get().reproducible)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        original = self._original
-        has_taken_name = _find(sys.modules.get(self.__module__), self.__qualname__) is original
-        function = original._stand_in if has_taken_name else self._program.function
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
+        function = self._program.function
+        if pickling.find(sys.modules.get(self.__module__), self.__qualname__) is self._original:
+            if int(protocol) < 4:  # These cannot refer to the stand-in but through the kernel itself.
+                return _import, (self.__module__, self.__qualname__, self._plan)
+            function = self._original._stand_in
+        pickling.attach_source(function)
         return _unpickle, (function, self.__qualname__, self._plan)
 
     @functools.cached_property
@@ -183,24 +192,18 @@ class Kernel:
         Picklers look a function up by its name, and the original's name now means the kernel. With the copy, each
         follows its own rule: pickle sends a reference, and cloudpickle sends the code unless it can be imported.
         """
-        function: Any = self._program.function
-        stand_in = types.FunctionType(
-            function.__code__, function.__globals__, function.__name__, function.__defaults__, function.__closure__
-        )
-        stand_in.__kwdefaults__ = function.__kwdefaults__
-        stand_in.__doc__, stand_in.__module__ = function.__doc__, function.__module__
-        stand_in.__dict__.update(function.__dict__)
-        stand_in.__qualname__ = f"{function.__qualname__}._stand_in"
-        return stand_in
+        return pickling.renamed(self._program.function, f"{self.__qualname__}._stand_in")
 
 
-def _find(module: object, name: str) -> object:
-    return functools.reduce(lambda parent, part: getattr(parent, part, None), name.split("."), module)
+def _import(module: str, name: str, plan: Plan) -> Kernel:
+    found: Kernel = operator.attrgetter(name)(importlib.import_module(module))
+    return found.using(plan)
 
 
 def _unpickle(function: Callable[..., object], name: str, plan: Plan) -> Kernel:
-    found = _find(sys.modules.get(function.__module__), name)
-    if not isinstance(found, Kernel) or found._stand_in is not function:
-        function.__qualname__ = name
-        found = Kernel(function)
-    return found.using(plan)
+    found = pickling.find(sys.modules.get(function.__module__), name)
+    if isinstance(found, Kernel) and found._stand_in is function:
+        return found.using(plan)
+    function.__qualname__ = name
+    pickling.restore_source(function)
+    return Kernel(function).using(plan)

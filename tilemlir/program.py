@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from tilemlir.language.syntax.marking import remember_source, unwrap
 from tilemlir.language.trace import ArraySpec, Trace, trace
 from tilemlir.machine import Cpu
 from tilemlir.plan import Plan
@@ -37,8 +38,9 @@ class Program:
     """A function and its traces, which the kernels that differ only in their plans share."""
 
     def __init__(self, function: Callable[..., object]) -> None:
+        remember_source(function)
         self.function = function
-        self.parameters = Parameters(function)
+        self.parameters = Parameters(unwrap(function))
         self._traces: Table[object, tuple[Trace, ...]] = Table(_MAX_SIGNATURES)
 
     def trace(self, call: Call, reproducible: bool) -> Trace:

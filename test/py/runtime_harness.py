@@ -1,6 +1,5 @@
 """Hand-built entry points, which can see what compiled kernels cannot: tasks, threads and workspaces."""
 
-import functools
 import os
 import subprocess
 import sys
@@ -37,19 +36,17 @@ def object_file(entry):
 class Unrestricted(Executable):
     """Test code may call the C library."""
 
-    @functools.cached_property
-    def entry(self):
-        self.loaded = LoadedObject(self.artifact.code, ["entry"], allowed=None)
-        return self.loaded.addresses["entry"]
+    def __init__(self, artifact, facts):
+        super().__init__(artifact, facts)
+        self._loaded = LoadedObject(artifact.code, ["entry"], allowed=None)
 
 
 class Handmade:
-    """Launches `entry` through the real dispatcher. `misses` counts the calls that reached Python."""
+    """Launches `entry` through the real dispatcher."""
 
     def __init__(self, signature, entry, written=(), launch_bytes=0, worker_bytes=0):
         self.artifact = Artifact(object_file(entry), "entry", launch_bytes, worker_bytes, Plan())
         self.written = written
-        self.misses = 0
         self.executables = {}
         self.dispatcher = Dispatcher(Parameters(signature), self.prepare)
 
@@ -57,7 +54,6 @@ class Handmade:
         return self.dispatcher.call(*args, **kwargs)
 
     def prepare(self, call):
-        self.misses += 1
         here = SourceLocation(__file__, 1)
         parameters = [
             SimpleNamespace(written=here if name in self.written else None, dtype=dtypes.i64) for name in call.names
@@ -65,7 +61,9 @@ class Handmade:
         trace = SimpleNamespace(name="handmade", parameters=parameters, sized=(), conditions=SimpleNamespace(nodes=()))
         facts.check_outputs(trace, call)
         found = facts.derive_facts(trace, call, [])
-        return Launch(self.executables.setdefault(found, Unrestricted(self.artifact, found)), trace, call, [])
+        if found not in self.executables:
+            self.executables[found] = Unrestricted(self.artifact, found)
+        return Launch(self.executables[found], trace, call, [])
 
 
 def parallel_for(c, runtime, task, context, count, grain):

@@ -1,6 +1,5 @@
 """Binds the arguments of a kernel call to its parameters, and sorts them into run-time and compile-time values."""
 
-import enum
 import inspect
 import itertools
 from collections.abc import Callable, Iterator
@@ -27,7 +26,7 @@ class Parameters:
 
     def __init__(self, function: Callable[..., object]) -> None:
         self._name = function.__name__
-        self._signature = inspect.signature(function)
+        self._signature = inspect.signature(function, follow_wrapped=False)
         self._bindings: dict[tuple[int, tuple[str, ...]], Binding] = {}
         self.defaults = {name: parameter.default for name, parameter in self._signature.parameters.items()}
         for name, parameter in self._signature.parameters.items():
@@ -140,7 +139,7 @@ class Call:
 
 def _read_leaf(source: Any, name: str) -> Any:
     """An Array, an int, a float, or a compile-time value."""
-    if type(source) is float or type(source) in _PLAIN_CONSTANTS or isinstance(source, enum.Enum):
+    if type(source) is float or type(source) in _PLAIN_CONSTANTS:
         return source
     if isinstance(source, int | np.integer) and not isinstance(source, np.timedelta64):
         if not -(2**63) <= int(source) < 2**63:

@@ -25,7 +25,11 @@ def written_arrays(trace: Trace, call: Call) -> list[int]:
     return [index for index in call.arrays if parameters[index].written is not None]
 
 
-def why_unwritable(array: Array) -> str | None:
+def written_tensors(trace: Trace, call: Call) -> list[int]:
+    return [index for index in written_arrays(trace, call) if call.arrays[index].kind == "torch"]
+
+
+def _why_unwritable(array: Array) -> str | None:
     if not array.writable:
         return "is read-only"
     if overlaps_itself(array):
@@ -37,7 +41,7 @@ def why_unwritable(array: Array) -> str | None:
 
 def check_outputs(trace: Trace, call: Call) -> None:
     for index in written_arrays(trace, call):
-        if (problem := why_unwritable(call.arrays[index])) is not None:
+        if (problem := _why_unwritable(call.arrays[index])) is not None:
             write = trace.parameters[index].written
             assert write is not None
             raise refusal(call.names[index], f"{problem}, but the kernel writes it at {write.file}:{write.line}")

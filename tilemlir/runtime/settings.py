@@ -1,5 +1,6 @@
 """The settings that a launch follows: the target, reproducible mode and the number of threads."""
 
+import functools
 import operator
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,6 +12,7 @@ from tilemlir.machine import Cpu, find_cpu, host_cpu
 from tilemlir.runtime.caller import caller_location
 from tilemlir.runtime.cpu import threads
 from tilemlir.runtime.cpu.layout import MAX_THREADS
+from tilemlir.runtime.lock import COMPILER_LOCK
 
 INTERPRET = "interpret"
 _PLANNED_TARGETS = ("cuda", "vulkan", "metal")
@@ -42,7 +44,7 @@ def changed(**fields: Any) -> Iterator[None]:
 @contextmanager
 def target(name: str) -> Iterator[None]:
     """Runs the kernels that this thread or task calls on a target: "cpu", "cpu:<name>" or "interpret"."""
-    if name != INTERPRET:
+    if not isinstance(name, str) or name != INTERPRET:
         require_runnable(target_cpu(name))
     with changed(target=name):
         yield
@@ -70,18 +72,24 @@ def get_num_threads() -> int:
 
 def target_cpu(name: object) -> Cpu:
     """The CPU that a target compiles for."""
-    if name == "cpu":
-        return host_cpu()
-    family, _, hardware = name.partition(":") if isinstance(name, str) else (None, "", "")
+    if not isinstance(name, str):
+        raise TargetError(f"a target's name is a string, not a {type(name).__name__}", caller_location())
+    family = name.partition(":")[0]
     if family == "cpu":
         try:
-            return find_cpu(hardware)
+            return _cpu(name)
         except TargetError as error:
             raise TargetError(error.cause, caller_location()) from None
     if name == INTERPRET:
         raise TargetError('the "interpret" target compiles nothing: use "cpu" for this', caller_location())
     problem = f"this version has no {family} target" if family in _PLANNED_TARGETS else f"there is no target {name!r}"
     raise TargetError(f'{problem}; the targets are "cpu", "cpu:<name>" and "interpret"', caller_location())
+
+
+@functools.cache
+def _cpu(name: str) -> Cpu:
+    with COMPILER_LOCK:
+        return host_cpu() if name == "cpu" else find_cpu(name.removeprefix("cpu:"))
 
 
 def require_runnable(cpu: Cpu) -> None:

@@ -2,7 +2,6 @@
 
 import array
 import ctypes
-import functools
 import math
 import struct
 from collections.abc import Sequence
@@ -19,7 +18,8 @@ from tilemlir.runtime.caller import caller_location
 from tilemlir.runtime.cpu import pytorch, threads
 from tilemlir.runtime.cpu.loader import LoadedObject
 from tilemlir.runtime.cpu.native import native
-from tilemlir.runtime.facts import written_arrays
+from tilemlir.runtime.facts import written_tensors
+from tilemlir.runtime.lock import COMPILER_LOCK
 from tilemlir.runtime.variant import ArgumentFacts
 
 # More than any machine has, and small enough that the native code's sums cannot overflow.
@@ -35,13 +35,14 @@ class Executable:
     def __init__(self, artifact: Artifact, facts: Sequence[ArgumentFacts]) -> None:
         self.artifact = artifact
         self.facts = facts
-        self._loaded: list[LoadedObject] = []
+        self._loaded: LoadedObject | None = None
 
-    @functools.cached_property
+    @property
     def entry(self) -> int:
-        loaded = LoadedObject(self.artifact.code, [self.artifact.entry])
-        self._loaded.append(loaded)  # Threads that race here each keep theirs.
-        return loaded.addresses[self.artifact.entry]
+        if self._loaded is None:
+            with COMPILER_LOCK:
+                self._loaded = self._loaded or LoadedObject(self.artifact.code, [self.artifact.entry])
+        return self._loaded.addresses[self.artifact.entry]
 
 
 class Launch:
@@ -75,7 +76,7 @@ class Launch:
             if self._scratch_bytes > _MAX_BYTES:
                 raise self._out_of_memory()
 
-        self._tensors = [index for index in written_arrays(trace, call) if call.arrays[index].kind == "torch"]
+        self._tensors = written_tensors(trace, call)
         artifact = executable.artifact
         sizes = (min(artifact.launch_bytes, _MAX_BYTES), min(artifact.worker_bytes, _MAX_BYTES), self._scratch_bytes)
         lists = (self._words, scratch_words, self._patches, [call.leaves[index] or 0 for index in self._tensors])
