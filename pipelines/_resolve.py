@@ -2,7 +2,9 @@
 
 import functools
 import re
+import traceback
 from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 from typing import TypeVar
 
 from mlir import ir
@@ -121,4 +123,7 @@ def _ours(element: _syntax.Element, anchors: tuple[str, ...]) -> Iterator[Stage]
 
 
 def internal_error(name: str, error: Exception) -> CompileError:
-    return CompileError(f"internal error in the pass '{name}': {type(error).__name__}: {error}")
+    """Says where the exception came from, since `tile-opt` prints no traceback."""
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    cause = f"{type(error).__name__} at {Path(frame.filename).name}:{frame.lineno}: {error}"
+    return CompileError(f"internal error in the pass '{name}': {cause}")

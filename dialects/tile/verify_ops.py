@@ -192,14 +192,14 @@ def _reduce(op: ops.ReduceOp, shapes: Shapes) -> None:
         expect_element(op.operation, "its result", result, element)
         shapes.define(op.operation, result, kept)
     identity = attributes.of_kind("identity", ir.ArrayAttr, "an array")
-    if identity is not None and [_type_of_number(each) for each in identity] != elements:
+    if identity is not None and [_type_of_number(each) for each in identity] != list(map(str, elements)):
         raise attributes.invalid("identity", f"constants of the types [{', '.join(map(str, elements))}]")
     verify_body(op.operation, elements * 2, elements)
     _combiner(op)
 
 
-def _type_of_number(attribute: ir.Attribute) -> ir.Type | None:
-    return attribute.type if isinstance(attribute, ir.IntegerAttr | ir.FloatAttr | ir.BoolAttr) else None
+def _type_of_number(attribute: ir.Attribute) -> str | None:
+    return str(attribute.type) if isinstance(attribute, ir.IntegerAttr | ir.FloatAttr | ir.BoolAttr) else None
 
 
 def _combiner(op: ops.ReduceOp) -> None:

@@ -134,6 +134,21 @@ func.func @identity_type() {
 
 // -----
 
+func.func @identity_text() {
+  %t_4xf32 = arith.constant dense<1.0> : tensor<4xf32>
+  %zero = arith.constant 0.0 : f32
+  %c4 = arith.constant 4 : i64
+  // expected-error@+1 {{expects 'identity' to be constants of the types [f32]}}
+  %0 = "tile.reduce"(%t_4xf32, %zero, %c4) ({
+  ^bb0(%a: f32, %b: f32):
+    %sum = arith.addf %a, %b : f32
+    vector.yield %sum : f32
+  }) {axes = array<i64: 0>, policy = "fold_left", identity = ["zero"]} : (tensor<4xf32>, f32, i64) -> f32
+  return
+}
+
+// -----
+
 func.func @combiner_arguments() {
   %t_4xf32 = arith.constant dense<1.0> : tensor<4xf32>
   %zero = arith.constant 0.0 : f32
