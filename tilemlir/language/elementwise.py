@@ -127,7 +127,7 @@ def _remembered(make: Callable[[], Tile]) -> Callable[[], Tile]:
     return get
 
 
-def _compare(name: str, tiles: list[Tile], dtype: DType) -> Tile:
+def _compare(name: str, tiles: Sequence[Tile], dtype: DType) -> Tile:
     """Integers compare by their exact values, whatever their dtypes."""
     if dtype.kind == "float" and any(tile.storage.kind == "float" for tile in tiles):
         return _apply(name, [convert(tile, dtype) for tile in tiles], computing_dtype(dtype))

@@ -45,9 +45,9 @@ def execute(function: Callable[..., object], arguments: Mapping[str, object], se
 
 
 def _explain(error: Exception, session: Session) -> str:
-    if isinstance(error, NameError) and (match := re.search(r"variable '(\w+)'", str(error))):
-        if match[1] in session.lost:
-            return session.lost[match[1]]
+    match = re.search(r"variable '(\w+)'", str(error))
+    if isinstance(error, NameError) and match and match[1] in session.lost:
+        return session.lost[match[1]]
     return f"{type(error).__name__}: {error}"
 
 

@@ -3,7 +3,6 @@
 from numbers import Integral
 from typing import overload
 
-from tilemlir import dtypes
 from tilemlir.errors import TraceError
 from tilemlir.language.conversion import as_dtype, as_tile, settle
 from tilemlir.language.elementwise import operate
@@ -105,9 +104,8 @@ def bitcast(x: Operand, dtype: object) -> Tile:
     """The same bits as another dtype of the same width."""
     tile, target = settle(x), as_dtype(dtype)
     if tile.storage.bits != target.bits:
-        hint = ": convert with .astype" if dtypes.bool in (tile.storage, target) else ""
         raise TraceError(
-            f"bitcast keeps the width, but {tile.storage} has {tile.storage.bits} bits and {target} has {target.bits}{hint}"
+            f"bitcast needs dtypes of one width, not {tile.storage} and {target}: convert with .astype first"
         )
     return tile if tile.storage is target else emit("bitcast", [tile], target, tile.axes)
 
@@ -123,4 +121,4 @@ def cdiv(x: Tile | int, y: Tile | int) -> Tile | int:
     if isinstance(x, Integral) and isinstance(y, Integral):
         return -(-int(x) // int(y)) if y else 0
     left, right = as_tile(x), as_tile(y)
-    return left // right + (left % right != 0)
+    return left // right + operate("ne", left % right, 0)

@@ -173,7 +173,7 @@ def repeat(count: Operand, initial: Sequence[Tile], body: Callable[[Tile, list[T
     loop = session.backend.loop("serial", [Dimension(as_index(count, "an extent"), None)], initial)
     for (place,), carried in loop.trips():
         scope = session.enter(Scope("loop"))
-        loop.advance(body(_position(place, None, as_tile(count)), list(map(Type.wrap, types, carried))))
+        loop.advance(body(Tile(place[0], dtypes.i64, (), scope, weak=True), list(map(Type.wrap, types, carried))))
         session.leave(scope)
     return list(map(Type.wrap, types, loop.finish()))
 

@@ -29,7 +29,8 @@ def mismatch(cause: str, *axes: Axis) -> TraceError:
     if any(isinstance(axis, Range) for axis in axes):
         cause += (
             ". A range's axis has a run-time length, so it matches only the same range or 1. Build the other value "
-            "from that range, as in tm.zeros((r,)) or x[r + offset], or index a fixed window with r.start + tm.arange(n)"
+            "from that range, as in tm.zeros((r,)) or x[r + offset], or index a fixed window with "
+            "r.start + tm.arange(n)"
         )
     else:
         cause += ". Line the axes up with [:, None] or .T, or index both values alike"
@@ -134,7 +135,7 @@ def iota(axis: Axis) -> Tile:
 
 def arange(start: Any, stop: Any = None, step: Any = 1, dtype: object = None) -> Tile:
     """The integers of Python's `range` with these arguments, as a tile. Its dtype is i64 unless one is given."""
-    positions = range(*((0, start) if stop is None else (start, stop)), step)
+    positions = range(0, start, step) if stop is None else range(start, stop, step)
     tile = iota(len(positions))
     tile = tile * positions.step if positions.step != 1 else tile
     tile = tile + positions.start if positions.start else tile

@@ -162,7 +162,7 @@ class Replayer:
         counts = [extent if size is None else tile.CountOp.create(extent, size).result for extent, size in dimensions]
 
         def body(indices: Values, carries: Values) -> Values:
-            places = []
+            places: Values = []
             for (extent, size), index in zip(dimensions, indices, strict=False):
                 places += [index] if size is None else tile.RangeOp.create(extent, size, index).operation.results
             return self._region(operation.regions[0], places + carries)

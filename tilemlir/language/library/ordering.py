@@ -1,4 +1,4 @@
-"""argmax, argmin, sort and topk. In all of them a NaN is the extreme, the zeros are equal, and the first of ties wins."""
+"""argmax, argmin, sort and topk. In all of them a NaN is the extreme, the zeros tie, and the first of ties wins."""
 
 import operator
 from collections.abc import Callable

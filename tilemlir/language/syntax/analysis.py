@@ -98,7 +98,7 @@ class _Liveness:
 
 
 def _own_nodes(roots: Iterable[ast.AST]) -> Iterator[ast.AST]:
-    """Every node in source order, apart from the insides of nested functions and classes and comprehensions' targets."""
+    """Every node in source order, without the insides of nested definitions or the targets of comprehensions."""
     for node in roots:
         yield node
         if isinstance(node, ast.comprehension):
@@ -143,14 +143,15 @@ def _mentions(body: Sequence[ast.stmt]) -> dict[str, int]:
     lines: dict[str, int] = {}
     changes: dict[str, int] = {}
     for node in (node for statement in body for node in ast.walk(statement)):
-        if isinstance(node, ast.Name):
-            lines.setdefault(node.id, node.lineno)
-        changed = node.func if isinstance(node, ast.Call) else node
-        if isinstance(changed, ast.Attribute | ast.Subscript) and (
-            changed is not node or not isinstance(changed.ctx, ast.Load)
-        ):
-            if isinstance(changed.value, ast.Name):
-                changes.setdefault(changed.value.id, changed.lineno)
+        match node:
+            case ast.Name(name):
+                lines.setdefault(name, node.lineno)
+            case (
+                ast.Call(ast.Attribute(ast.Name(name)))
+                | ast.Attribute(ast.Name(name), _, ast.Store() | ast.Del())
+                | ast.Subscript(ast.Name(name), _, ast.Store() | ast.Del())
+            ):
+                changes.setdefault(name, node.lineno)
     return lines | changes
 
 

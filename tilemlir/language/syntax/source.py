@@ -60,7 +60,7 @@ def _matches(node: Definition, code: CodeType) -> bool:
     # Several lambdas may share a line. The right one is the innermost that holds all of the code's instructions.
     start, end = (node.body.lineno, node.body.col_offset), (node.body.end_lineno, node.body.end_col_offset)
     return code.co_name == "<lambda>" and all(
-        start <= (line, column) and (end_line, end_column) <= end  # type: ignore[operator]
+        start <= (line, column) and (end_line, end_column) <= end
         for line, end_line, column, end_column in code.co_positions()
         if line and end_column
     )
