@@ -2,12 +2,16 @@
 
 from mlir import ir
 from mlir.dialects import irdl
+from mlir.dialects._ods_common import _cext
 
 from tilemlir.dialects.definition import Op
 from tilemlir.dialects.tile import TILE
 from tilemlir.dialects.xir import XIR
 
 OPS = TILE.ops | XIR.ops
+
+# The bindings look for a Python module for each op's dialect. Unless they find one, they search again for every op.
+_cext.globals.append_dialect_search_prefix(__name__)
 
 
 def create_context() -> ir.Context:

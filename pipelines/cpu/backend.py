@@ -4,6 +4,7 @@ from tilemlir.machine import Cpu
 from tilemlir.passes.base import Pass
 from tilemlir.passes.expand_math import ExpandMath
 from tilemlir.pipelines.cpu.avx512_expand_math import Avx512ExpandMath
+from tilemlir.pipelines.cpu.hide_divisions import HideDivisions
 from tilemlir.pipelines.cpu.pin_loads import PinLoads
 from tilemlir.pipelines.cpu.share_masked_accesses import ShareMaskedAccesses
 from tilemlir.pipelines.cpu.x86_min_max import X86MinMax
@@ -24,6 +25,9 @@ def passes(cpu: Cpu) -> list[Pass | str]:
         XirToCpu(store_fence=x86),
         PinLoads(registers=cpu.vector_registers),
         *specific,
+        # llvmlite offers LLVM's own hoisting only inside its slow default pipelines.
+        "loop-invariant-code-motion",
+        HideDivisions(),
         "convert-scf-to-cf",
         "convert-to-llvm{allow-pattern-rollback=false}",
         "reconcile-unrealized-casts",

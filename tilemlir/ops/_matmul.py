@@ -1,6 +1,7 @@
 """Matrix products."""
 
 import math
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -98,4 +99,4 @@ def _as_rows(x: Any, out: Any) -> tuple[Any, Any]:
 def _rows_are_even(array: Any) -> bool:
     strides = array.strides if isinstance(array, np.ndarray) else array.stride()
     axes = [(extent, stride) for extent, stride in zip(array.shape[:-1], strides, strict=False) if extent != 1]
-    return all(outer == extent * stride for (_, outer), (extent, stride) in zip(axes, axes[1:], strict=False))
+    return all(outer == extent * stride for (_, outer), (extent, stride) in pairwise(axes))
