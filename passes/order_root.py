@@ -62,7 +62,9 @@ def _block(root: Node, order: Sequence[int], factors: Sequence[int]) -> None:
             slab = _product([*(radix for other, radix in radices.items() if other != axis), factor])
             indices[axis] = build.op("arith.muli", build.op("arith.divui", rest, slab), factor)
             rest = build.op("arith.remui", rest, slab)
-            radices[axis] = build.op("arith.minsi", build.op("arith.subi", counts[axis], indices[axis]), factor)
+            # The lanes of a packet that lie past the last program divide too, so no radix may be 0.
+            left = build.op("arith.maxsi", build.op("arith.subi", counts[axis], indices[axis]), build.index(1))
+            radices[axis] = build.op("arith.minsi", left, factor)
         for axis in reversed(order):
             if factors[axis] > 1:
                 indices[axis] = build.op("arith.addi", indices[axis], build.op("arith.remui", rest, radices[axis]))
