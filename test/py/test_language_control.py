@@ -105,7 +105,7 @@ def test_serial_tuples_are_row_major_and_parallel_nests_nest(target):
         count = 0
         for i, j in tm.serial(out.shape):
             out[i, j] = count
-            count += 1
+            count = count + 1
         for i in tm.parallel(grid.shape[0]):
             for j, k in tm.parallel(grid.shape[1], tm.tiles(grid.shape[2], 2)):
                 grid[i, j, k] = 100 * i + 10 * j + k.index

@@ -157,7 +157,7 @@ def test_rand_is_uniform_and_independent_of_the_tiling(target):
 
     first, again, other = (run(noise, output(20000), seed, size) for seed, size in ((1, 1000), (1, 777), (2, 1000)))
     assert_same(first, again)
-    assert 0 <= first.min() and first.max() < 1
+    assert 0 <= first.min() <= first.max() < 1
     assert np.abs(np.histogram(first, 10, (0, 1))[0] - 2000).max() < 200
     assert abs(np.corrcoef(first, other)[0, 1]) < 0.03
     assert abs(np.corrcoef(first[1:], first[:-1])[0, 1]) < 0.03

@@ -119,10 +119,9 @@ def test_a_combiner_may_branch_and_read_outer_scalars(target):
     @tm.kernel
     def nearest(x, out, goal):
         def closer(a, b):
+            best = b
             if abs(a - goal) <= abs(b - goal):
                 best = a
-            else:
-                best = b
             return best
 
         out[0, :] = tm.reduce(x[:, :], closer, math.inf, 1)

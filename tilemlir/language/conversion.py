@@ -79,8 +79,8 @@ def literal_of(tile: Tile) -> Number | None:
 
 
 def weaken(tile: Tile) -> Tile:
-    """The same i64, f32 or bool scalar, as a weak one."""
-    return tile if tile.weak else Tile(tile.handle, tile.storage, (), tile.scope, weak=True)
+    """The same i64, f32 or bool scalar, as a weak one. In the combiner of a scan, tiles stand for scalars."""
+    return tile if tile.weak else Tile(tile.handle, tile.storage, tile.axes, tile.scope, weak=True)
 
 
 def convert(tile: Tile, dtype: DType) -> Tile:
@@ -93,7 +93,7 @@ def convert(tile: Tile, dtype: DType) -> Tile:
         if tile.widen is not None and dtype is dtypes.f64:
             return tile.widen()
         handle = tile.handle if tile.node is None else session.backend.launch_value(tile.node)
-        tile = Tile(handle, tile.storage, (), tile.scope)
+        tile = Tile(handle, tile.storage, tile.axes, tile.scope)
     return tile if tile.storage is dtype else emit("cast", [tile], dtype, tile.axes)
 
 

@@ -65,7 +65,7 @@ def where(condition: Operand, x: Operand, y: Operand) -> Tile:
     test, choices = truth(condition), [as_tile(x), as_tile(y)]
     dtype = common_dtype(choices)
     check_literals(choices, dtype)
-    if not test.axes and all(choice.weak for choice in choices):
+    if (not test.axes or current().combiner) and all(choice.weak for choice in choices):
         # These two are `a and b` and `a or b`. Spelt so, the parts of an assert can be assumed one by one.
         if dtype is dtypes.bool and literal_of(choices[1]) is False:
             return weaken(operate("and", test, choices[0]))
@@ -136,7 +136,7 @@ def _compare(name: str, tiles: Sequence[Tile], dtype: DType) -> Tile:
         number = literal_of(tile)
         if number is not None and not fits(number, dtype):
             outcome = compute(name, (0, number) if place else (number, 0))
-            return broadcast_to(convert(as_tile(outcome), dtypes.bool), axes)
+            return broadcast_to(convert(as_tile(outcome), dtypes.bool), () if current().combiner else axes)
         if number is None and tile.storage.kind == "int" and tiles[1 - place].storage is dtypes.u64:
             if_negative = compute(name, (0, -1) if place else (-1, 0))
             return where(operate("lt", tile, 0), if_negative, _apply(name, tiles, dtypes.u64))

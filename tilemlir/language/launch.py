@@ -3,8 +3,11 @@
 from collections.abc import Sequence
 
 from tilemlir.errors import SourceLocation
+from tilemlir.language import limits
 from tilemlir.language.conditions import Check, Conditions, Node, Number, RootAxis, compute, reachable
 
+# Each operation may bring a literal with it.
+_MOST_NODES = 2 * limits.OPERATIONS
 _SYMBOLS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "floordiv": "//", "mod": "%"}
 
 
@@ -113,6 +116,8 @@ class LaunchTable:
     def _add(self, key: object, node: Node, value: Number) -> int:
         number = self._numbers.setdefault(key, len(self.nodes))
         if number == len(self.nodes):
+            if number > _MOST_NODES:
+                raise limits.too_many_operations()
             self.nodes.append(node)
             self.values.append(value)
         return number

@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 
 from tilemlir.errors import TraceError
 from tilemlir.language.conversion import FARTHEST_INDEX
+from tilemlir.language.locations import here
 
 _SERIAL_NUMBERS = itertools.count()
 
@@ -46,7 +47,7 @@ def tiles(extent: Any, size: Any = None) -> Tiles:
     With no size the planner picks one.
     """
     if size is not None and not 0 < (size := operator.index(size)) <= FARTHEST_INDEX:
-        raise TraceError(f"a tile size must be positive and at most 2**62, and this one is {size}")
+        raise TraceError(f"a tile size must be positive and at most 2**62, and this one is {size}", here())
     return Tiles(extent, size)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from tilemlir import dtypes
 from tilemlir.dtypes import DType
-from tilemlir.errors import LimitError, SourceLocation
+from tilemlir.errors import SourceLocation
 from tilemlir.language import limits
 from tilemlir.language.backend import ELEMENTWISE, Dimension, Reduction
 from tilemlir.language.conditions import Number
@@ -46,9 +46,7 @@ class Recorder:
         self.size += weight
         self._work += weight
         if self.size > limits.OPERATIONS or self._work > _ATTEMPTS * limits.OPERATIONS:
-            raise LimitError(
-                f"the kernel unrolls to more than {limits.OPERATIONS} operations: loop with tm.serial instead of range"
-            )
+            raise limits.too_many_operations()
         self.blocks[-1].append(operation)
 
     def constant(self, value: Number, dtype: DType) -> int:

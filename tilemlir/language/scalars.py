@@ -8,6 +8,7 @@ from typing import Any
 
 from tilemlir.errors import TraceError
 from tilemlir.language.arrays import Array
+from tilemlir.language.conversion import as_tile, is_numeric
 from tilemlir.language.elementwise import operate, truth
 from tilemlir.language.session import current
 from tilemlir.language.values import Range, Tile
@@ -73,12 +74,25 @@ def _holds_tiles(value: Any) -> bool:
 def equal(left: Any, right: Any) -> Any:
     """`left == right`. Shapes compare extent by extent, which specialises nothing."""
     if isinstance(left, tuple | list) and isinstance(right, tuple | list) and _holds_tiles([left, right]):
-        return len(left) == len(right) and _all(map(equal, left, right))
+        return len(left) == len(right) and _all(map(_equal_entries, left, right))
+    _check_comparable(left, right)
     return left == right
 
 
+def _equal_entries(left: Any, right: Any) -> Any:
+    return left is right if isinstance(left, Range) or isinstance(right, Range) else equal(left, right)
+
+
 def unequal(left: Any, right: Any) -> Any:
+    _check_comparable(left, right)
     return negate(equal(left, right)) if _holds_tiles(left) or _holds_tiles(right) else left != right
+
+
+def _check_comparable(left: Any, right: Any) -> None:
+    """Python would call a range or an array unequal to every number, which the user cannot have meant."""
+    for value, other in ((left, right), (right, left)):
+        if isinstance(value, Range | Array) and is_numeric(other):
+            as_tile(value)  # Raises the error that says what to do.
 
 
 def contained(value: Any, container: Any) -> Any:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from tilemlir.errors import LimitError, TraceError
 from tilemlir.language import limits
 from tilemlir.language.launch import LaunchTable
+from tilemlir.language.locations import here
 from tilemlir.language.record import Automatic
 
 if TYPE_CHECKING:
@@ -104,5 +105,6 @@ ACTIVE: ContextVar[Session] = ContextVar("tilemlir.session")
 def current() -> Session:
     session = ACTIVE.get(None)
     if session is None:
-        raise TraceError("this works only inside a kernel: mark the function with @tm.kernel, or call it from one")
+        cause = "this works only inside a kernel: mark the function with @tm.kernel, or call it from one"
+        raise TraceError(cause, here())
     return session

@@ -167,6 +167,13 @@ class Tile:
         session.check_visible(self.scope)
         return session.launch.specialise(self.node)
 
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        """The numbers, for someone at a breakpoint in the interpreter."""
+        contents = current().backend.contents(conversion.settle(self))
+        if contents is None:
+            raise TraceError(f"NumPy cannot compute with {self.describe()}: use the functions in tm")
+        return contents.__array__().astype(dtype or contents.dtype)
+
     def describe(self) -> str:
         if self.axes:
             return f"a tile of {self.dtype} and shape {self.axes}"
@@ -240,7 +247,7 @@ class Range:
         raise TraceError("a range can only be shifted by + and -: compute with its .index, .start or .size")
 
     __mul__ = __rmul__ = __rsub__ = __truediv__ = __floordiv__ = __mod__ = __neg__ = _refuse
-    __lt__ = __le__ = __gt__ = __ge__ = __getitem__ = __iter__ = _refuse
+    __lt__ = __le__ = __gt__ = __ge__ = __getitem__ = __iter__ = __bool__ = _refuse
 
     def __repr__(self) -> str:
         session = self.length.scope.owner

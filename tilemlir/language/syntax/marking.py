@@ -3,7 +3,6 @@
 import __future__
 
 import ast
-import copy
 import functools
 from collections.abc import Callable
 from types import CellType, CodeType, FunctionType
@@ -11,6 +10,7 @@ from typing import Any, ParamSpec, TypeVar
 from weakref import WeakKeyDictionary
 
 from tilemlir.errors import TraceError
+from tilemlir.language.locations import here
 from tilemlir.language.session import ACTIVE
 from tilemlir.language.syntax.hooks import Hooks
 from tilemlir.language.syntax.literals import REWRITTEN
@@ -27,7 +27,7 @@ _helpers: WeakKeyDictionary[Any, FunctionType] = WeakKeyDictionary()
 def function(helper: Callable[P, R]) -> Callable[P, R]:
     """Mark a helper, so that it may hold nests and branch on run-time scalars as a kernel does."""
     if not isinstance(helper, FunctionType):
-        raise TraceError(f"@tm.function marks a function made by def or lambda, not {helper!r}")
+        raise TraceError(f"@tm.function marks a function made by def or lambda, not {helper!r}", here())
     remember_source(helper)
 
     @functools.wraps(helper)
@@ -48,7 +48,7 @@ def remember_source(original: object) -> None:
 def unwrap(original: Any) -> FunctionType:
     """The plain function behind a marked helper."""
     if not isinstance(original, FunctionType):
-        raise TraceError(f"a kernel is a function made by def, not {original!r}")
+        raise TraceError(f"a kernel is a function made by def, not {original!r}", here())
     return _helpers.get(original, original)
 
 
@@ -68,7 +68,7 @@ def rewritten(original: Any) -> Callable[..., Any]:
 @functools.lru_cache(maxsize=1024)
 def _rewrite(code: CodeType, file: str, source: str) -> tuple[CodeType, CellType]:
     """The file is an argument because code objects from different files can be equal."""
-    definition = copy.deepcopy(find_definition(code, source))
+    definition = find_definition(code, source)
     # The original has evaluated these, and lends the results.
     definition.args.defaults, definition.args.kw_defaults = [], [None] * len(definition.args.kwonlyargs)
     if isinstance(definition, ast.FunctionDef):

@@ -27,6 +27,7 @@ def parse(source: str) -> ast.Module:
 
 
 def find_definition(code: CodeType, source: str) -> Definition:
+    """A copy of the tree that some code was compiled from."""
     line = code.co_firstlineno
     candidates = []
     pending: list[ast.AST] = [parse(source)]
@@ -44,7 +45,20 @@ def find_definition(code: CodeType, source: str) -> Definition:
             "in a file or a notebook cell. For `exec`, write the text to a file first, or put it in linecache.cache"
         )
         raise TraceError(cause, SourceLocation(code.co_filename, line))
-    return candidates[-1]
+    if len(candidates) > 1:
+        cause = "this lambda cannot be told from another on its line: write it with def"
+        raise TraceError(cause, SourceLocation(code.co_filename, line))
+    definition: Definition = _copy(candidates[0])
+    return definition
+
+
+def _copy(node: Any) -> Any:
+    """Like `copy.deepcopy`, in a fraction of its time and of its depth of recursion."""
+    if isinstance(node, list):
+        return list(map(_copy, node))
+    if not isinstance(node, ast.AST):
+        return node
+    return ast.copy_location(type(node)(*map(_copy, (getattr(node, field, None) for field in node._fields))), node)
 
 
 def _first_line(node: ast.AST) -> int:
@@ -57,8 +71,8 @@ def _matches(node: Definition, code: CodeType) -> bool:
         return False
     if isinstance(node, ast.FunctionDef):
         return node.name == code.co_name
-    # Several lambdas may share a line. The right one is the innermost that holds all of the code's instructions.
-    start, end = (node.body.lineno, node.body.col_offset), (node.body.end_lineno, node.body.end_col_offset)
+    # Several lambdas may share a line. The right one holds all of the code's instructions.
+    start, end = (node.lineno, node.col_offset), (node.end_lineno, node.end_col_offset)
     return code.co_name == "<lambda>" and all(
         start <= (line, column) and (end_line, end_column) <= end
         for line, end_line, column, end_column in code.co_positions()
