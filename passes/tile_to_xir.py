@@ -21,16 +21,23 @@ class TileToXir(TilePass):
     """Write each kernel out as loops over packets, following its marks. The options default to the kernel's plan.
 
     A tile with no fusion mark gets a snapshot and a loop of its own. `unroll` is the most packets in one step of a
-    loop, `partitions` the accumulators of an unordered reduction, and `stages` above 1 prefetches for a pipeline.
+    loop, `partitions` the accumulators of an unordered reduction, and `stages` above 1 prefetches what comes next.
+    With `stream`, stores to a large array that the kernel does not read bypass the caches.
     """
 
     name = "tile-to-xir"
     unroll: int | None = None
     partitions: int | None = None
     stages: int | None = None
+    stream: bool | None = None
 
     def run_on_kernel(self, function: ir.Operation) -> None:
-        given = Plan(unroll=self.unroll, reduction_partitions=self.partitions, pipeline_stages=self.stages)
+        given = Plan(
+            unroll=self.unroll,
+            reduction_partitions=self.partitions,
+            pipeline_stages=self.stages,
+            stream_stores=self.stream,
+        )
         plan, hardware = given._over(recorded_plan(function)), Hardware.of(function)
         if reason := check_counts(plan, hardware.packet_width):
             raise error_at(function, reason, PlanError)

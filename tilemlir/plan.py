@@ -26,6 +26,7 @@ class Plan:
     unroll: int | None = None
     reduction_partitions: int | None = None
     pipeline_stages: int | None = None
+    stream_stores: bool | None = None
     fusion: frozenset[str] | None = None
 
     def __post_init__(self) -> None:
@@ -54,9 +55,9 @@ def _normalise(name: str, value: Any) -> Any:
             if each not in FUSIONS:
                 raise PlanError(f"fusion takes a set out of {', '.join(map(repr, FUSIONS))}, not {each!r}")
         return frozenset(names)
-    if name == "balance_tiles":
+    if name in ("balance_tiles", "stream_stores"):
         if not isinstance(value, bool):
-            raise PlanError(f"balance_tiles is True or False, not {value!r}")
+            raise PlanError(f"{name} is True or False, not {value!r}")
         return value
     if name == "mma_output_block":
         if not isinstance(value, Iterable):

@@ -14,6 +14,7 @@ point anywhere where a mask is false. A mask is an `i1` for a scalar access and 
 
 from tilemlir.dialects.xir.ops import (
     XIR,
+    AddressOp,
     AtomicOp,
     GatherOp,
     LaunchOp,
@@ -31,6 +32,7 @@ from tilemlir.dialects.xir.ops import (
 
 __all__ = [
     "XIR",
+    "AddressOp",
     "AtomicOp",
     "GatherOp",
     "LaunchOp",

@@ -116,7 +116,10 @@ class GatherOp(Read):
 
 @XIR.op("store")
 class StoreOp(Write):
-    """Writes a scalar, or a vector of neighbouring elements."""
+    """Writes a scalar, or a vector of neighbouring elements.
+
+    The optional unit `streaming` says that the address is aligned to the vector, and that it will not be read soon.
+    """
 
     operand_spec = {"base": POINTER, "offset": I64, "value": ANY, "mask": ANY.optional}
 
@@ -145,6 +148,19 @@ class AtomicOp(Write):
     @property
     def format(self) -> str | None:
         return self._string("format") if self._has("format") else None
+
+
+@XIR.op("address")
+class AddressOp(Op):
+    """An array's base as a number, for finding out how it is aligned."""
+
+    operand_spec = {"base": POINTER}
+    result_spec = {"address": I64}
+    pure = True
+
+    @classmethod
+    def create(cls, base: ir.Value) -> Self:
+        return cls._create([base], [build.integer(64)])
 
 
 @XIR.op("prefetch")

@@ -27,6 +27,13 @@ class ArrayParts(NamedTuple):
     strides: list[Packet]
 
 
+class Trip(NamedTuple):
+    """Where a loop stands."""
+
+    is_first: Packet
+    is_last: Packet
+
+
 @dataclass
 class Square:
     """Says that the position is in row `row` of a whole square, so `tiles` can be read across and transposed."""
@@ -47,6 +54,9 @@ class Evaluator:
         self.inside: frozenset[Node] = frozenset()
         """Accesses whose whole tile is known to be inside its array, here."""
         self.square: Square | None = None
+        self.streaming = False
+        """Whether array stores are aligned here, and should bypass the caches."""
+        self.trips: dict[Node, Trip] = {}
         self.epoch = 0
         """Counts sinks. A tile evaluated for one is not reused by the next, which may come after a store."""
 
@@ -74,13 +84,17 @@ class Evaluator:
             return self.compute(value.node, position, mask)
         return self.emit.remember(key, self.buffer(value).read(position, mask))
 
+    def supply(self, value: Value, position: Position, mask: Mask, packet: Packet) -> None:
+        """Say what a tile holds at a position, for the rest of this sink."""
+        self.emit.remember((self.epoch, value, position, mask), packet)
+
     def compute(self, node: Node, position: Position, mask: Mask) -> Packet:
         """Run one op at a position, whether or not its result has a snapshot."""
         with node.operation.location:
             if node.name == "tile.load":
                 packet = self._load(node, position, mask)
             elif node.name == "tile.reindex":
-                packet = self.at(node.operands[0], self._coordinates(node, position, mask), mask)
+                packet = self.at(node.operands[0], self.coordinates(node, position, mask), mask)
             elif node.name == "tile.gather":
                 packet = self._gather(node, position, mask)
             elif node.name == "tile.reshape":
@@ -97,7 +111,7 @@ class Evaluator:
         """The offset of an array access, where it is inside the array, and `mask` narrowed to there."""
         assert node.subscript
         emit, array = self.emit, self.arrays[node.operands[0]]
-        coordinates = self._coordinates(node, position, mask)
+        coordinates = self.coordinates(node, position, mask)
         within = TRUE
         for axis, (coordinate, extent) in enumerate(zip(coordinates, array.extents, strict=True)):
             if not node.subscript.in_bounds[axis] and (node not in self.inside or _is_indexed(node, axis)):
@@ -121,7 +135,7 @@ class Evaluator:
                     result = emit.both(result, emit.compare("ult", end, self.arrays[node.operands[0]].extents[axis]))
         return result
 
-    def _coordinates(self, node: Node, position: Position, mask: Mask) -> Position:
+    def coordinates(self, node: Node, position: Position, mask: Mask) -> Position:
         assert node.subscript
         emit, coordinates = self.emit, []
         for start, axis, step in zip(node.subscript.indices, node.subscript.axes, node.subscript.steps, strict=True):
@@ -143,7 +157,7 @@ class Evaluator:
     def _gather(self, node: Node, position: Position, mask: Mask) -> Packet:
         emit, source = self.emit, node.operands[0]
         lengths = [self.scalar(each) for each in node.operands[1 : 1 + len(source.shape)]]
-        coordinates = self._coordinates(node, position, mask)
+        coordinates = self.coordinates(node, position, mask)
         assert node.subscript
         within, narrowed = TRUE, mask
         for axis, (coordinate, length) in enumerate(zip(coordinates, lengths, strict=True)):
@@ -212,7 +226,7 @@ class Evaluator:
             if unproven_axes(node) and node not in self.inside:
                 return None
             array = self.arrays[node.operands[0]]
-            base, coordinates = array.base, self._coordinates(node, position, Mask())
+            base, coordinates = array.base, self.coordinates(node, position, Mask())
 
             def offset_of(lane: Sequence[Packet]) -> Packet:
                 return memory.linear(emit, lane, array.strides)

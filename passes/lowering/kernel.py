@@ -1,6 +1,7 @@
 """Walks a kernel's blocks, with one rule for each kind of op."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from mlir import ir
 
@@ -9,8 +10,8 @@ from tilemlir.passes.analysis.graph import Block, Node, Value, is_root
 from tilemlir.passes.base import error_at
 from tilemlir.passes.lowering import loops, sinks
 from tilemlir.passes.lowering.elementwise import held_as
-from tilemlir.passes.lowering.emitter import ONE, ZERO, Emitter, Packet, index
-from tilemlir.passes.lowering.evaluator import ArrayParts, Evaluator
+from tilemlir.passes.lowering.emitter import ONE, TRUE, ZERO, Emitter, Packet, index
+from tilemlir.passes.lowering.evaluator import ArrayParts, Evaluator, Trip
 from tilemlir.passes.lowering.memory import Buffer, Mask
 from tilemlir.passes.lowering.products import Multiplier
 from tilemlir.passes.lowering.reductions import Reducer
@@ -73,9 +74,16 @@ class _Walker:
                 for snapshot in step.allocates if step else ():
                     self.ev.buffers[snapshot] = Buffer(self.emit, snapshot)
                 for copy in step.copies if step else ():
-                    sinks.copy(self.ev, copy)
-                _RULES.get(node.name, _Walker._other)(self, node)
+                    self._unless_run(copy.unless_run, partial(sinks.copy, self.ev, copy))
+                self._unless_run(step and step.unless_run, partial(_RULES.get(node.name, _Walker._other), self, node))
         return self._scalars(block.yields)
+
+    def _unless_run(self, loop: Node | None, action: Callable[[], None]) -> None:
+        def run() -> list[Packet]:
+            action()
+            return []
+
+        self.emit.branch(self.emit.compare("sge", *self._scalars(loop.operands[:2])) if loop else TRUE, run)
 
     def _scalars(self, values: Sequence[Value]) -> list[Packet]:
         return [self.ev.scalar(value) for value in values if not value.shape]
@@ -121,6 +129,11 @@ class _Walker:
 
         def step(number: Packet, carries: list[Packet]) -> list[Packet]:
             self._bind(body.arguments, [number, *carries])
+            if any(each.name == "tile.mma" for each in body.nodes):
+                last = self.emit.subtract(stop, ONE)
+                self.ev.trips[node] = Trip(
+                    self.emit.compare("eq", number, start), self.emit.compare("eq", number, last)
+                )
             return self.block(body)
 
         start, stop, _, *initial = self._scalars(node.operands)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from tilemlir.passes.analysis.expression import Expression
+from tilemlir.passes.lowering import overlap
 from tilemlir.passes.lowering.emitter import ZERO, Packet, index
 from tilemlir.passes.lowering.evaluator import Evaluator, Position, Square, unproven_axes
 from tilemlir.passes.lowering.memory import Mask
@@ -161,10 +162,33 @@ def _along_row(
 ) -> None:
     def body(stops: list[Stop], _: Carries) -> Carries:
         for coordinate, mask in stops:
-            visit(position_of(place, sweep.lane_axis, coordinate), mask)
+            position = position_of(place, sweep.lane_axis, coordinate)
+            overlap.prefetch_for_sweep(ev, sweep, position, mask)
+            visit(position, mask)
         return []
 
+    if sweep.streams_from is not None and unroll == sweep.unroll:
+        span = _streamed(ev, sweep, body, place, span)
     along(ev, span, sweep.width, unroll, body, written_out=sweep.written_out)
+
+
+def _streamed(ev: Evaluator, sweep: Sweep, body: Step, place: Place, span: Span) -> Span:
+    """Store up to the first whole cache line, and then stream whole lines. Returns what is left of the row."""
+    emit, width, step = ev.emit, sweep.width, overlap.streamed_step(ev, sweep)
+    head, count = overlap.streamed_part(ev, sweep, position_of(place, sweep.lane_axis, ZERO), span.stop)
+
+    def leading(first: Packet, _: Carries) -> Carries:
+        return body([Stop(emit.lanes(first, width), Mask(emit.first_lanes(emit.subtract(head, first), width)))], [])
+
+    def lines(first: Packet, _: Carries) -> Carries:
+        starts = (emit.add(emit.add(head, first), index(each)) for each in range(0, step, width))
+        return body([Stop(emit.lanes(start, width), Mask()) for start in starts], [])
+
+    emit.loop(ZERO, head, width, (), leading)
+    ev.streaming = True
+    emit.loop(ZERO, count, step, (), lines)
+    ev.streaming = False
+    return Span(emit.add(head, count), span.stop, span.size)
 
 
 def _in_squares(

@@ -78,7 +78,7 @@ def read(emit: Emitter, base: ir.Value, offset: Packet, element: str, mask: Mask
     return emit.compare("ne", packet, emit.number(0, "i8")) if element == "i1" else packet
 
 
-def write(emit: Emitter, base: ir.Value, offset: Packet, packet: Packet, mask: Mask) -> None:
+def write(emit: Emitter, base: ir.Value, offset: Packet, packet: Packet, mask: Mask, streaming: bool = False) -> None:
     lanes, step = mask.lanes(emit), direction(offset)
     if lanes == FALSE:
         return
@@ -91,7 +91,8 @@ def write(emit: Emitter, base: ir.Value, offset: Packet, packet: Packet, mask: M
     if step < 0:
         packet, lanes = _reversed(emit, packet), _reversed(emit, lanes)
     first = emit.scalar(emit.extract(offset, emit.width - 1 if step < 0 else 0))
-    xir.StoreOp.create(base, first, emit.value(packet, wide), _optional(emit, lanes, wide))
+    marks = {"streaming": ir.UnitAttr.get()} if streaming and step == 1 and lanes == TRUE else {}
+    xir.StoreOp.create(base, first, emit.value(packet, wide), _optional(emit, lanes, wide), **marks)
 
 
 def linear(emit: Emitter, position: Sequence[Packet], strides: Sequence[Packet]) -> Packet:

@@ -1,12 +1,12 @@
 """`mma` on vector FMAs: operands are packed where the schedule says so, and blocks of outputs stay in registers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from tilemlir.passes.analysis.graph import Node
-from tilemlir.passes.lowering import elementwise, loops
-from tilemlir.passes.lowering.emitter import ZERO, Packet, index
-from tilemlir.passes.lowering.evaluator import Evaluator, Position
+from tilemlir.passes.analysis.graph import Node, Value
+from tilemlir.passes.lowering import elementwise, loops, overlap, sinks
+from tilemlir.passes.lowering.emitter import FALSE, ONE, ZERO, Packet, index
+from tilemlir.passes.lowering.evaluator import Evaluator, Position, Trip
 from tilemlir.passes.lowering.loops import Carries, Place, Span, Stop
 from tilemlir.passes.lowering.memory import Mask
 from tilemlir.passes.lowering.reductions import split_neighbours
@@ -35,7 +35,7 @@ class Multiplier:
             return loops.versioned(self.ev, self.product.expression, version, small=self.product.outputs_written_out)
 
         def version(fast: bool) -> Carries:
-            product = self.product if fast else replace(self.product, rows=1, columns=1, k_unroll=1)
+            product = self.product if fast else replace(self.product, rows=1, columns=1, k_unroll=1, lookaheads=[])
             return self._along_k(product) if product.along_k else self._along_n(product)
 
         batch_axes = range(len(self.spans) - 3)
@@ -100,7 +100,11 @@ class Multiplier:
             [emit.add(emit.subtract(first, top), index(each)) for each in range(len(rows))] if product.a else rows
         )
 
+        fetch_ahead = self._lookaheads(product, top, first, columns)
+
         def terms(steps: list[Stop], totals: Carries) -> Carries:
+            if len(steps) == product.k_unroll:
+                fetch_ahead(steps[0].coordinate)
             for k, _ in steps:
                 b = [self._read(_B, k, column, mask, product.b) for column, mask in columns]
                 current, totals = iter(totals), []
@@ -109,14 +113,84 @@ class Multiplier:
                     totals += [self._multiply_add(a, each, next(current)) for each in b]
             return totals
 
-        outputs = [(row, column, mask) for row in rows for column, mask in columns]
+        outputs = [((*self.batch, row, column), mask) for row in rows for column, mask in columns]
         self.ev.epoch += 1  # Each block reads its own operands, which keeps their registers short-lived.
-        seeds = [self._read(_ACCUMULATOR, *output) for output in outputs]
+        seeds = self._seeds(outputs)
         totals = loops.along(self.ev, self.k, 1, product.k_unroll, terms, seeds, True, product.terms_written_out)
         # A repeated row may have read past A's packed rows, so the real one is written after it.
-        for (row, column, mask), total in reversed(list(zip(outputs, totals, strict=True))):
-            self.ev.buffer(self.node.result).write((*self.batch, row, column), total, mask)
+        self._finish(outputs[::-1], totals[::-1])
         return []
+
+    def _seeds(self, outputs: Sequence[tuple[Position, Mask]]) -> Carries:
+        def read(value: Value) -> Carries:
+            return [self.ev.at(value, *output) for output in outputs]
+
+        initial, carried = self.product.first_seed, self.node.operands[_ACCUMULATOR]
+        if initial is None:
+            return read(carried)
+        elements = [self.element] * len(outputs)
+        return self.emit.branch(self._trip.is_first, lambda: read(initial), lambda: read(carried), elements, True)
+
+    def _finish(self, outputs: Sequence[tuple[Position, Mask]], totals: Carries) -> None:
+        def keep() -> Carries:
+            for (position, mask), total in zip(outputs, totals, strict=True):
+                self.ev.buffer(self.node.result).write(position, total, mask)
+            return []
+
+        def store() -> Carries:
+            block = self.node.block
+            assert block.owner
+            for (position, mask), total in zip(outputs, totals, strict=True):
+                self.ev.supply(block.owner.results[block.yields.index(self.node.result)], position, mask, total)
+                sinks.produce(self.ev, self.product.epilogue, position, mask)
+            return []
+
+        self.emit.branch(self._trip.is_last if self.product.epilogue else FALSE, store, keep)
+
+    @property
+    def _trip(self) -> Trip:
+        assert self.node.block.owner
+        return self.ev.trips[self.node.block.owner]
+
+    def _lookaheads(
+        self, product: Product, top: Packet, first: Packet, columns: list[Stop]
+    ) -> Callable[[Packet], None]:
+        """What one block prefetches at each step of its k loop."""
+        emit, across = self.emit, product.columns * product.width
+        if not product.lookaheads or (len(columns) < product.columns and self.n.stop.constant is None):
+            return lambda _: None
+        blocks_across = emit.quotient(emit.add(self.n.stop, index(across - 1)), across)
+        steps = emit.maximum(self.k.stop, ONE)
+        walks = []
+        for ahead in product.lookaheads:
+            spans = {-2: self.m, -1: self.k} if ahead.operand == _A else {-2: self.k, -1: self.n}
+            origin, done = dict.fromkeys(spans, ZERO), first
+            if ahead.shifted is None:
+                spans[-2], done = Span(ZERO, index(product.panel_rows), 0), emit.subtract(first, top)
+                origin[-2] = emit.add(top, spans[-2].stop)
+            else:
+                origin[ahead.shifted] = emit.select(self._trip.is_last, ZERO, spans[ahead.shifted].stop)
+            block = emit.multiply(emit.quotient(done, product.rows), blocks_across)
+            block = emit.add(block, emit.quotient(emit.extract(columns[0].coordinate, 0), across))
+            group, part = emit.divide(block, index(ahead.parts))
+            major, share = (
+                -3 - ahead.minor,
+                emit.quotient(emit.add(spans[ahead.minor].stop, index(ahead.parts - 1)), ahead.parts),
+            )
+            # Positions for each step of k, in sixteenths.
+            pace = emit.divide(emit.multiply(share, index(16)), steps)[0]
+            for each in range(ahead.rows):
+                row = emit.add(emit.multiply(group, index(ahead.rows)), index(each))
+                row = emit.add(origin[major], emit.minimum(row, emit.subtract(spans[major].stop, ONE)))
+                walks.append((ahead, row, emit.add(origin[ahead.minor], emit.multiply(part, share)), pace))
+
+        def step(k: Packet) -> None:
+            for ahead, row, start, pace in walks:
+                column = emit.add(start, emit.quotient(emit.multiply(k, pace), 16))
+                position = (*self.batch, *((row, column) if ahead.minor == -1 else (column, row)))
+                overlap.prefetch_tile(self.ev, self.node.operands[ahead.operand], position, ahead.lines)
+
+        return step
 
     def _along_k(self, product: Product) -> Carries:
         if product.a:
@@ -137,6 +211,10 @@ class Multiplier:
         emit = self.emit
 
         def terms(steps: list[Stop], totals: Carries) -> Carries:
+            for ahead in product.lookaheads if len(steps) == product.k_unroll else ():
+                for column in columns:
+                    following = (emit.extract(steps[0].coordinate, 0), emit.add(column, index(product.columns)))
+                    overlap.prefetch_tile(self.ev, self.node.operands[_B], (*self.batch, *following), ahead.lines)
             for k, mask in steps:
                 b = [self._read(_B, k, column, mask, product.b) for column in columns]
                 current, totals = iter(totals), []

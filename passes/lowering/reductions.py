@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from math import ceil, prod
 
 from tilemlir.passes.analysis.graph import Block, Node, Value
-from tilemlir.passes.lowering import elementwise, loops, sinks
+from tilemlir.passes.lowering import elementwise, loops, overlap, sinks
 from tilemlir.passes.lowering.emitter import ONE, ZERO, Emitter, Packet, index
 from tilemlir.passes.lowering.evaluator import Evaluator, Position
 from tilemlir.passes.lowering.loops import Carries, Place, Span, Stop, position_of
@@ -201,6 +201,7 @@ class Reducer:
         )
 
     def _contribution(self, position: Position, mask: Mask) -> Carries:
+        overlap.prefetch_for_sweep(self.ev, self.sweep, position, mask)
         sinks.produce(self.ev, self.members, position, mask)
         return [self.ev.at(each, position, mask) for each in self.node.operands[: self.count]]
 

@@ -36,7 +36,7 @@ def _prepare(ev: Evaluator, node: Node, position: Position, mask: Mask) -> tuple
 
 
 def _store(ev: Evaluator, node: Node, offset: Packet, packet: Packet, mask: Mask) -> None:
-    memory.write(ev.emit, ev.arrays[node.operands[0]].base, offset, packet, mask)
+    memory.write(ev.emit, ev.arrays[node.operands[0]].base, offset, packet, mask, ev.streaming)
 
 
 def _atomic(ev: Evaluator, node: Node, offset: Packet, packet: Packet, mask: Mask) -> None:

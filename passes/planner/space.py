@@ -44,7 +44,8 @@ class Space:
             snapshot_cap=_DEFAULT_CAP if self.products else None,
             unroll=4,
             reduction_partitions=4,
-            pipeline_stages=self._stages()[0],
+            pipeline_stages=2,
+            stream_stores=True,
             fusion=frozenset(FUSIONS),
         )
 
@@ -63,7 +64,7 @@ class Space:
         short = any(node.lengths[-1] and node.lengths[-1].constant is not None for node in self.products)
         choices: dict[str, Sequence[Any]] = {
             "mma_output_block": self._blocks(plan.local_lanes or 1) if self.products else (),
-            "pipeline_stages": self._stages(),
+            "pipeline_stages": (2, 1),
             "reduction_partitions": (1, 2, 4, 8) if reduces else (),
             "unroll": (2, 4, 8),
             "root_axis_order": [order for order in permutations(range(rank)) if order[:-2] == tuple(range(rank - 2))][
@@ -80,9 +81,6 @@ class Space:
 
     def _has_dynamic_counts(self) -> bool:
         return all(count.constant is None for root in self.graph.roots for count in root.operands)
-
-    def _stages(self) -> tuple[int, ...]:
-        return (2, 1) if self.products else (1,)
 
     def _blocks(self, lanes: int) -> Sequence[int | tuple[int, int]]:
         if lanes == 1:

@@ -50,6 +50,33 @@ class Snapshot:
         return cls(element, (panel, 1), 1, -(-columns // panel) * stride, panel=panel, panel_stride=stride)
 
 
+@dataclass(frozen=True)
+class Prefetch:
+    """A sweep fetches ahead for `load`: what the next program will read if `axis` is set, else further along the row."""
+
+    load: Node
+    axis: int | None = None
+    """The array axis along which the next program's tile lies."""
+    distance: Value | int = 1
+
+
+@dataclass(frozen=True)
+class Lookahead:
+    """An `mma` fetches the rows of an operand's next piece, each block a share of them as it steps through k."""
+
+    operand: int
+    minor: int
+    """Which of the operand's last two axes runs along its arrays' rows: -1 or -2."""
+    shifted: int | None
+    """The axis along which the pipeline's next trip lies. With none, the piece is A's next panel."""
+    rows: int
+    """Rows for one block."""
+    parts: int
+    """Blocks for one row."""
+    lines: int
+    """Cache lines of each row for one step of the k loop."""
+
+
 @dataclass
 class Sweep:
     """A loop nest over a tile's domain, with packets along one axis."""
@@ -68,6 +95,9 @@ class Sweep:
     block_axis: int | None = None
     """If set, it works on squares of this axis by the lane axis, and reads `transposed` along this one."""
     transposed: frozenset[Value] = frozenset()
+    prefetches: list[Prefetch] = field(default_factory=list)
+    streams_from: int | None = None
+    """If set, its stores bypass the caches when their array has at least this many bytes."""
 
 
 class Method(Enum):
@@ -119,6 +149,11 @@ class Product:
     b: Packing | None = None
     panel_rows: int = 1
     """Rows of A that are packed at a time."""
+    lookaheads: list[Lookahead] = field(default_factory=list)
+    first_seed: Value | None = None
+    """What the first trip of the loop around it starts from, in place of the carry's snapshot."""
+    epilogue: list[Node] = field(default_factory=list)
+    """The stores after that loop, which its last trip does straight from the blocks."""
 
 
 @dataclass
@@ -126,6 +161,8 @@ class Copy:
     source: Value | Snapshot
     target: Snapshot
     sweep: Sweep
+    unless_run: Node | None = None
+    """A loop that makes this needless, unless it has no trips."""
 
 
 @dataclass
@@ -139,6 +176,8 @@ class Step:
     reduction: Reduction | None = None
     product: Product | None = None
     copies: list[Copy] = field(default_factory=list)
+    unless_run: Node | None = None
+    """A loop that does this step's work, unless it has no trips."""
 
 
 def round_up(value: int, multiple: int) -> int:

@@ -6,10 +6,11 @@ from tilemlir.passes.analysis.expression import Access, Expression, identity
 from tilemlir.passes.analysis.graph import ELEMENT_BYTES, REDUCTIONS, WRITES, Block, Graph, Node, Value
 from tilemlir.passes.analysis.hardware import Hardware
 from tilemlir.passes.analysis.lanes import Lanes, lanes_of
-from tilemlir.passes.analysis.readers import Readers, is_inline
+from tilemlir.passes.analysis.readers import Readers, is_free, is_inline
 from tilemlir.passes.analysis.typical import Typical
-from tilemlir.passes.schedule.forms import Copy, Snapshot, Step, round_up
-from tilemlir.passes.schedule.products import plan_product
+from tilemlir.passes.schedule.forms import Copy, Product, Snapshot, Step, round_up
+from tilemlir.passes.schedule.overlap import plan_prefetches, plan_streaming
+from tilemlir.passes.schedule.products import can_be_epilogue, plan_product
 from tilemlir.passes.schedule.reductions import plan_reduction
 from tilemlir.passes.schedule.sweeps import Site, natural_axis, plan_sweep
 from tilemlir.plan import Plan
@@ -27,14 +28,24 @@ class Schedule:
         self._members: dict[Node, list[Node]] = {}
         for member, leader in reversed(readers.leader.items()):
             self._members.setdefault(leader, []).append(member)
+        self._done_by: dict[Node, Node] = {}
         self._schedule(graph.body, self._site(None, Lanes(hardware.packet_width)))
+        if (plan.pipeline_stages or 1) > 1:
+            for root, site in self.sites.items():
+                self.prefetched |= plan_prefetches(site, root, self._steps_of(root))
 
     def allocations(self, root: Node | None) -> Iterator[Snapshot]:
         """The snapshots that one packet of a root nest allocates, or the code outside all of them."""
-        inside = {node for each in ([root] if root else self.graph.roots) for node in self.graph.inside(each)}
-        for node, step in self.steps.items():
-            if (node in inside) == (root is not None):
-                yield from step.allocates
+        for step in self._steps_of(root).values():
+            yield from step.allocates
+
+    def _steps_of(self, root: Node | None) -> dict[Node, Step]:
+        nests = [root] if root else self.graph.roots
+        return {
+            node: step
+            for node, step in self.steps.items()
+            if any(nest.position < node.position <= nest.end for nest in nests) == (root is not None)
+        }
 
     def _site(self, root: Node | None, lanes: Lanes) -> Site:
         site = self.sites[root] = Site(self.hardware, lanes, self.typical, self.snapshots, self.plan.unroll or 1)
@@ -89,6 +100,10 @@ class Schedule:
         step, expression = self._begin(node, [*self._members.get(node, ()), node])
         step.sweep = plan_sweep(site, node.shape, node.lengths, expression)
         self._keep_members(step, site, step.sweep.lane_axis)
+        if node in self._done_by:
+            step.unless_run, step.sweep.unroll = self._done_by[node], 1
+        elif self.plan.stream_stores:
+            plan_streaming(site, self.graph, step)
 
     def _reduction(self, node: Node, site: Site) -> None:
         step, expression = self._begin(node, self._members.get(node, []))
@@ -109,7 +124,27 @@ class Schedule:
         step.allocates += [packing.snapshot for packing in (product.a, product.b) if packing]
         if reused := self._carry_to_overwrite(node.result, node):
             self.snapshots[node.result] = reused
+            if site.width > 1 and not product.along_k:
+                self._absorb_ends(node, product, site)
         self._keep(step, node.result, site, natural_axis(node.shape) if product.along_k else len(node.shape) - 1)
+
+    def _absorb_ends(self, node: Node, product: Product, site: Site) -> None:
+        """Let an `mma` that accumulates over a loop start from the initial tile, and do the stores that follow."""
+        loop = node.block.owner
+        assert loop
+        number = node.block.yields.index(node.result)
+        carry, initial = node.block.arguments[1 + number], loop.operands[3 + number]
+        if carry is not node.operands[2] or carry.users != [node] or node.block.yields.count(node.result) > 1:
+            return
+        if is_free(initial):
+            product.first_seed = initial
+            copy = next(each for each in self.steps[loop].copies if each.target is self.snapshots[carry])
+            copy.unless_run, copy.sweep.unroll = loop, 1
+        sinks = [use.sink for use in self.readers.uses_of(loop.results[number])]
+        if len(sinks) == 1 and len(node.result.users) == 1:
+            members = [*self._members.get(sinks[0], ()), sinks[0]]
+            if can_be_epilogue(site, self.readers, loop.results[number], members):
+                product.epilogue, self._done_by[sinks[0]] = members, loop
 
     def _carry_to_overwrite(self, value: Value, sink: Node) -> Snapshot | None:
         """The snapshot of the carry that `value` replaces, if nothing needs the old tile once `sink` has passed."""

@@ -1,12 +1,14 @@
 """Chooses how an `mma` runs: the direction of its lanes, and which operands are packed first."""
 
+from collections.abc import Sequence
 from math import ceil, lcm, prod
 
 from tilemlir.passes.analysis.expression import Expression, Slopes, identity
-from tilemlir.passes.analysis.graph import ELEMENT_BYTES, Node, Value, static_length
+from tilemlir.passes.analysis.graph import ELEMENT_BYTES, WRITES, Node, Value, static_length
+from tilemlir.passes.analysis.readers import Readers, inline_closure, may_alias
 from tilemlir.passes.schedule.forms import Packing, Product, Snapshot, Sweep
 from tilemlir.passes.schedule.reductions import unfused_view
-from tilemlir.passes.schedule.sweeps import WRITTEN_OUT_ELEMENTS, Site, plan_sweep
+from tilemlir.passes.schedule.sweeps import WRITTEN_OUT_ELEMENTS, Site, body_instructions, plan_sweep
 
 # The most multiply-adds that one block may write out.
 UNROLL_BUDGET = 256
@@ -14,6 +16,8 @@ UNROLL_BUDGET = 256
 _MOST_ROWS_ALONG_K = 16
 # Rows of an array may all fall into one cache set, and a set has at least this many ways.
 _MOST_ROWS_IN_PLACE = 8
+# An epilogue is written out once for each accumulator of a block.
+_LARGEST_EPILOGUE = 64
 
 
 def admitted_block(node: Node, width: int) -> tuple[int, int]:
@@ -31,7 +35,7 @@ def plan_product(site: Site, node: Node, precise: bool) -> Product:
     sizes = (*node.shape, a.shape[-1])
     m, n, k = site.typical_lengths(sizes, node.lengths)[-3:]
     rows, columns = admitted_block(node, site.width)
-    product = Product(rows, columns, site.width, Expression(rank))
+    product = Product(rows, columns, site.width, Expression(rank), panel_rows=rows)
     product.terms_written_out = node.unrolled and static_length(sizes[-1], node.lengths[-1]) is not None
     if site.width == 1:
         known = [static_length(size, length) for size, length in zip(node.shape, node.lengths, strict=False)]
@@ -48,6 +52,39 @@ def plan_product(site: Site, node: Node, precise: bool) -> Product:
             product.operands[-1].read(operand, _placed(rank, axes))
             product.expression.reads += product.operands[-1].reads
     return product
+
+
+def can_be_epilogue(site: Site, readers: Readers, total: Value, members: Sequence[Node]) -> bool:
+    """Whether the stores that alone read a loop's result can run in its last trip, one block of it at a time."""
+    loop, leader = total.node, members[-1]
+    assert loop
+    if leader.block is not loop.block or any(each.name != "tile.store" for each in members):
+        return False
+    if (
+        leader.shape != total.shape
+        or leader.lengths != total.lengths
+        or any(path for _, path in readers.uses_of(total))
+    ):
+        return False
+    expression = Expression(len(total.shape))
+    for member in members:
+        expression.run(member)
+    accesses = (*expression.reads, *expression.writes)
+    if body_instructions(expression) > _LARGEST_EPILOGUE or any(
+        site.step(each, expression.rank - 1) is None for each in accesses
+    ):
+        return False
+    moved = {node for member in members for node, _ in inline_closure(member)}
+    for value in (operand for node in moved for operand in node.operands):
+        early = value.node is None or value.node.position < loop.position or value.constant is not None
+        if not (early or value is total or value.node in moved):
+            return False
+    # The stores move ahead of all that follows in the loop, and repeat an edge row.
+    passed = readers.graph.nodes[loop.position : leader.position]
+    if any(node.name in WRITES and node not in members for node in passed):
+        return False
+    loads = [node for node in readers.graph.named("tile.load") if node.position < leader.position]
+    return not any(may_alias(load, member) for load in loads for member in members)
 
 
 def _placed(rank: int, axes: tuple[int, int]) -> Slopes:
@@ -79,21 +116,21 @@ def _plan_along_k(site: Site, node: Node, product: Product) -> None:
     product.columns = max(1, min(node.output_block[1], b.shape[-1], 8, (registers - 1) // (product.rows + 1)))
     product.panel_rows = a.shape[-2]
     last = len(a.shape) - 1
-    if not site.is_contiguous(_reading(a), last) or (_computes(a, node) and b.shape[-1] > product.columns):
+    if not site.is_contiguous(reading_of(a), last) or (_computes(a, node) and b.shape[-1] > product.columns):
         product.a = _pack(site, node, a, last, site.snapshot(node.result.element, a.shape[-2:], 1))
-    if not site.is_contiguous(_reading(b), last - 1):
+    if not site.is_contiguous(reading_of(b), last - 1):
         product.b = _pack(site, node, b, last - 1, site.snapshot(node.result.element, b.shape[-2:], 0))
 
 
 def _plan_along_n(site: Site, node: Node, product: Product, m: float) -> None:
     a, b = node.operands[:2]
     element, last = node.result.element, len(a.shape) - 1
-    reading = _reading(b)
+    reading = reading_of(b)
     reused = m > product.rows * (1 if reading.operations else 2)
     if not site.is_contiguous(reading, last) or (reused and (_computes(b, node) or _reads_array(reading))):
         panels = Snapshot.in_panels(element, b.shape[-2], b.shape[-1], product.columns * site.width, site.width)
         product.b = _pack(site, node, b, last, panels)
-    reading = _reading(a)
+    reading = reading_of(a)
     in_place = not _reads_array(reading) or (site.is_contiguous(reading, last) and product.rows <= _MOST_ROWS_IN_PLACE)
     product.panel_rows = product.rows
     if _computes(a, node) or not in_place:
@@ -104,14 +141,14 @@ def _plan_along_n(site: Site, node: Node, product: Product, m: float) -> None:
         product.a = _pack(site, node, a, last, panel)
 
 
-def _reading(operand: Value) -> Expression:
+def reading_of(operand: Value) -> Expression:
     expression = Expression(len(operand.shape))
     expression.read(operand)
     return expression
 
 
 def _computes(operand: Value, node: Node) -> bool:
-    return operand.element != node.result.element or bool(_reading(operand).operations)
+    return operand.element != node.result.element or bool(reading_of(operand).operations)
 
 
 def _reads_array(expression: Expression) -> bool:
@@ -123,7 +160,7 @@ def _pack(site: Site, node: Node, operand: Value, lane_axis: int, snapshot: Snap
     # An operand that stands on both sides is A where this packs along its last axis into plain rows.
     is_a = operand is node.operands[0] and not snapshot.panel and lane_axis == len(operand.shape) - 1
     lengths = (*batch, m, k) if is_a else (*batch, k, n)
-    sweep: Sweep = plan_sweep(site, operand.shape, lengths, _reading(operand), [lane_axis])
+    sweep: Sweep = plan_sweep(site, operand.shape, lengths, reading_of(operand), [lane_axis])
     sweep.written_out = False
     if sweep.block_axis is not None and sweep.block_axis < len(batch):
         sweep.block_axis, sweep.transposed = None, frozenset()

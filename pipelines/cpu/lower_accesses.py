@@ -14,7 +14,7 @@ UNALIGNED = 1
 
 
 def lower_accesses(function: ir.Operation, store_fence: bool) -> None:
-    """Lower xir.load, store, gather, scatter and prefetch to the llvm dialect.
+    """Lower xir.load, store, gather, scatter, prefetch and address to the llvm dialect.
 
     A masked vector becomes one of LLVM's masked intrinsics, and a masked scalar a branch. An unmasked store that is
     marked `streaming` bypasses the caches. With `store_fence`, a function that has one runs x86's SFENCE before each
@@ -27,6 +27,7 @@ def lower_accesses(function: ir.Operation, store_fence: bool) -> None:
         xir.GatherOp.name: lowering.gather,
         xir.ScatterOp.name: lowering.scatter,
         xir.PrefetchOp.name: _prefetch,
+        xir.AddressOp.name: lambda op: [build.op("llvm.ptrtoint", op.operands[0], type=build.integer(64))],
     }
     replace_all(function, rules)
     if lowering.streams and store_fence:

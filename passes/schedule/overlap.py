@@ -1,0 +1,179 @@
+"""Chooses how memory traffic is hidden: what is prefetched and where, and which stores bypass the caches."""
+
+from collections.abc import Mapping
+from math import ceil, prod
+
+from tilemlir.dialects.tile import attributes
+from tilemlir.passes.analysis.expression import Expression
+from tilemlir.passes.analysis.graph import Graph, Node, Value
+from tilemlir.passes.analysis.hardware import Hardware
+from tilemlir.passes.analysis.readers import may_alias
+from tilemlir.passes.schedule.forms import Lookahead, Prefetch, Product, Step, Sweep
+from tilemlir.passes.schedule.products import reading_of
+from tilemlir.passes.schedule.sweeps import Site, body_instructions
+
+# How far ahead along a row a sweep fetches: past the page's end, where the hardware stops.
+ROW_DISTANCE_BYTES = 2048
+_SHORTEST_STREAMED_BYTES = 256
+# The most rows, and lines in all, that one step of a k loop fetches for an operand.
+_MOST_ROWS = 6
+_MOST_LINES = 32
+
+
+def streaming_threshold(hardware: Hardware) -> int:
+    """An output this large will have left the caches, which it shares with its inputs, before it is read."""
+    return max(2 * hardware.l2_bytes * hardware.threads, hardware.l3_bytes // 8)
+
+
+def typical_bytes(array: Value) -> float:
+    assert array.array
+    hints = array.typical or (0,) * len(array.array.extents)
+    return array.itemsize * prod(known or hint or 1 for known, hint in zip(array.array.extents, hints, strict=True))
+
+
+def plan_streaming(site: Site, graph: Graph, step: Step) -> None:
+    sweep, threshold = step.sweep, streaming_threshold(site.hardware)
+    assert sweep
+    if sweep.lane_axis is None or sweep.width == 1 or sweep.written_out or sweep.transposed:
+        return
+    if any(member.name != "tile.store" or not _is_unmasked(member) for member in step.members):
+        return
+    row = site.typical_lengths(sweep.shape, sweep.lengths)[sweep.lane_axis]
+    for write in sweep.expression.writes:
+        assert write.node
+        if not write.exact or site.step(write, sweep.lane_axis) != 1 or write.source.itemsize * sweep.width < 16:
+            return
+        if row * write.source.itemsize < _SHORTEST_STREAMED_BYTES or typical_bytes(write.source) < threshold:
+            return
+        if any(may_alias(load, write.node) or load.operands[0] is write.source for load in graph.named("tile.load")):
+            return
+    sweep.streams_from = threshold
+
+
+def _is_unmasked(store: Node) -> bool:
+    return bool(store.operands[2].constant)
+
+
+def plan_prefetches(site: Site, root: Node | None, steps: Mapping[Node, Step]) -> set[Node]:
+    """Returns the loads whose lines are fetched ahead."""
+    if site.width == 1:
+        return set()
+    fetched: set[Node] = set()
+    sweeps = {}
+    for node, step in steps.items():
+        if step.product:
+            fetched |= _plan_lookaheads(site, node, step.product)
+        elif (sweep := step.sweep or (step.reduction and step.reduction.sweep)) and not step.unless_run:
+            sweeps[node] = sweep
+    for node, sweep in sweeps.items():
+        for load in _streamed_loads(site, sweep):
+            if load not in fetched and (found := _place(site, root, load, node, sweeps)):
+                found[0].prefetches.append(found[1])
+                fetched.add(load)
+    return fetched
+
+
+def _streamed_loads(site: Site, sweep: Sweep) -> list[Node]:
+    """The loads that a sweep reads packet by packet, from arrays too large to be waiting in the nearest caches."""
+    if sweep.lane_axis is None or sweep.written_out or sweep.transposed:
+        return []
+    return [
+        access.node
+        for access in sweep.expression.reads
+        if access.node
+        and access.node.shape == sweep.shape
+        and _is_plain(access.node)
+        and site.step(access, sweep.lane_axis) == 1
+        and typical_bytes(access.source) > site.hardware.l2_bytes
+    ]
+
+
+def _is_plain(load: Node) -> bool:
+    assert load.subscript
+    return not any(isinstance(index, Value) and index.shape for index in load.subscript.indices)
+
+
+def _place(
+    site: Site, root: Node | None, load: Node, reader: Node, sweeps: Mapping[Node, Sweep]
+) -> tuple[Sweep, Prefetch] | None:
+    """A program that makes several passes over its data fetches the next program's in the longest of the later ones."""
+    own = sweeps[reader]
+    later = [
+        sweep
+        for node, sweep in sweeps.items()
+        if node.position > reader.position and node.block is reader.block and not sweep.transposed
+        if (sweep.shape, sweep.lane_axis) == (own.shape, own.lane_axis)
+    ]
+    lengths, size = site.typical_lengths(own.shape, own.lengths), load.result.itemsize
+    if root and later and prod(lengths) * size <= site.hardware.l2_bytes / 4 and (step := _next_program(root, load)):
+        return max(reversed(later), key=lambda sweep: body_instructions(sweep.expression)), step
+    assert own.lane_axis is not None
+    return (own, Prefetch(load)) if 2 * lengths[own.lane_axis] * size >= ROW_DISTANCE_BYTES else None
+
+
+def _next_program(root: Node, load: Node) -> Prefetch | None:
+    assert load.subscript
+    indices = root.blocks[0].arguments
+    if not indices or load.block is not root.blocks[0]:
+        return None
+    for axis, start in enumerate(load.subscript.indices):
+        source = start.node if isinstance(start, Value) else None
+        if start is indices[-1]:
+            return Prefetch(load, axis)
+        if source and source.name == "tile.range" and source.operands[2] is indices[-1] and start is source.result:
+            return Prefetch(load, axis, source.operands[1])
+    return None
+
+
+def _plan_lookaheads(site: Site, node: Node, product: Product) -> set[Node]:
+    a, b = node.operands[:2]
+    m, n, k = site.typical_lengths((*node.shape, a.shape[-1]), node.lengths)[-3:]
+    line = site.hardware.line_bytes
+    if product.along_k:
+        loads = [] if product.b else _rows_of(site, reading_of(b), -2)
+        if loads:
+            lines = ceil(product.k_unroll * product.width * max(load.result.itemsize for load in loads) / line)
+            product.lookaheads.append(Lookahead(1, -2, -1, product.columns, 1, lines))
+        return set(loads)
+    if product.terms_written_out or k < product.k_unroll:
+        return set()
+    across, fetched = ceil(n / product.width / product.columns), set()
+    pieces = [(1, {-2: k, -1: n}, across * ceil(m / product.rows), _pipelined_axis(node))]
+    if m > product.panel_rows:
+        pieces.append((0, {-2: product.panel_rows, -1: k}, across * product.panel_rows // product.rows, None))
+    for operand, lengths, blocks, shifted in pieces:
+        reading = reading_of(node.operands[operand])
+        minor = -1 if _rows_of(site, reading, -1) else -2
+        loads = _rows_of(site, reading, minor)
+        if not loads or (operand == 1 and shifted is None) or not blocks:
+            continue
+        count, size = max(1.0, lengths[-3 - minor]), max(load.result.itemsize for load in loads)
+        rows, parts = min(_MOST_ROWS, ceil(count / blocks)), max(1, int(blocks / count))
+        lines = ceil(lengths[minor] * size / parts / line / (k // product.k_unroll))
+        product.lookaheads.append(Lookahead(operand, minor, shifted, rows, parts, min(lines, _MOST_LINES // rows)))
+        fetched.update(loads)
+    return fetched
+
+
+def _rows_of(site: Site, reading: Expression, axis: int) -> list[Node]:
+    """The loads of an operand that are contiguous along one of its last two axes, and too large for the first cache."""
+    return [
+        access.node
+        for access in reading.reads
+        if access.node and access.exact and site.step(access, reading.rank + axis) == 1
+        if typical_bytes(access.source) > site.hardware.l2_bytes / 8
+    ]
+
+
+def _pipelined_axis(node: Node) -> int | None:
+    """The axis of B that is the range of the pipeline around the `mma`."""
+    loop = node.block.owner
+    if loop is None or loop.name != "scf.for" or loop.attribute(attributes.PIPELINE) is None:
+        return None
+    for axis, length in ((-2, node.lengths[-1]), (-1, node.lengths[-2])):
+        if length and length.node and length.node.name == "tile.range" and length.node.block is node.block:
+            return axis
+    # A range that is always whole has a constant length.
+    return (
+        -2 if node.lengths[-1] and node.lengths[-1].constant is not None and node.result in node.block.yields else None
+    )
