@@ -1,0 +1,43 @@
+"""Prints the table of saved results, and draws their chart."""
+
+import argparse
+import importlib
+from pathlib import Path
+
+from tilemlir.tools.bench import BenchError, table
+from tilemlir.tools.bench.results import Results, load
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", type=Path, help="what --json saved")
+    add_report_arguments(parser)
+
+
+def add_report_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the ratios, as .png or .svg")
+    parser.add_argument("--plans", action="store_true", help="also print the plan of each case")
+
+
+def main(options: argparse.Namespace) -> int:
+    check_destinations(None, options.chart)
+    report(load(options.file), options)
+    return 0
+
+
+def check_destinations(json: Path | None, chart: Path | None) -> None:
+    """Refuses now what would otherwise fail after minutes of measuring."""
+    for path in filter(None, (json, chart)):
+        if path.is_dir() or not path.parent.is_dir():
+            raise BenchError(f"{path} cannot be written: it must be a file in a folder that exists")
+    if chart:
+        if chart.suffix.lower() not in (".png", ".svg"):
+            raise BenchError(f"a chart's name ends in .png or .svg, and {chart} does not")
+        importlib.import_module("matplotlib")
+
+
+def report(results: Results, options: argparse.Namespace) -> None:
+    print(table.render(results, options.plans))
+    if options.chart:
+        from tilemlir.tools.bench import chart
+
+        chart.draw(results, options.chart)
