@@ -71,8 +71,13 @@ class Attributes:
     def unit(self, name: str) -> bool:
         return self.of_kind(name, ir.UnitAttr, "a unit attribute") is not None
 
-    def dictionary(self, name: str) -> ir.DictAttr | None:
-        return self.of_kind(name, ir.DictAttr, "a dictionary")
+    def record(self, name: str) -> None:
+        """A dictionary of plain data. The bindings abort on reading a wider integer, or a key that is not UTF-8."""
+        dictionary = self.of_kind(name, ir.DictAttr, "a dictionary")
+        if dictionary is None:
+            return
+        if "\\" in str(dictionary) or not all(_is_plain(entry.attr) for entry in dictionary):
+            raise self.invalid(name, "made of integers, booleans, ASCII names and arrays of those")
 
     def integer(self, name: str, least: int, most: int | None = None) -> int | None:
         attribute = self.of_kind(name, ir.IntegerAttr, "an i64")
@@ -110,6 +115,15 @@ class Attributes:
         if choices and text not in choices:
             raise self.invalid(name, alternatives([f'"{each}"' for each in choices]))
         return text
+
+
+def _is_plain(attribute: ir.Attribute) -> bool:
+    items = list(attribute) if isinstance(attribute, ir.ArrayAttr) else [attribute]
+    return all(
+        isinstance(each, ir.BoolAttr | ir.StringAttr | ir.DenseI64ArrayAttr)
+        or (isinstance(each, ir.IntegerAttr) and str(each.type) in INTEGER_TYPES)
+        for each in items
+    )
 
 
 def kernel_block(function: ir.Operation) -> ir.Block:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from mlir import ir
 
 from tilemlir.dialects import OPS
-from tilemlir.dialects.tile import TILE
+from tilemlir.dialects.tile import TILE, attributes
 from tilemlir.dialects.tile import verify_kernel as tile_rules
 from tilemlir.dialects.verify import invalid
 from tilemlir.dialects.xir import XIR
@@ -19,7 +19,8 @@ _VERIFIERS = {TILE.name: tile_rules.verify_kernel, XIR.name: xir_rules.verify_ke
 class Verify(Pass):
     """Checks the rules of Tile and XIR, and reports the first that is broken.
 
-    A function is a kernel of the dialect whose ops it holds. One that holds neither's is left alone.
+    A function is a kernel of the dialect whose ops it holds. One that holds neither's is left alone, unless a
+    `tile.name` marks it as a Tile kernel.
     """
 
     name = "tile-verify"
@@ -36,6 +37,14 @@ class Verify(Pass):
                 case [(dialect, _)]:
                     with operation.location:
                         _VERIFIERS[dialect](operation)
+                case [] if _is_named_kernel(operation):
+                    with operation.location:
+                        tile_rules.verify_kernel(operation)
+
+
+def _is_named_kernel(operation: ir.Operation) -> bool:
+    is_definition = operation.name == "func.func" and len(operation.regions[0].blocks) > 0
+    return is_definition and attributes.NAME in operation.attributes
 
 
 def _first_of_each_dialect(root: ir.Operation) -> dict[str, ir.Operation]:

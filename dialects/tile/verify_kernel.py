@@ -26,7 +26,7 @@ def verify_version(module: ir.Operation) -> None:
 
 def verify_module_attributes(module: ir.Operation) -> None:
     verify_version(module)
-    Attributes(module).dictionary(names.TARGET)
+    Attributes(module).record(names.TARGET)
 
 
 def verify_kernel(function: ir.Operation) -> None:
@@ -35,7 +35,7 @@ def verify_kernel(function: ir.Operation) -> None:
     attributes.string(names.NAME)
     attributes.unit(names.PRECISE)
     attributes.unit(names.REPRODUCIBLE)
-    attributes.dictionary(names.PLAN)
+    attributes.record(names.PLAN)
     for argument in block.arguments:
         _argument_type(function, argument.type)
     if "arg_attrs" in function.attributes:
@@ -119,8 +119,10 @@ def _elementwise(operation: ir.Operation, shapes: Shapes) -> None:
     if not operands:
         value = operation.attributes["value"]
         is_splat = isinstance(value, ir.DenseElementsAttr) and (value.is_splat or len(value) == 0)
-        if isinstance(operation.result.type, ir.ShapedType) and not is_splat:
-            raise invalid(operation, "a tile constant to be a dense splat", "other elements")
+        is_table = isinstance(value, ir.DenseElementsAttr) and len(value) <= _LARGEST_TABLE
+        if isinstance(operation.result.type, ir.ShapedType) and not (is_splat or is_table):
+            expected = f"a tile constant to be a dense splat, or to have at most {_LARGEST_TABLE} dense elements"
+            raise invalid(operation, expected, "other elements")
         return
     if operation.name == "arith.select" and not shapes.of(operands[0]):  # Upstream folds an `scf.if` to this.
         del operands[0]

@@ -25,6 +25,7 @@ from tilemlir.dialects.verify import (
     verify_body,
 )
 
+_MAX_AUTOMATIC_SIZES = 2**16  # A plan lists a size for every id up to the greatest.
 _MAX_CHOICE = 2**31 - 1  # As for the fields of a Plan.
 _MMA_OPERANDS = {
     "f32": ("f16", "bf16", "f32"),
@@ -47,7 +48,9 @@ def _assume(op: ops.AssumeOp, shapes: Shapes) -> None:
 
 
 def _size(op: ops.SizeOp, shapes: Shapes) -> None:
-    Attributes(op.operation).integer("id", 0)
+    attributes = Attributes(op.operation)
+    if (attributes.integer("id", 0) or 0) >= _MAX_AUTOMATIC_SIZES:
+        raise attributes.invalid("id", f"below {_MAX_AUTOMATIC_SIZES}")
 
 
 def _workers(op: ops.WorkersOp, shapes: Shapes) -> None:

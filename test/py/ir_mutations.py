@@ -37,6 +37,8 @@ ATTRIBUTES = [
     *('tile.fuse = "inline"', 'tile.fuse = "join"', "tile.local_lanes = 1", "tile.local_lanes = 3", "tile.plan = {}"),
     *("tile.output_block = array<i64: 2, 3>", "steps = array<i64: -2>", "steps = array<i64: 0, 3>", "identity = []"),
     *("in_bounds = array<i64: 1>", "offsets = array<i64: 1>", "tile.target = {}", 'format = "f16"', "axes = 0"),
+    *("tile.plan = {unroll = 3, local_lanes = 1}", "tile.plan = {fusion = [], tile_sizes = array<i64: 5, 1>}"),
+    *("tile.target = {packet_width = 1}", "tile.target = {packet_width = 64, registers = 1}"),
 ]
 SIBLINGS = [
     "arith.addf arith.subf arith.mulf arith.divf arith.remf arith.maximumf arith.minnumf math.powf math.atan2",

@@ -88,6 +88,29 @@ func.func @plan() attributes {tile.plan = []} {
 
 // -----
 
+// expected-error@+1 {{expects 'tile.plan' to be made of integers, booleans, ASCII names and arrays of those}}
+func.func @plan_key() attributes {tile.plan = {"\FF" = 1}} {
+  %0 = "tile.size"() {id = 0} : () -> i64
+  return
+}
+
+// -----
+
+// expected-error@+1 {{expects 'tile.plan' to be made of integers}}
+func.func @plan_value() attributes {tile.plan = {unroll = 1 : i128}} {
+  %0 = "tile.size"() {id = 0} : () -> i64
+  return
+}
+
+// -----
+
+// expected-error@+1 {{each argument of a Tile kernel to be i64, f64 or a ranked memref, found index}}
+func.func @named(%a: index) attributes {tile.name = "named"} {
+  return
+}
+
+// -----
+
 // expected-error@+1 {{expects 'tile.name' to be valid UTF-8}}
 func.func @argument_name(%a: i64 {tile.name = "\C0"}) {
   %0 = "tile.size"() {id = 0} : () -> i64
@@ -212,7 +235,7 @@ func.func @huge() {
 func.func @table() {
   %0 = "tile.size"() {id = 0} : () -> i64
   // expected-error@+1 {{expects a tile constant to be a dense splat}}
-  %1 = arith.constant dense<[1, 2]> : tensor<2xi32>
+  %1 = arith.constant sparse<[[0]], [1]> : tensor<2xi32>
   return
 }
 

@@ -24,6 +24,14 @@ func.func @size_id() {
 
 // -----
 
+func.func @size_id_too_great() {
+  // expected-error@+1 {{expects 'id' to be below 65536, found 65536}}
+  %0 = "tile.size"() {id = 65536} : () -> i64
+  return
+}
+
+// -----
+
 func.func @count_size(%n: i64) {
   %c0 = arith.constant 0 : i64
   // expected-error@+1 {{'tile.count' expects a positive size, found 0}}
