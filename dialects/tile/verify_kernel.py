@@ -12,6 +12,7 @@ from tilemlir.dialects.verify import MAX_RANK, Attributes, alternatives, invalid
 from tilemlir.errors import CompileError
 
 _TERMINATORS = ("func.return", "scf.yield", "vector.yield")
+_LARGEST_TABLE = 1024  # The lowering writes out every element of a constant that is not a splat.
 
 
 def verify_version(module: ir.Operation) -> None:
