@@ -57,6 +57,7 @@ def test_a_number_carry_has_its_final_type_from_the_start(target, dtype):
     def lagging(x, out, n):
         previous, current = 100, 100
         for i in tm.serial(n):
+            assert previous.dtype is x.dtype
             out[i] = previous * 3
             previous = current
             current = current + x[i]

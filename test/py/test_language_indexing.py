@@ -149,6 +149,16 @@ def test_integer_tiles_stand_where_the_first_does(target):
     assert_same(strided, x[1, ::-1, 0, 1::2])
 
 
+def test_one_integer_tile_on_two_axes_reads_a_diagonal(target):
+    @tm.kernel
+    def diagonal(x, out):
+        for m in tm.parallel(tm.tiles(4, 3)):
+            out[m] = x[m.index, m.index + 1]
+
+    x = normal(4, 6)
+    assert_same(run(diagonal, x, output(4)), np.diagonal(x, 1))
+
+
 def test_gather_within_a_tile(target):
     x, index = normal(3, 5), np.array([[4, 0], [1, 1], [2, 3]])
     along, taken, picked = evaluate(lambda t, i: (tm.gather(t, i, 1), tm.gather(t, i[0], 1), t[i[1, 0]]), x, index)

@@ -218,6 +218,8 @@ def require(test: object, text: str, message: Callable[[], object] | None) -> No
     cause = f"assertion failed: {text}" + (f": {message()}" if message else "")
     if (session := ACTIVE.get(None)) is None:
         raise ArgumentError(cause, here())
+    if condition is None and session.trace_again():
+        return
     launch = session.launch
     node = launch.constant(False) if condition is None else condition.node
     if node is None:

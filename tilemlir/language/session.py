@@ -89,6 +89,16 @@ class Session:
             raise TraceError("the kernel's body took another path than when it was traced: it must not keep state")
         return note
 
+    def trace_again(self) -> bool:
+        """Ask for a loop's body to be traced again, if a carry that began as a number may still change its type.
+
+        What looks like a mistake may then be none, and one that is will be met again.
+        """
+        loops = [scope for scope in self.scopes if scope.guessing]
+        for scope in loops:
+            scope.guessed = True
+        return bool(loops)
+
     def affects_rounding(self, axis: int | Range) -> None:
         """Note that the bits of a result may depend on the size of this axis."""
         if not isinstance(axis, int) and isinstance(axis.capacity, Automatic):

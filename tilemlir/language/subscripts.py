@@ -142,12 +142,8 @@ def slice_axis(tile: Tile, axis: int, entry: int | slice) -> Tile:
 
 
 def index_tile(tile: Tile, index: Any) -> Tile:
-    session = current()
     index = mark_literals(index)
-    if not tile.axes and _needs_axes(index) and (loops := [scope for scope in session.scopes if scope.guessing]):
-        # A carry that began as a number may be about to get its shape. Its loop will trace the body again.
-        for scope in loops:
-            scope.guessed = True
+    if not tile.axes and _needs_axes(index) and current().trace_again():
         return tile
     tile = settle(tile)
     source = iter(tile.axes)

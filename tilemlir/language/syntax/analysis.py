@@ -7,6 +7,7 @@ from typing import NamedTuple
 from tilemlir.errors import SourceLocation
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
+_DEFINITIONS = (*_FUNCTIONS, ast.ClassDef)
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 
 
@@ -26,7 +27,7 @@ class Site(NamedTuple):
 
 def find_sites(function: ast.FunctionDef, file: str) -> dict[ast.stmt, Site]:
     """A site for each `for` and `if` in the function's own scope."""
-    nested = [node for node in _own_nodes(function.body) if isinstance(node, (*_FUNCTIONS, ast.ClassDef))]
+    nested = [node for node in _own_nodes(function.body) if isinstance(node, _DEFINITIONS)]
     # A closure may read its variables at any time, and one that says `nonlocal` may set them too.
     shared = {
         name for inner in nested for node in ast.walk(inner) if isinstance(node, ast.Nonlocal) for name in node.names
@@ -99,12 +100,13 @@ class _Liveness:
 
 def _own_nodes(roots: Iterable[ast.AST]) -> Iterator[ast.AST]:
     """Every node in source order, without the insides of nested definitions or the targets of comprehensions."""
-    for node in roots:
-        yield node
+    pending = list(roots)[::-1]
+    while pending:
+        yield (node := pending.pop())
         if isinstance(node, ast.comprehension):
-            yield from _own_nodes([node.iter, *node.ifs])
-        elif not isinstance(node, (*_FUNCTIONS, ast.ClassDef)):
-            yield from _own_nodes(ast.iter_child_nodes(node))
+            pending += [*node.ifs[::-1], node.iter]
+        elif not isinstance(node, _DEFINITIONS):
+            pending += list(ast.iter_child_nodes(node))[::-1]
 
 
 def _bindings(roots: Iterable[ast.AST]) -> dict[str, int]:
@@ -164,5 +166,5 @@ def _escapes(roots: Iterable[ast.AST], in_loop: bool = False) -> Iterator[tuple[
         elif isinstance(node, ast.For | ast.While):
             yield from _escapes(node.body, in_loop=True)
             yield from _escapes(node.orelse, in_loop)
-        elif not isinstance(node, (*_FUNCTIONS, ast.ClassDef)):
+        elif not isinstance(node, _DEFINITIONS):
             yield from _escapes(ast.iter_child_nodes(node), in_loop)
