@@ -7,6 +7,7 @@ from tilemlir.pipelines.cpu.avx512_expand_math import Avx512ExpandMath
 from tilemlir.pipelines.cpu.hide_divisions import HideDivisions
 from tilemlir.pipelines.cpu.pin_loads import PinLoads
 from tilemlir.pipelines.cpu.share_masked_accesses import ShareMaskedAccesses
+from tilemlir.pipelines.cpu.x86_hide_masks import X86HideMasks
 from tilemlir.pipelines.cpu.x86_min_max import X86MinMax
 from tilemlir.pipelines.cpu.xir_to_cpu import XirToCpu
 
@@ -20,7 +21,7 @@ def passes(cpu: Cpu) -> list[Pass | str]:
     elif cpu.has_masks:
         specific = [ShareMaskedAccesses(contiguous_bits=8, indexed_bits=32), Avx512ExpandMath(), X86MinMax(avx512=True)]
     else:
-        specific = [ShareMaskedAccesses(contiguous_bits=32), ExpandMath(), X86MinMax()]
+        specific = [ShareMaskedAccesses(contiguous_bits=32), X86HideMasks(), ExpandMath(), X86MinMax()]
     return [
         XirToCpu(store_fence=x86),
         PinLoads(registers=cpu.vector_registers),
