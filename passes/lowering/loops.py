@@ -129,7 +129,7 @@ def versioned(
 def sweep_over(
     ev: Evaluator,
     sweep: Sweep,
-    visit: Callable[[Position, Mask], None],
+    visit: Callable[[Position, Mask], object],
     place: Place | None = None,
     spans: Sequence[Span] | None = None,
 ) -> None:
@@ -158,7 +158,7 @@ def sweep_over(
 
 
 def _along_row(
-    ev: Evaluator, sweep: Sweep, visit: Callable[[Position, Mask], None], place: Place, span: Span, unroll: int
+    ev: Evaluator, sweep: Sweep, visit: Callable[[Position, Mask], object], place: Place, span: Span, unroll: int
 ) -> None:
     def body(stops: list[Stop], _: Carries) -> Carries:
         for coordinate, mask in stops:
@@ -192,7 +192,7 @@ def _streamed(ev: Evaluator, sweep: Sweep, body: Step, place: Place, span: Span)
 
 
 def _in_squares(
-    ev: Evaluator, sweep: Sweep, visit: Callable[[Position, Mask], None], place: Place, spans: Sequence[Span]
+    ev: Evaluator, sweep: Sweep, visit: Callable[[Position, Mask], object], place: Place, spans: Sequence[Span]
 ) -> None:
     emit, width, lane_axis, block_axis = ev.emit, sweep.width, sweep.lane_axis, sweep.block_axis
     assert lane_axis is not None and block_axis is not None

@@ -202,8 +202,7 @@ class Reducer:
 
     def _contribution(self, position: Position, mask: Mask) -> Carries:
         overlap.prefetch_for_sweep(self.ev, self.sweep, position, mask)
-        sinks.produce(self.ev, self.members, position, mask)
-        return [self.ev.at(each, position, mask) for each in self.node.operands[: self.count]]
+        return sinks.produce(self.ev, self.members, position, mask, self.node.operands[: self.count])
 
     def _seeds(self, place: Place, mask: Mask) -> Carries:
         position = tuple(place[axis] for axis in self.kept)

@@ -15,15 +15,19 @@ from tilemlir.passes.lowering.memory import Buffer, Mask
 from tilemlir.passes.schedule.forms import Copy, round_up
 
 
-def produce(ev: Evaluator, members: Sequence[Node], position: Position, mask: Mask) -> None:
-    """Every member reads its packet before any writes one."""
+def produce(
+    ev: Evaluator, members: Sequence[Node], position: Position, mask: Mask, wanted: Sequence[Value] = ()
+) -> list[Packet]:
+    """Returns the packets of `wanted`. These and the members are all read before any member is written."""
     tiles = [(node, ev.compute(node, position, mask)) for node in members if node.results]
     stores = [(node, *_prepare(ev, node, position, mask)) for node in members if not node.results]
+    packets = [ev.at(each, position, mask) for each in wanted]
     for node, packet in tiles:
         ev.buffer(node.result).write(position, packet, mask)
     for node, offset, packet, where in stores:
         with node.operation.location:
             (_atomic if node.name == "tile.atomic" else _store)(ev, node, offset, packet, where)
+    return packets
 
 
 def _prepare(ev: Evaluator, node: Node, position: Position, mask: Mask) -> tuple[Packet, Packet, Mask]:
