@@ -99,6 +99,9 @@ def linear(emit: Emitter, position: Sequence[Packet], strides: Sequence[Packet])
     offset = ZERO
     for coordinate, stride in zip(position, strides, strict=True):
         offset = emit.add(offset, emit.multiply(coordinate, stride))
+    if not offset.varies and any(each.varies for each in position):
+        # The lanes' steps cancel. They still differ in whether they are inside, which one shared access would ignore.
+        return Packet("i64", emit.vector(offset), 0, True)
     return offset
 
 
