@@ -109,6 +109,8 @@ def reshape(tile: Tile, shape: Sequence[Any]) -> Tile:
         )
     if wanted.count(-1) == 1 and (rest := -math.prod(wanted)) > 0:
         wanted[wanted.index(-1)] = math.prod(sizes) // rest
+    if 0 in old and 0 in new and all(size >= 0 for size in wanted):
+        return zeros(new, tile.dtype)
     if math.prod(wanted) != math.prod(sizes) or any(size < 0 for size in wanted):
         raise TraceError(f"cannot reshape {old} to {new}: the numbers of elements differ")
     new = (*new[:front], *wanted, *new[len(new) - back :])
