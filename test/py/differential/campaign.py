@@ -1,0 +1,92 @@
+"""Runs cases in another process, so that a crash or a hang is one more failure, and shrinks those that fail."""
+
+import faulthandler
+import multiprocessing
+import os
+import runpy
+import traceback
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from dataclasses import fields, replace
+from typing import NamedTuple
+
+from differential.compare import InvalidProgram
+
+_HANG_SECONDS = 300
+_CASES_A_PROCESS = 500
+
+
+class Outcome(NamedTuple):
+    failure: str | None = None
+    """The kind of failure: the name of an exception, or "crash"."""
+    details: str = ""
+    plan_was_legal: bool = True
+
+
+class Runner:
+    def __init__(self, folder):
+        self.script = folder / "program.py"
+        self._pool = None
+
+    def run(self, case):
+        self.script.write_text(case.script())
+        if self._pool is None:
+            context = multiprocessing.get_context("spawn")
+            self._pool = ProcessPoolExecutor(1, context, _start_worker, max_tasks_per_child=_CASES_A_PROCESS)
+        try:
+            return self._pool.submit(_run_script, str(self.script)).result()
+        except BrokenProcessPool:
+            self.close()
+            return Outcome("crash", f"the process crashed, or did not finish within {_HANG_SECONDS} s")
+
+    def shrink(self, case, outcome):
+        """A case from which no statement and no pin can be left out without losing this kind of failure."""
+        previous = None
+        while case != previous and outcome.failure != InvalidProgram.__name__:
+            previous = case
+            for simplify in _simplifications(case):
+                smaller = simplify(case)
+                if smaller != case and (found := self.run(smaller)).failure == outcome.failure:
+                    case, outcome = smaller, found
+        return case, outcome
+
+    def close(self):
+        if self._pool is not None:
+            self._pool.shutdown()
+            self._pool = None
+
+
+def _simplifications(case):
+    for number in reversed(range(len(case.lines))):
+        yield lambda case, number=number: replace(case, lines=_without(case.lines, number))
+    for field in fields(case.plan):
+        yield lambda case, name=field.name: replace(case, plan=replace(case.plan, **{name: None}))
+    yield lambda case: replace(case, threads=1)
+    yield lambda case: replace(case, tiny_caches=False)
+
+
+def _without(lines, number):
+    """Leave out a statement with its block. The last one of a block leaves a `pass`."""
+
+    def depth(place):
+        return len(lines[place]) - len(lines[place].lstrip()) if 0 <= place < len(lines) else 0
+
+    end = number + 1
+    while depth(end) > depth(number):
+        end += 1
+    alone = depth(number - 1) < depth(number) > depth(end)
+    return (*lines[:number], *([" " * depth(number) + "pass"] if alone else ()), *lines[end:])
+
+
+def _start_worker():
+    os.environ["TILEMLIR_CACHE_DIR"] = os.devnull  # No program comes twice.
+
+
+def _run_script(path):
+    faulthandler.dump_traceback_later(_HANG_SECONDS, exit=True)
+    try:
+        return Outcome(plan_was_legal=runpy.run_path(path)["plan_was_legal"])
+    except Exception as error:
+        return Outcome(type(error).__name__, "".join(traceback.format_exception(error, limit=-6)))
+    finally:
+        faulthandler.cancel_dump_traceback_later()

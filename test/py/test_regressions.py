@@ -1,0 +1,81 @@
+"""Kernels that the compiler once got wrong, each in its smallest form."""
+
+import numpy as np
+import pytest
+from differential.memory import Allocation, Buffer
+
+import tilemlir as tm
+from tilemlir.machine import find_cpu
+
+
+@pytest.fixture(autouse=True, params=["cpu", "cpu:haswell"])
+def target(request):
+    if request.param != "cpu" and not find_cpu("haswell").runs_here():
+        pytest.skip("this CPU cannot run code for Haswell")
+    with tm.target(request.param):
+        yield
+
+
+def fenced(dtype, count, place="start"):
+    """Small whole numbers, with a page that faults right before them, or right after."""
+    return Allocation(Buffer(dtype, count, "small", 0, place)).elements
+
+
+def test_a_load_whose_mask_turns_out_all_false_reads_nothing():
+    @tm.kernel
+    def kernel(table, fills, x, out):
+        out[:] = x[tm.load(table, 63 - tm.arange(65), fill=fills[tm.arange(65) ^ 1])]
+
+    table, x, out = fenced("i64", 64), np.arange(1, 9, dtype=np.float32), np.zeros(65, np.float32)
+    kernel(table, np.full(200, 7)[::2], x, out)
+    assert out.tolist() == [*np.where(table >= 0, x[table], 0)[::-1], 8]
+
+
+def test_a_reduction_reads_a_carry_before_its_loop_replaces_it():
+    @tm.kernel
+    def kernel(x, out):
+        previous = tm.zeros((100,))
+        for i in tm.serial(x.shape[0]):
+            row = tm.sqrt(x[i, :] * x[i, :])
+            out[i] = tm.sum(row * previous)
+            previous = row
+
+    x, out = np.arange(300, dtype=np.float32).reshape(3, 100) % 7, np.ones(3, np.float32)
+    kernel(x, out)
+    assert out.tolist() == [0, x[0] @ x[1], x[1] @ x[2]]
+
+
+@pytest.mark.parametrize("start", [1, 2**40])
+def test_lanes_whose_steps_cancel_keep_their_bounds_tests(start):
+    @tm.kernel
+    def kernel(column, out, i, j):
+        out[:] = column[i + tm.arange(16), j - tm.arange(16)]
+
+    out = np.ones(16, np.float32)
+    kernel(np.arange(20, dtype=np.float32).reshape(20, 1), out, start, 3)
+    assert out.tolist() == [0, 0, 0, 4 if start == 1 else 0, *[0] * 12]
+
+
+def test_a_store_masked_by_a_product_skips_the_rows_that_pad_its_last_block():
+    @tm.kernel
+    def kernel(a, b, c):
+        for m, n in tm.parallel(tm.tiles(c.shape[0], 32), tm.tiles(c.shape[1], 32)):
+            total = tm.zeros((m, n))
+            for k in tm.pipeline(tm.tiles(a.shape[1], 16)):
+                total = tm.mma(a[m, k] + 1, b[k, n], total)
+            tm.store(c, (m, n), total, where=total > 0)
+
+    a, b = fenced("f32", 45 * 40).reshape(45, 40), fenced("f32", 40 * 64).reshape(40, 64)
+    c, product = np.full((45, 64), -99, np.float32), (a + 1.0) @ b
+    kernel(a, b, c)
+    assert np.array_equal(c, np.where(product > 0, product, -99))
+
+
+def test_an_empty_tile_reshapes_to_any_empty_shape():
+    @tm.kernel
+    def kernel(x, out):
+        out[:] = tm.sum(x[:].reshape(0, 2), axis=0, init=3)
+
+    out = np.zeros(2, np.float32)
+    kernel(np.zeros(0, np.float32), out)
+    assert out.tolist() == [3, 3]
