@@ -215,7 +215,7 @@ def _sliding_window_attention(heads: int, length: int, size: int, window: int) -
     mask = torch.ones(length, length, dtype=torch.bool).tril().triu(1 - window)
 
     def pytorch(q: Any, k: Any, v: Any) -> Any:
-        return functional.scaled_dot_product_attention(q[None], k[None], v[None], mask)[0]
+        return functional.scaled_dot_product_attention(q, k, v, mask)
 
     def flex() -> Function:
         from torch.nn.attention.flex_attention import create_block_mask, flex_attention
@@ -224,9 +224,9 @@ def _sliding_window_attention(heads: int, length: int, size: int, window: int) -
             return (key <= query) & (query - key < window)
 
         blocks = create_block_mask(is_kept, None, None, length, length, device=mask.device)
-        return lambda q, k, v: flex_attention(q[None], k[None], v[None], block_mask=blocks)[0]
+        return lambda q, k, v: flex_attention(q, k, v, block_mask=blocks)
 
-    shape = (heads, length, size)
+    shape = (1, heads, length, size)
     ours = _allocating(sliding_window_attention, [shape], window)
     return Case(_inputs(shape, shape, shape), ours, pytorch, 4 * heads * int(mask.sum()) * size, {"flex": flex})
 

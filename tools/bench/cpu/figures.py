@@ -81,7 +81,7 @@ def _add(a: Any, b: Any, out: Any) -> None:
 def _launch(choices: Choices) -> list[Figure]:
     a, b = np.random.default_rng(0).standard_normal((2, 16), np.float32)
     c = np.empty_like(a)
-    calls = {
+    calls: dict[str, tuple[Callable[[], Any], Any]] = {
         "a kernel": (lambda: _add(a, b, c), a + b),
         "ops.swiglu": (lambda: ops.swiglu(a, b), a / (1 + np.exp(-a.astype(np.float64))) * b),
     }
@@ -114,11 +114,9 @@ def _scaling(choices: Choices) -> list[Figure]:
     """The smaller size of each is already past the caches, or bound by arithmetic, as the larger is."""
     figures = []
     for name, rows, rest in (("rmsnorm", 3000, (4096,)), ("softmax", 3000, (4096,)), ("matmul", 1000, (1024, 1024))):
-        functions = []
-        for count in (10 * rows, rows):
-            case = OPS[name].build(count, *rest)
-            functions.append(functools.partial(case.ours, *_arrays(case)))
-        figures.append(_versus(f"{10 * rows} rows over {rows}: {name}", *functions, choices=choices))
+        cases = [OPS[name].build(count, *rest) for count in (10 * rows, rows)]
+        larger, smaller = (functools.partial(case.ours, *_arrays(case)) for case in cases)
+        figures.append(_versus(f"{10 * rows} rows over {rows}: {name}", larger, smaller, choices))
     return figures
 
 

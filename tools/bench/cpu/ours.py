@@ -9,6 +9,7 @@ from unittest import mock
 import tilemlir as tm
 from tilemlir import tuning
 from tilemlir.runtime.cpu.launch import Launch
+from tilemlir.tools.bench import BenchError
 from tilemlir.tools.bench.cases import Case
 from tilemlir.tools.bench.cpu import loops
 from tilemlir.tools.bench.cpu.calls import calling, time_loops
@@ -51,6 +52,8 @@ def kernel_calls(function: Callable[..., Any], *arguments: Any, **keywords: Any)
     calls: list[KernelCall] = []
     with mock.patch.object(tm.Kernel, "__call__", lambda kernel, *a, **k: calls.append(KernelCall(kernel, a, k))):
         function(*arguments, **keywords)
+    if not calls:
+        raise BenchError("no kernel was seen to be called")
     return calls
 
 
