@@ -1,0 +1,66 @@
+"""Scans and orderings against NumPy."""
+
+import numpy as np
+import pytest
+from ops_oracle import check
+from support import assert_same, normal
+
+import tilemlir as tm
+from tilemlir import ops
+
+WIDTHS = (1, 6, 7, 32, 65, 66, 128, 129, 1024, 1025, 4097)
+
+
+def awkward(width):
+    """Mostly ties, with NaNs, infinities and zeros of both signs in some rows."""
+    random = np.random.default_rng(0)
+    x = random.integers(-3, 4, (17, width)).astype(np.float32)
+    x[:6] = random.choice(np.float32([np.nan, np.inf, -np.inf, 0.0, -0.0, 1]), (6, width))
+    x[6], x[7], x[8] = -np.inf, np.nan, np.inf
+    return x
+
+
+@pytest.mark.parametrize("width", WIDTHS)
+@pytest.mark.parametrize("name", ["cumsum", "argmax"])
+def test_widths(target, name, width):
+    check(name, normal(17, width))
+
+
+@pytest.mark.parametrize("width", [1, 7, 32, 129, 1025])
+def test_sort_is_stable(target, width):
+    x = awkward(width)
+    values, indices = check("sort", x)
+    assert_same(values, np.take_along_axis(x, indices, -1))
+
+
+def test_descending_sort_is_stable(target):
+    check("sort", awkward(129), descending=True)
+
+
+@pytest.mark.parametrize(("width", "k"), [(1, 1), (7, 7), (7, 0), (129, 1), (1025, 40)])
+def test_topk_is_stable(target, width, k):
+    check("topk", awkward(width), k)
+
+
+def test_topk_of_a_vocabulary():
+    check("topk", normal(3, 50_000), 50)
+
+
+def test_argmax_takes_the_first_of_ties_and_a_nan_wins(target):
+    assert ops.argmax(np.float32([[2, 4, 3, 4], [np.nan, 6, 8, 1], [np.inf, 1, np.nan, np.nan]])).tolist() == [1, 0, 2]
+    check("argmax", awkward(129))
+
+
+@pytest.mark.parametrize("name", ["cumsum", "argmax", "sort"])
+def test_integers_stay_exact(target, name):
+    check(name, np.random.default_rng(0).integers(-(2**55), 2**55, (17, 66)))
+
+
+def test_bf16_cumsum_rounds_each_sum_once(target):
+    check("cumsum", normal(17, 1025, dtype=tm.bf16))
+
+
+def test_cumsum_carries_infinities_and_nans_forward_only(target):
+    x = normal(17, 129)
+    x[0, 70], x[1, 70], x[2, [20, 100]] = np.inf, np.nan, (np.inf, -np.inf)
+    check("cumsum", x)
