@@ -44,12 +44,12 @@ class TilePass(KernelPass):
     """A pass that works on each Tile kernel, and leaves other functions alone."""
 
     def run(self, module: ir.Operation) -> None:
-        for function in filter(_is_tile_kernel, build.functions(module)):
+        for function in filter(is_tile_kernel, build.functions(module)):
             with function.location:
                 self.run_on_kernel(function)
 
 
-def _is_tile_kernel(function: ir.Operation) -> bool:
+def is_tile_kernel(function: ir.Operation) -> bool:
     if any(each.name.startswith("tile.") for each in build.walk(function)):
         return True
     return attributes.NAME in function.attributes

@@ -122,9 +122,16 @@ class Readers:
     def of(cls, graph: Graph) -> "Readers":
         """The readers under the marks as they stand. A mark that is not legal is an error."""
         readers = cls(graph)
+        legal = {"inline": readers.may_inline, "join": readers.may_join}
+        doubtful = []
         for node in readers.backwards():
-            legal = {None: lambda _: True, "inline": readers.may_inline, "join": readers.may_join}.get(node.fuse)
-            if legal is None or not legal(node):
+            if node.fuse is not None and not (node.fuse in legal and legal[node.fuse](node)):
+                doubtful.append(node)
+                if node.name != "tile.store" and not can_be_inline(node):
+                    break
+        # A mark may rely on an earlier store being delayed, which is known only now.
+        for node in reversed(doubtful):
+            if node.fuse not in legal or not legal[node.fuse](node):
                 raise error_at(node.operation, f"tile.fuse = {node.fuse!r} is not legal on this op")
         return readers
 

@@ -1,10 +1,10 @@
 """Counts the instructions and accesses of a schedule."""
 
-from collections import Counter
+from collections import defaultdict
 from math import ceil, prod
 
 from tilemlir.passes.analysis.expression import Access, Expression
-from tilemlir.passes.analysis.graph import Block, Node, Value, is_elementwise
+from tilemlir.passes.analysis.graph import Block, Node, Value, is_elementwise, static_length
 from tilemlir.passes.analysis.operations import instructions
 from tilemlir.passes.planner.work import Work
 from tilemlir.passes.schedule.forms import Method, Product, Reduction, Snapshot, Step, Sweep
@@ -17,11 +17,11 @@ class InstructionCounter:
     """Walks one root nest, or with None the code outside them all."""
 
     def __init__(self, schedule: Schedule, root: Node | None) -> None:
-        self.schedule, self.site, self.work = schedule, schedule.sites[root], Work(calls=root is not None)
+        self.schedule, self.site, self.work = schedule, schedule.sites[root], Work(calls=1 if root else 0)
         self.times: dict[Node, float] = {}
         """How often one packet runs each op."""
         self._in_registers: set[Snapshot] = set()
-        self._writes: Counter[Snapshot] = Counter()
+        self._writes: defaultdict[Snapshot, float] = defaultdict(float)
         self._read: set[Snapshot] = set()
         self._block(root.blocks[0] if root else schedule.graph.body, 1.0)
         self.work.snapshot_writes = sum(count for each, count in self._writes.items() if each in self._read)
@@ -61,7 +61,7 @@ class InstructionCounter:
 
     def _define(self, value: Value, packets: float, at_constants: bool) -> None:
         snapshot = self.schedule.snapshots[value]
-        self._writes[snapshot] += packets  # type: ignore[assignment]
+        self._writes[snapshot] += packets
         if at_constants and not snapshot.mutable:
             self._in_registers.add(snapshot)
 
@@ -111,8 +111,8 @@ class InstructionCounter:
         if access.node is None:
             snapshot = self.schedule.snapshots[access.source]
             if not reads:
-                self._writes[snapshot] += count  # type: ignore[assignment]
-            elif not (at_constants and snapshot in self._in_registers):
+                self._writes[snapshot] += count
+            elif count and not (at_constants and snapshot in self._in_registers):
                 work.snapshot_reads += count
                 self._read.add(snapshot)
             work.strided_snapshot_accesses += count * (step is None)
@@ -201,14 +201,31 @@ class InstructionCounter:
         """Charge what the blocks read of A, B and the seed."""
         rank = product.expression.rank
         lane_axis = rank - (1 if product.along_k else 2)
-        for number, (packing, count) in enumerate(zip((product.a, product.b, None), reads, strict=True)):
+        shares = self._constant_shares(node, product)
+        for number, packing in enumerate((product.a, product.b, None)):
+            total, operand = reads[number], product.operands[number]
             if packing:
-                self.work.snapshot_reads += count
+                self.work.snapshot_reads += total
                 continue
-            operand = product.operands[number]
-            at_constants = product.outputs_written_out and (number == 2 or product.terms_written_out)
-            for each, _ in operand.operations:
-                self.work.arithmetic += count * self._instructions(each, at_constants)
-            self.work.arithmetic += 2 * count * (node.operands[number].element != node.result.element)
-            for access in operand.reads:
-                self._access(access, lane_axis, count, True, at_constants)
+            self.work.arithmetic += 2 * total * (node.operands[number].element != node.result.element)
+            constant = round(total * shares[number], 6)
+            for count, at_constants in ((constant, True), (total - constant, False)):
+                for each, _ in operand.operations if count else ():
+                    self.work.arithmetic += count * self._instructions(each, at_constants)
+                for access in operand.reads if count else ():
+                    self._access(access, lane_axis, count, True, at_constants)
+
+    def _constant_shares(self, node: Node, product: Product) -> tuple[float, float, float]:
+        """How much of the reading of A, B and the seed is at constant positions.
+
+        A loop of one step is no loop, and the columns that remain after the whole blocks have none either.
+        """
+        *batch, m, n = map(static_length, node.shape, node.lengths)
+        if product.outputs_written_out:
+            rows = columns = 1.0
+        elif product.width > 1 or any(length != 1 for length in batch):
+            rows = columns = 0.0
+        else:
+            rows = float(m is not None and m <= product.rows)
+            columns = 0.0 if not n else 1.0 if n < 2 * product.columns else n % product.columns / n
+        return rows * product.terms_written_out, columns * product.terms_written_out, rows * columns

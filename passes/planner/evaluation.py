@@ -1,5 +1,6 @@
 """Judges one candidate: geometry, then resources and budget, then schedule and cost."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from math import ceil, isfinite, prod
 from numbers import Real
@@ -39,9 +40,17 @@ class Judge:
         )
         if self.target.snapshot_budget and size > (budget := self.target.snapshot_budget(plan)):
             return Rejection(plan, f"its snapshots take {size} bytes a lane, and the budget is {budget}")
-        if grain is not None and (reason := self._refusal(plan)):
-            return Rejection(plan, reason)
-        return self._cost(schedule, size)
+        grains: Sequence[int] = (grain,) if grain else _GRAINS
+        if self.target.rules:
+            reasons = {each: self._refusal(replace(plan, blocks_per_task=each)) for each in grains}
+            grains = [each for each, reason in reasons.items() if not reason]
+            if not grains:
+                return Rejection(plan, str(next(iter(reasons.values()))))
+        return self._cost(schedule, size, grains)
+
+    def fits(self, plan: Plan) -> bool:
+        """Whether the geometry is legal, so that only the target's budget or rules can refuse the plan."""
+        return self._apply(plan) is None
 
     def _apply(self, plan: Plan) -> str | None:
         graph, width = self.graph, self.hardware.packet_width
@@ -74,7 +83,7 @@ class Judge:
         self._fuse(plan.fusion or frozenset())
         return self._fused[plan.fusion or frozenset()][0]
 
-    def _cost(self, schedule: Schedule, size: int) -> Candidate | Rejection:
+    def _cost(self, schedule: Schedule, size: int, grains: Sequence[int]) -> Candidate:
         plan, outside = schedule.plan, InstructionCounter(schedule, None)
         per_block = (plan.block_size or 1) // self.hardware.packet_width or 1
         works, packets, launches = [], [], []
@@ -90,23 +99,18 @@ class Judge:
 
         def path(grain: int, part: int = 1) -> float:
             model, threads = self.target.schedule, self.hardware.threads
-            return sum(times * model(ceil(blocks / part), score, grain, threads) for times, blocks, score in launches)
+            return sum(
+                times * self._checked(model(ceil(blocks / part), score, grain, threads), "schedule model", None)
+                for times, blocks, score in launches
+            )
 
-        grains = (
-            [plan.blocks_per_task]
-            if plan.blocks_per_task
-            else [g for g in _GRAINS if not self.target.rules or not self._refusal(replace(plan, blocks_per_task=g))]
-        )
-        if not grains:
-            return Rejection(plan, self._refusal(replace(plan, blocks_per_task=1)) or "")
         # A size hint is the top of its class, so the grain must suit smaller launches too.
         grain = min(grains, key=lambda grain: sum(part * path(grain, part) for part in (1, 2, 3)))
-        total = self._checked(path(grain), "schedule model", None)
-        total += self._checked(self.target.policy(outside.work, self.hardware), "cost policy", None)
+        total = path(grain) + self._checked(self.target.policy(outside.work, self.hardware), "cost policy", None)
         return Candidate(replace(plan, blocks_per_task=grain), total, size, works, packets)
 
     def _checked(self, score: object, source: str, root: Node | None) -> float:
-        if not isinstance(score, Real) or not isfinite(score) or float(score) < 0:
+        if not isinstance(score, float | Real) or not isfinite(score) or float(score) < 0:
             raise self.error(f"the {source} gave the score {score!r}, and a score is finite and not negative", root)
         return float(score)
 

@@ -87,7 +87,7 @@ class _Search:
         """Try other choices, and then smaller and smaller tiles."""
         plan: Plan | None = start
         while plan is not None:
-            for other in (plan, *self.neighbours(plan)) if plan is start and self.judge.target.rules else (plan,):
+            for other in (plan, *self.neighbours(plan)) if plan is start and self.judge.fits(plan) else (plan,):
                 if self.score(other, always=True) < inf:
                     return other
             sizes = plan.tile_sizes or ()
