@@ -31,9 +31,11 @@ class Mask(NamedTuple):
     def below(self, emit: Emitter, coordinate: Packet, length: Packet) -> "Mask":
         """Narrowed to the lanes whose coordinate is a position of an axis of `length`."""
         mask = self.where(emit, emit.compare("ult", coordinate, length))
-        if isinstance(coordinate.offset, tuple) and emit.is_natural(coordinate):
+        if isinstance(coordinate.offset, tuple) and emit.is_natural(coordinate._replace(offset=0)):
             # A reshape may yet turn such a coordinate into one that all lanes share.
-            return mask.where(emit, emit.compare("ult", coordinate._replace(offset=min(coordinate.offset)), length))
+            least = min(coordinate.offset)
+            predicate = "slt" if least < 0 else "ult"
+            return mask.where(emit, emit.compare(predicate, coordinate._replace(offset=least), length))
         return mask
 
     def lanes(self, emit: Emitter) -> Packet:

@@ -79,3 +79,34 @@ def test_an_empty_tile_reshapes_to_any_empty_shape():
     out = np.zeros(2, np.float32)
     kernel(np.zeros(0, np.float32), out)
     assert out.tolist() == [3, 3]
+
+
+def test_a_store_after_a_product_waits_for_a_tile_that_a_later_reduction_computes():
+    @tm.kernel
+    def kernel(a, b, weight, c, total):
+        scale = tm.sqrt(weight[:] * weight[:])
+        product = tm.zeros((32, 64))
+        for k in tm.pipeline(tm.tiles(a.shape[1], 16)):
+            product = tm.mma(a[:, k], b[k, :], product)
+        summed = tm.sum(scale)
+        c[:, :] = product * scale
+        total[()] = summed
+
+    a, b, weight = fenced("f32", 32 * 40).reshape(32, 40), fenced("f32", 40 * 64).reshape(40, 64), fenced("f32", 64)
+    c, total = np.zeros((32, 64), np.float32), np.zeros((), np.float32)
+    kernel(a, b, weight, c, total)
+    assert np.array_equal(c, a @ b * np.abs(weight))
+    assert total == np.abs(weight).sum()
+
+
+@pytest.mark.parametrize(("skipped", "shift"), [(0, 2**40), (16, -16)])
+def test_a_gather_past_a_reshaped_broadcast_reads_no_memory(skipped, shift):
+    @tm.kernel
+    def kernel(x, out):
+        repeated = tm.full((64, 16), x[:][:, None]).reshape(1024)[skipped:]
+        out[:] = repeated[tm.arange(1280) + shift]
+
+    x, out = fenced("f32", 64, "end"), np.ones(1280, np.float32)
+    kernel(x, out)
+    repeated = np.repeat(x, 16)[skipped:]
+    assert out.tolist() == [repeated[i] if 0 <= i < len(repeated) else 0 for i in range(shift, shift + 1280)]
