@@ -16,7 +16,7 @@ from tilemlir.plan import Plan
 
 
 def cpu_target(name: str = "host") -> TargetInfo:
-    """The target info that kernels get on this machine's CPU, or on a named one such as "haswell"."""
+    """The target info of this machine's CPU, or of a named one such as "haswell", with the shipped weights."""
     from tilemlir.pipelines.cpu.target import target_info  # Importing it loads the whole back end.
 
     return target_info(host_cpu() if name == "host" else find_cpu(name))
