@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from mlir import ir
 
-from tilemlir.dialects import xir
-from tilemlir.passes.base import KernelPass
+from tilemlir.dialects import build, xir
+from tilemlir.passes.base import KernelPass, error_at, is_tile_kernel
 from tilemlir.passes.expand_conversions import ExpandConversions
 from tilemlir.passes.expand_transpose import ExpandTranspose
 from tilemlir.passes.replace import replace_all
@@ -29,6 +29,10 @@ class XirToCpu(KernelPass):
     store_fence: bool = False
 
     def run_on_kernel(self, function: ir.Operation) -> None:
+        if is_tile_kernel(function):
+            raise error_at(function, "expected an XIR kernel, found a Tile one: run tile-to-xir first")
+        if any(each.name == "func.constant" for each in build.walk(function)):
+            raise error_at(function, "expected an XIR kernel, found the entry point that xir-to-cpu makes of one")
         PlaceSnapshots().run_on_kernel(function)
         entry = wrap_entry(function)
         for each in [*outline_launches(entry), entry]:
