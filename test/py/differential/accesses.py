@@ -218,7 +218,7 @@ def _new_output(w, axes, dtype):
     for axis, each in enumerate((*counted, *axes)):
         if isinstance(each, Domain) and each.independent:
             family.roles[each] = Role(axis, each in axes, w.pick(0, 0, 0, 0, 0, 1, -1))
-    if not scratch and w.chance(0.5):
+    if not scratch and w.chance(0.8):
         owned = [role.axis for role in family.roles.values()]
         family.loose = tuple(axis for axis in range(len(family.shape)) if axis not in owned)[-2:]
         family.names += [w.name("o") for _ in range(w.pick(1, 1, 2))]
@@ -251,20 +251,21 @@ def store(w, value):
 
 def update(w, change):
     """Load from an array and store to it or to one that overlaps it, with other work perhaps between."""
-    axes = w.shape()
+    axes = w.shape() if w.chance(0.4) else (*w.shape(w.pick(0, 0, 1)), max(w.size(), w.pick(9, 17, 40)))
     axes = (*(each for each in w.ranges if each.independent and each not in axes), *axes)
     if not w.has_room(axes):
         return
     family, text, order = _writable(w, axes, w.dtype())
     shape = tuple(axes[place] for place in order)
-    same = Value(f"{w.rng.choice(family.names)}[{', '.join(text) or '()'}]", family.dtype, shape)
-    old = w.define(same if w.chance(0.5) else _load_from(w, family, shape))
+    source, *others = w.rng.sample(family.names, len(family.names))
+    same = Value(f"{source}[{', '.join(text) or '()'}]", family.dtype, shape)
+    old = w.define(same if w.chance(0.7) else _load_from(w, family, shape))
     for _ in range(w.pick(1, 1, 2)):
-        w.line(f"{w.rng.choice(family.names)}[{', '.join(text) or '()'}] = {change(w, old)}")
+        w.line(f"{w.pick(source, *others, *others)}[{', '.join(text) or '()'}] = {change(w, old)}")
         text, order = subscript(w, family, shape, True)
         old = old.transposed(order)
         shape = old.axes
-    if w.values[-1] in w.unread and w.chance(0.6):
+    if w.values[-1] in w.unread and w.chance(0.75):
         w.unread.remove(w.values[-1])
 
 

@@ -15,16 +15,16 @@ _TILE_SIZES = (1, 2, 3, 4, 5, 8, 8, 13, 16, 16, 16, 17, 24, 32, 32, 33, 48, 64, 
 
 def statements(w, count):
     for _ in range(count):
-        nests = (2.5, 2.5, 0.9, 0.4) if w.depth < 3 and len(w.domains) < _MOST_DOMAINS else (0, 0, 0, 0)
+        nests = (4, 2.5, 0.9, 0.4) if w.depth < 3 and len(w.domains) < _MOST_DOMAINS else (0, 0, 0, 0)
         kinds = {
             lambda: w.define(load(w, w.shape())): 1.5,
-            lambda: w.define(elementwise(w, _subject(w))): 7,
+            lambda: w.define(elementwise(w, _subject(w))): 5,
             lambda: w.define(view(w, _subject(w))): 5,
             lambda: reductions.reduction(w, _subject(w)): 4,
             lambda: reductions.product(w, _subject(w)): 2,
             lambda: reductions.ordering(w, _subject(w)): 1,
             lambda: accesses.store(w, _subject(w)): 3,
-            lambda: accesses.update(w, _changed): 2,
+            lambda: accesses.update(w, _changed): 4,
             lambda: accesses.atomic(w, _subject(w)): 0.7,
             lambda: approximate(w, _subject(w)): 0.3,
             lambda: _loop(w): nests[0],
@@ -77,8 +77,6 @@ def _extent(w, domain):
     if w.chance(0.25 if w.domains else 0.06):
         domain.known = False
         index = w.index()
-        if index.startswith("v"):
-            index += ".astype(tm.i64)"
         return w.pick(f"min({index}, {extent})", f"{index} % {extent + 2} - 1", f"min({index} % 64 + 1, {extent})")
     if w.chance(0.45):
         shaped = [(each, axis) for each in w.families for axis, size in enumerate(each.shape) if size == extent]
@@ -108,8 +106,8 @@ def parallel(w, count):
 def _carries(w):
     """Variables that a loop or a branch will assign. Two often have one type, so that they can trade places."""
     carries = []
-    for _ in range(w.pick(0, 1, 1, 2, 2, 3)):
-        like = carries[-1] if carries and w.chance(0.6) else None
+    for _ in range(w.pick(0, 1, 1, 2, 2, 2, 3)):
+        like = carries[-1] if carries and w.chance(0.75) else None
         initial = operand(w, like.axes, like.dtype).spread(like.axes) if like else _subject(w)
         carries.append(w.define(initial._replace(bound=inf)))
     return carries
@@ -120,9 +118,11 @@ def _reassign(w, carries):
     first, successors = len(w.values), []
     statements(w, w.pick(0, 0, 1, 2) if carries else w.pick(1, 2))
     for carry in carries:
-        source = w.rng.choice([each for each in carries if (each.dtype, each.axes) == (carry.dtype, carry.axes)])
-        if w.chance(0.3):
-            successors.append(w.pick(source, source, *(each for each in successors if each[1:3] == carry[1:3])))
+        twins = [each for each in carries if each is not carry and _same_type(each, carry)]
+        source = w.pick(carry, *twins)
+        if w.chance(0.45 if twins else 0.1):
+            earlier = [each for each in successors if _same_type(each, carry) and w.chance(0.4)]
+            successors.append(w.rng.choice(earlier or twins or [carry]))
         else:
             fresh = _changed(w, source) if w.chance(0.65) else operand(w, carry.axes).spread(carry.axes)
             successors.append(w.define(fresh.cast(carry.dtype)))
@@ -133,6 +133,10 @@ def _reassign(w, carries):
     keep_unread(w, first)
     if carries:
         w.line(f"{', '.join(map(str, carries))} = {', '.join(map(str, successors))}")
+
+
+def _same_type(one, other):
+    return (one.dtype, one.axes) == (other.dtype, other.axes)
 
 
 def _mark_unread(w, values):
@@ -191,6 +195,7 @@ def _accumulation(w):
                 x = w.tame(x, reductions.EXACT_TOTAL // terms)
                 w.line(f"{total} = ({total} + tm.sum({x}, {place})).astype({dtype!r})")
         keep_unread(w, first)
+    statements(w, w.chance(0.25))
     w.values.append(total)
     if w.chance(0.6):
         w.unread.remove(total)

@@ -33,7 +33,7 @@ def shuffle(w, x):
     else:
         own, count = f"({axis}.index - {axis}.start)", f"{axis}.size"
     k = w.pick(1, 1, 2, 3, 4, 8, 16, 17)
-    forms = (f"^ {k}", f"+ {k}", f"- {k}", f"// {k}", f"% {k}", f"* {k}", f"+ {w.index(0.2)}", f"* -1 + {count} - 1")
+    forms = (f"^ {k}", f"+ {k}", f"- {k}", f"// {k}", f"% {k}", f"* {k}", f"+ {w.index(0.3)}", f"* -1 + {count} - 1")
     index = f"({own} + {k}) % {count}" if w.chance(0.2) else f"{own} {w.pick(*forms)}"
     if w.chance(0.5):
         return x._replace(text=f"tm.gather({x}, {index}, {place})")

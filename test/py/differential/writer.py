@@ -148,7 +148,7 @@ class Writer:
         """The text of an integer scalar: near 0, or with the probability `wild` far outside every array."""
         if self.chance(wild):
             far = self.rng.choice(FAR)
-            return self.number(far) if self.chance(0.7) else f"({far} + 0)"
+            return self.number(far) if self.chance(0.5) else f"({far} + 0)"
         counters = [each.name if each.size is None else f"{each}.start" for each in self.domains if not each.automatic]
         counters += [f"{each}.size" for each in self.ranges if not each.automatic]
         if counters and self.chance(0.65):
@@ -157,7 +157,7 @@ class Writer:
             clamps = (f"min({i}, {k})", f"max({i} - {k}, 0)", f"{i} * {2**62}")
             return i if self.chance(0.5) else f"({self.pick(*forms, *forms, *clamps)})"
         if self.chance(0.4) and (value := self.recall(lambda each: each.is_integer and not each.axes)):
-            return value.text
+            return value.cast(dtypes.i64).text
         return self.number(self.rng.randint(-2, 5)) if self.chance(0.3) else str(self.pick(0, 0, 1, 2))
 
     def tame(self, value, bound):
