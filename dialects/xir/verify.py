@@ -35,8 +35,18 @@ _MEMORY_TYPES = ("i8", "i16", "i32", "i64", "f32", "f64")
 # No XIR op takes or gives an f16, but expanding a conversion leaves one between two `arith` ops.
 _ELEMENT_TYPES = (*INTEGER_TYPES, "f16", "f32", "f64")
 _FORMATS = ("f16", "bf16")
-# Upstream's folding makes `ub.poison`. A back end may add intrinsics and fences before it removes the XIR ops.
-_UPSTREAM = ("arith.", "math.", "scf.", "vector.", "func.return", "ub.poison", "llvm.call_intrinsic", "llvm.fence")
+# Upstream's folding makes `ub.poison`. A back end may add these `llvm` ops before it removes the XIR ops.
+_UPSTREAM = (
+    "arith.",
+    "math.",
+    "scf.",
+    "vector.",
+    "func.return",
+    "ub.poison",
+    "llvm.call_intrinsic",
+    "llvm.fence",
+    "llvm.inline_asm",
+)
 
 
 def verify_kernel(function: ir.Operation) -> None:
