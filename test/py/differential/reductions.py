@@ -18,9 +18,11 @@ def _places(x):
 
 
 def _policy(w, count):
-    if not w.precise or w.chance(0.2):
+    if not w.precise or w.chance(0.12):
         return "unordered_tree"
-    return w.pick("ordered_tree", *(("fold_left", "fold_right") if count * w.trips <= _MOST_FOLD_STEPS else ()))
+    return w.pick(
+        "ordered_tree", "ordered_tree", *(("fold_left", "fold_right") if count * w.trips <= _MOST_FOLD_STEPS else ())
+    )
 
 
 def reduction(w, x):
@@ -33,7 +35,8 @@ def reduction(w, x):
     policy = _policy(w, count)
     options = f"axis={tuple(reduced)}{', keepdims=True' * keepdims}, policy={policy!r}"
     is_ordered = policy != "unordered_tree" or w.reproducible
-    if w.chance(0.3):
+    # Only a combiner that does not commute shows which operand is which.
+    if w.chance(0.6 if is_ordered else 0.25):
         _user_reduction(w, x, axes, options, is_ordered)
         return
     name, bound = w.pick("sum", "sum", "sum", "sum", "max", "min", "prod"), inf

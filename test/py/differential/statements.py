@@ -20,7 +20,7 @@ def statements(w, count):
             lambda: w.define(load(w, w.shape())): 1.5,
             lambda: w.define(elementwise(w, _subject(w))): 5,
             lambda: w.define(view(w, _subject(w))): 5,
-            lambda: reductions.reduction(w, _subject(w)): 4,
+            lambda: reductions.reduction(w, _subject(w)): 8 if w.precise else 4,
             lambda: reductions.product(w, _subject(w)): 2,
             lambda: reductions.ordering(w, _subject(w)): 1,
             lambda: accesses.store(w, _subject(w)): 3,
