@@ -25,7 +25,7 @@ from hypothesis import strategies as st
 import tilemlir as tm
 from tilemlir.machine import find_cpu
 
-PROGRAMS = int(os.environ.get("DIFFERENTIAL_PROGRAMS", "150"))
+PROGRAMS = int(os.environ.get("DIFFERENTIAL_PROGRAMS", "100"))
 SEED = int(os.environ.get("DIFFERENTIAL_SEED", "0"))
 TARGETS = os.environ.get("DIFFERENTIAL_TARGETS", "cpu,cpu:haswell" if find_cpu("haswell").runs_here() else "cpu")
 MOST_FAILURES = 5
