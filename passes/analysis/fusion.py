@@ -85,9 +85,25 @@ def _cheaper_inline(node: Node, readers: Readers) -> bool:
     uses = readers.uses_of(node.result)
     if len(uses) > _MOST_USES:
         return False
+    # A shuffle is cheap only while its last axis stays in the lanes.
+    if any(_takes_lanes_apart(each) for _, path in uses for each in path) and _follows_shuffle(node, 4):
+        return False
     distinct = {Use(sink, tuple(each for each in path if not is_shuffle(each))): n for (sink, path), n in uses.items()}
     times = sum(distinct.values())
     return times <= 1 or (times - 1) * _chain_cost(node) <= _SNAPSHOT_WRITE + times
+
+
+def _takes_lanes_apart(view: Node) -> bool:
+    if view.name != "tile.reindex" or not view.subscript or not view.subscript.axes:
+        return False
+    walk = view.subscript.axes[-1], view.subscript.steps[-1], view.subscript.indices[-1]
+    return view.operands[0].shape[-1] <= SHUFFLED_AXIS and (walk != (len(view.shape) - 1, 1, 0) or not view.shape)
+
+
+def _follows_shuffle(node: Node | None, depth: int) -> bool:
+    if node is None or not depth or not can_be_inline(node):
+        return False
+    return is_shuffle(node) or any(_follows_shuffle(operand.node, depth - 1) for operand in node.operands)
 
 
 def _chain_cost(node: Node) -> int:

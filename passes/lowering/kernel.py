@@ -75,7 +75,9 @@ class _Walker:
                     self.ev.buffers[snapshot] = Buffer(self.emit, snapshot)
                 for copy in step.copies if step else ():
                     self._unless_run(copy.unless_run, partial(sinks.copy, self.ev, copy))
-                self._unless_run(step and step.unless_run, partial(_RULES.get(node.name, _Walker._other), self, node))
+                self._unless_run(
+                    step.unless_run if step else None, partial(_RULES.get(node.name, _Walker._other), self, node)
+                )
         return self._scalars(block.yields)
 
     def _unless_run(self, loop: Node | None, action: Callable[[], None]) -> None:

@@ -78,16 +78,15 @@ class Multiplier:
             if product.a:
                 self._pack(_A, product.a, Span(top, bottom, product.panel_rows), self.k)
 
-            def rows(first: Packet, _: Carries) -> Carries:
-                def block(columns: list[Stop], _: Carries) -> Carries:
-                    return self._outer_block(product, top, first, columns)
-
-                return loops.along(
-                    self.ev, self.n, product.width, product.columns, block, written_out=product.outputs_written_out
+            def down(columns: list[Stop], _: Carries) -> Carries:
+                if product.panel_rows == product.rows:
+                    return self._outer_block(product, top, top, columns)
+                return emit.loop(
+                    top, bottom, product.rows, (), lambda first, _: self._outer_block(product, top, first, columns)
                 )
 
-            return (
-                rows(top, []) if product.panel_rows == product.rows else emit.loop(top, bottom, product.rows, (), rows)
+            return loops.along(
+                self.ev, self.n, product.width, product.columns, down, written_out=product.outputs_written_out
             )
 
         return emit.loop(ZERO, self.m.stop, product.panel_rows, (), panel, write_out=write_out)
@@ -160,18 +159,23 @@ class Multiplier:
         if not product.lookaheads or (len(columns) < product.columns and self.n.stop.constant is None):
             return lambda _: None
         blocks_across = emit.quotient(emit.add(self.n.stop, index(across - 1)), across)
+        within_panel = emit.add(
+            emit.multiply(
+                emit.quotient(emit.extract(columns[0].coordinate, 0), across), index(product.panel_rows // product.rows)
+            ),
+            emit.quotient(emit.subtract(first, top), product.rows),
+        )
         steps = emit.maximum(self.k.stop, ONE)
         walks = []
         for ahead in product.lookaheads:
             spans = {-2: self.m, -1: self.k} if ahead.operand == _A else {-2: self.k, -1: self.n}
-            origin, done = dict.fromkeys(spans, ZERO), first
+            origin, done = dict.fromkeys(spans, ZERO), top
             if ahead.shifted is None:
-                spans[-2], done = Span(ZERO, index(product.panel_rows), 0), emit.subtract(first, top)
+                spans[-2], done = Span(ZERO, index(product.panel_rows), 0), ZERO
                 origin[-2] = emit.add(top, spans[-2].stop)
             else:
                 origin[ahead.shifted] = emit.select(self._trip.is_last, ZERO, spans[ahead.shifted].stop)
-            block = emit.multiply(emit.quotient(done, product.rows), blocks_across)
-            block = emit.add(block, emit.quotient(emit.extract(columns[0].coordinate, 0), across))
+            block = emit.add(emit.multiply(emit.quotient(done, product.rows), blocks_across), within_panel)
             group, part = emit.divide(block, index(ahead.parts))
             major, share = (
                 -3 - ahead.minor,

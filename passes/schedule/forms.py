@@ -52,7 +52,7 @@ class Snapshot:
 
 @dataclass(frozen=True)
 class Prefetch:
-    """A sweep fetches ahead for `load`: what the next program will read if `axis` is set, else further along the row."""
+    """A sweep fetches ahead for `load`: what the next program reads if `axis` is set, else further along the row."""
 
     load: Node
     axis: int | None = None

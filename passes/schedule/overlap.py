@@ -25,10 +25,16 @@ def streaming_threshold(hardware: Hardware) -> int:
     return max(2 * hardware.l2_bytes * hardware.threads, hardware.l3_bytes // 8)
 
 
-def typical_bytes(array: Value) -> float:
-    assert array.array
-    hints = array.typical or (0,) * len(array.array.extents)
-    return array.itemsize * prod(known or hint or 1 for known, hint in zip(array.array.extents, hints, strict=True))
+def typical_bytes(site: Site, access: Node) -> float:
+    """The size of the array that an access reaches into. An extent with no hint is taken to be as far as it reaches."""
+    array, subscript = access.operands[0], access.subscript
+    assert array.array and subscript
+    lengths, total = site.typical_lengths(access.shape, access.lengths), float(array.itemsize)
+    for axis, (start, walked) in enumerate(zip(subscript.indices, subscript.axes, strict=True)):
+        middle = site.typical.of(start) if isinstance(start, Value) and not start.shape else 0
+        reach = 2 * middle + (1 if walked < 0 else lengths[walked])
+        total *= array.array.extents[axis] or (array.typical[axis] if array.typical else 0) or reach
+    return total
 
 
 def plan_streaming(site: Site, graph: Graph, step: Step) -> None:
@@ -43,7 +49,7 @@ def plan_streaming(site: Site, graph: Graph, step: Step) -> None:
         assert write.node
         if not write.exact or site.step(write, sweep.lane_axis) != 1 or write.source.itemsize * sweep.width < 16:
             return
-        if row * write.source.itemsize < _SHORTEST_STREAMED_BYTES or typical_bytes(write.source) < threshold:
+        if row * write.source.itemsize < _SHORTEST_STREAMED_BYTES or typical_bytes(site, write.node) < threshold:
             return
         if any(may_alias(load, write.node) or load.operands[0] is write.source for load in graph.named("tile.load")):
             return
@@ -81,10 +87,9 @@ def _streamed_loads(site: Site, sweep: Sweep) -> list[Node]:
         access.node
         for access in sweep.expression.reads
         if access.node
-        and access.node.shape == sweep.shape
         and _is_plain(access.node)
         and site.step(access, sweep.lane_axis) == 1
-        and typical_bytes(access.source) > site.hardware.l2_bytes
+        and typical_bytes(site, access.node) > site.hardware.l2_bytes
     ]
 
 
@@ -97,18 +102,23 @@ def _place(
     site: Site, root: Node | None, load: Node, reader: Node, sweeps: Mapping[Node, Sweep]
 ) -> tuple[Sweep, Prefetch] | None:
     """A program that makes several passes over its data fetches the next program's in the longest of the later ones."""
-    own = sweeps[reader]
-    later = [
-        sweep
+    array, subscript = load.operands[0], load.subscript
+    assert subscript
+    along = [subscript.axes[axis] for axis in site.unit_axes(array)]
+    hosts = {
+        node: sweep
         for node, sweep in sweeps.items()
-        if node.position > reader.position and node.block is reader.block and not sweep.transposed
-        if (sweep.shape, sweep.lane_axis) == (own.shape, own.lane_axis)
-    ]
-    lengths, size = site.typical_lengths(own.shape, own.lengths), load.result.itemsize
-    if root and later and prod(lengths) * size <= site.hardware.l2_bytes / 4 and (step := _next_program(root, load)):
-        return max(reversed(later), key=lambda sweep: body_instructions(sweep.expression)), step
-    assert own.lane_axis is not None
-    return (own, Prefetch(load)) if 2 * lengths[own.lane_axis] * size >= ROW_DISTANCE_BYTES else None
+        if node.position >= reader.position and node.block is reader.block
+        if sweep.shape == load.shape and sweep.lane_axis in along and not sweep.transposed
+    }
+    own = hosts.pop(reader, None)
+    lengths = site.typical_lengths(load.shape, load.lengths)
+    fits = prod(lengths) * array.itemsize <= site.hardware.l2_bytes / 4
+    if root and hosts and fits and (step := _next_program(root, load)):
+        return max(reversed(hosts.values()), key=lambda sweep: body_instructions(sweep.expression)), step
+    if own and own.lane_axis is not None and 2 * lengths[own.lane_axis] * array.itemsize >= ROW_DISTANCE_BYTES:
+        return own, Prefetch(load)
+    return None
 
 
 def _next_program(root: Node, load: Node) -> Prefetch | None:
@@ -161,7 +171,7 @@ def _rows_of(site: Site, reading: Expression, axis: int) -> list[Node]:
         access.node
         for access in reading.reads
         if access.node and access.exact and site.step(access, reading.rank + axis) == 1
-        if typical_bytes(access.source) > site.hardware.l2_bytes / 8
+        if typical_bytes(site, access.node) > site.hardware.l2_bytes / 8
     ]
 
 

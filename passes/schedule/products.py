@@ -6,7 +6,7 @@ from math import ceil, lcm, prod
 from tilemlir.passes.analysis.expression import Expression, Slopes, identity
 from tilemlir.passes.analysis.graph import ELEMENT_BYTES, WRITES, Node, Value, static_length
 from tilemlir.passes.analysis.readers import Readers, inline_closure, may_alias
-from tilemlir.passes.schedule.forms import Packing, Product, Snapshot, Sweep
+from tilemlir.passes.schedule.forms import Packing, Product, Snapshot, Sweep, round_up
 from tilemlir.passes.schedule.reductions import unfused_view
 from tilemlir.passes.schedule.sweeps import WRITTEN_OUT_ELEMENTS, Site, body_instructions, plan_sweep
 
@@ -16,6 +16,8 @@ UNROLL_BUDGET = 256
 _MOST_ROWS_ALONG_K = 16
 # Rows of an array may all fall into one cache set, and a set has at least this many ways.
 _MOST_ROWS_IN_PLACE = 8
+# Up to this many rows, a copy of B costs more than reading it in place for each block.
+_MOST_ROWS_UNPACKED = 16
 # An epilogue is written out once for each accumulator of a block.
 _LARGEST_EPILOGUE = 64
 
@@ -66,6 +68,9 @@ def can_be_epilogue(site: Site, readers: Readers, total: Value, members: Sequenc
         or any(path for _, path in readers.uses_of(total))
     ):
         return False
+    # A repeated edge row may hold anything until the real one is stored over it, which a mask could prevent.
+    if any(member.operands[2].shape for member in members):
+        return False
     expression = Expression(len(total.shape))
     for member in members:
         expression.run(member)
@@ -76,7 +81,7 @@ def can_be_epilogue(site: Site, readers: Readers, total: Value, members: Sequenc
         return False
     moved = {node for member in members for node, _ in inline_closure(member)}
     for value in (operand for node in moved for operand in node.operands):
-        early = value.node is None or value.node.position < loop.position or value.constant is not None
+        early = value.node is None or readers.runs_in(value.node).position < loop.position or value.constant is not None
         if not (early or value is total or value.node in moved):
             return False
     # The stores move ahead of all that follows in the loop, and repeat an edge row.
@@ -126,16 +131,18 @@ def _plan_along_n(site: Site, node: Node, product: Product, m: float) -> None:
     a, b = node.operands[:2]
     element, last = node.result.element, len(a.shape) - 1
     reading = reading_of(b)
-    reused = m > product.rows * (1 if reading.operations else 2)
+    reused = m > (product.rows if _computes(b, node) else max(2 * product.rows, _MOST_ROWS_UNPACKED))
     if not site.is_contiguous(reading, last) or (reused and (_computes(b, node) or _reads_array(reading))):
         panels = Snapshot.in_panels(element, b.shape[-2], b.shape[-1], product.columns * site.width, site.width)
         product.b = _pack(site, node, b, last, panels)
     reading = reading_of(a)
     in_place = not _reads_array(reading) or (site.is_contiguous(reading, last) and product.rows <= _MOST_ROWS_IN_PLACE)
-    product.panel_rows = product.rows
+    if not site.is_contiguous(reading, last) and (_computes(a, node) or not in_place):
+        product.panel_rows = lcm(product.rows, site.width)
+    if product.b is None and _reads_array(reading_of(b)):
+        # All rows use each piece of B as it arrives, which spreads the misses evenly over the arithmetic.
+        product.panel_rows = round_up(ceil(max(1, m)), product.panel_rows)
     if _computes(a, node) or not in_place:
-        if not site.is_contiguous(reading, last):
-            product.panel_rows = lcm(product.rows, site.width)
         panel = site.snapshot(element, (product.panel_rows, a.shape[-1]), 1)
         panel.mutable = True
         product.a = _pack(site, node, a, last, panel)
