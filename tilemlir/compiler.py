@@ -1,8 +1,8 @@
 """Takes a trace through the pipeline. This is where MLIR is first imported, so a cache hit never comes here."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from mlir import ir
 
@@ -16,6 +16,7 @@ from tilemlir.passes.planner.report import Report
 from tilemlir.passes.tile_to_xir import TileToXir
 from tilemlir.pipelines import Pipeline
 from tilemlir.pipelines.cpu import backend, emit
+from tilemlir.pipelines.cpu.policy import WEIGHTS, CpuPolicy
 from tilemlir.pipelines.cpu.target import target_info
 from tilemlir.pipelines.stages import PREPARE, REWRITE
 from tilemlir.plan import Plan
@@ -32,6 +33,8 @@ class Request:
     facts: Sequence[ArgumentFacts]
     cpu: Cpu
     plan: Plan
+    weights: Mapping[str, float] = field(default_factory=dict)
+    """Those of the cost policy that calibration has replaced."""
 
 
 def compile(request: Request) -> Artifact:
@@ -68,7 +71,7 @@ def _tile_module(request: Request) -> Iterator[ir.Module]:
 
 
 def _planner(request: Request) -> ChoosePlan:
-    return ChoosePlan(target=target_info(request.cpu), pinned=request.plan)
+    return ChoosePlan(target=target_info(request.cpu, CpuPolicy(WEIGHTS | dict(request.weights))), pinned=request.plan)
 
 
 def _lower(module: ir.Module, request: Request) -> Plan:

@@ -8,7 +8,7 @@ from tilemlir.language.syntax.marking import remember_source, unwrap
 from tilemlir.language.trace import ArraySpec, Trace, trace
 from tilemlir.machine import Cpu
 from tilemlir.plan import Plan
-from tilemlir.runtime import cache, settings
+from tilemlir.runtime import cache, calibration, settings
 from tilemlir.runtime.artifact import Artifact
 from tilemlir.runtime.call import Call, Parameters
 from tilemlir.runtime.lock import COMPILER_LOCK
@@ -77,11 +77,12 @@ class Variant:
     def request(self, plan: Plan) -> "Request":
         from tilemlir.compiler import Request
 
-        return Request(self.trace, self.facts, self.cpu, plan)
+        return Request(self.trace, self.facts, self.cpu, plan, calibration.fitted_weights(self.cpu.name))
 
     def artifact(self, plan: Plan) -> Artifact:
         """From the disk cache if it is there: only a miss imports the compiler."""
-        key = cache.make_key(self.trace.digest, repr(self.facts), repr(self.cpu), repr(plan))
+        weights = calibration.fitted_weights(self.cpu.name)
+        key = cache.make_key(self.trace.digest, repr(self.facts), repr(self.cpu), repr(plan), repr(weights))
         with COMPILER_LOCK:
             artifact = cache.read_artifact(key)
             if artifact is not None:
