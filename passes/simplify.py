@@ -1,5 +1,6 @@
 """Clean-up for Tile IR. Upstream's passes cannot do it, since they take every IRDL op to have unknown effects."""
 
+import math
 import operator
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
@@ -16,6 +17,17 @@ _INDEX_FOLDS: dict[str, Callable[[int, int], int]] = {
     "arith.minsi": min,
     "arith.maxsi": max,
 }
+_IDENTITIES = {
+    "arith.addf": -0.0,
+    "arith.mulf": 1.0,
+    "arith.maximumf": -math.inf,
+    "arith.minimumf": math.inf,
+    "arith.addi": 0,
+    "arith.muli": 1,
+    "arith.andi": -1,
+    "arith.ori": 0,
+    "arith.xori": 0,
+}
 
 
 @dataclass(frozen=True)
@@ -26,6 +38,8 @@ class Simplify(TilePass):
 
         %start, %length = tile.range(%c64, %c16, %i)    %start, %_ = tile.range(%c64, %c16, %i)
         tile.iota(%length)                          ->  tile.iota(%c16)
+
+    A reduction whose combiner is one commutative op for each tile gets its `identity`, so lanes can accumulate apart.
     """
 
     name = "tile-simplify"
@@ -49,6 +63,17 @@ def _is_dead(operation: ir.Operation) -> bool:
     return removable and not any(True for result in operation.results for _ in result.uses)
 
 
+def _find_identity(reduction: ir.Operation) -> None:
+    block, count = reduction.regions[0].blocks[0], len(reduction.results)
+    identity = []
+    for number, result in enumerate(block.operations[len(block.operations) - 1].operands):
+        combine, pair = build.defining_op(result), {block.arguments[number], block.arguments[count + number]}
+        if combine is None or combine.name not in _IDENTITIES or set(combine.operands) != pair:
+            return
+        identity.append(build.number_attr(_IDENTITIES[combine.name], result.type))
+    reduction.attributes["identity"] = ir.ArrayAttr.get(identity)
+
+
 class _Sharer:
     def __init__(self, entry: ir.Block) -> None:
         self._entry = entry
@@ -61,6 +86,8 @@ class _Sharer:
             if len(operation.regions):
                 for inner in (each for region in operation.regions for each in region.blocks):
                     self.share(inner, dict(known))
+                if operation.name.startswith(tile.ReduceOp.name) and "identity" not in operation.attributes:
+                    _find_identity(operation)
             elif operation.name == "arith.constant":
                 self._hoist(operation)
             elif _is_pure(operation.name):

@@ -22,13 +22,20 @@ def rmsnorm(x: Any, weight: Any, eps: float = 1e-5, *, out: Any = None) -> Any:
     return produce(lambda out: _rmsnorm(x, weight, out, number(eps, "eps")), out, shape, dtype, [x], [weight])
 
 
+def _add_pairs(left: Any, right: Any) -> Any:
+    return left[0] + right[0], left[1] + right[1]
+
+
 @tm.kernel
 def _layernorm(x: Any, weight: Any, bias: Any, out: Any, eps: float) -> None:
     for row in tm.parallel(x.shape[:-1]):
-        # Measured from one of its own elements, a row with a large mean loses no digits in the sums.
-        shifted = widened(x[*row, :]) - x[*row, 0]
-        centred = shifted - tm.sum(shifted) / x.shape[-1]
-        out[*row, :] = centred * tm.rsqrt(tm.sum(centred * centred) / x.shape[-1] + eps) * weight[:] + bias[:]
+        v, width = widened(x[*row, :]), x.shape[-1]
+        # Rounding makes a large mean inexact. The residuals are small, so their own mean corrects it.
+        residuals = v - tm.sum(v) / width
+        total, squares = tm.reduce((residuals, residuals * residuals), _add_pairs, (0, 0))
+        error = total / width
+        scale = tm.rsqrt(tm.maximum(squares / width - error * error, 0) + eps)
+        out[*row, :] = (residuals - error) * scale * weight[:] + bias[:]
 
 
 def layernorm(x: Any, weight: Any, bias: Any, eps: float = 1e-5, *, out: Any = None) -> Any:

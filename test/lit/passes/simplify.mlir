@@ -135,3 +135,29 @@ func.func @not_a_kernel(%n: i64) {
   %unused = arith.addi %n, %n : i64
   return
 }
+
+// CHECK-LABEL: func.func @identities
+// CHECK: "tile.reduce"
+// CHECK: identity = [-0.000000e+00 : f32]
+// CHECK: "tile.reduce"
+// CHECK-NOT: identity
+func.func @identities(%x: !row) {
+  %c0 = arith.constant 0 : i64
+  %c8 = arith.constant 8 : i64
+  %zero = arith.constant 0.0 : f32
+  %true = arith.constant true
+  %v = arith.constant dense<1.0> : tensor<8xf32>
+  %sum = "tile.reduce"(%v, %zero, %c8) ({
+  ^bb0(%left: f32, %right: f32):
+    %both = arith.addf %right, %left : f32
+    vector.yield %both : f32
+  }) {axes = array<i64: 0>, policy = "unordered_tree"} : (tensor<8xf32>, f32, i64) -> f32
+  %doubled = "tile.reduce"(%v, %sum, %c8) ({
+  ^bb0(%left: f32, %right: f32):
+    %twice = arith.addf %left, %left : f32
+    vector.yield %twice : f32
+  }) {axes = array<i64: 0>, policy = "unordered_tree"} : (tensor<8xf32>, f32, i64) -> f32
+  "tile.store"(%x, %doubled, %true, %c0) {axes = array<i64: -1>,
+      operandSegmentSizes = array<i32: 1, 1, 1, 1, 0, 0>} : (!row, f32, i1, i64) -> ()
+  return
+}
