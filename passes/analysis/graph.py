@@ -211,6 +211,8 @@ class Graph:
         return block
 
     def _describe(self, node: Node) -> None:
+        if is_elementwise(node) and len(node.results) != 1:
+            raise error_at(node.operation, f"'{node.name}' cannot be lowered, since it has two results")
         op = dialects.wrap(node.operation) if node.name.startswith("tile.") else None
         if node.name == "arith.constant":
             node.result.constant = build.constant_of(node.result.handle)

@@ -30,6 +30,6 @@ def passes(cpu: Cpu) -> list[Pass | str]:
         "loop-invariant-code-motion",
         HideDivisions(),
         "convert-scf-to-cf",
-        "convert-to-llvm{allow-pattern-rollback=false}",
+        "convert-to-llvm",
         "reconcile-unrealized-casts",
     ]

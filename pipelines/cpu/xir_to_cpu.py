@@ -8,7 +8,7 @@ from tilemlir.dialects import build, xir
 from tilemlir.passes.base import KernelPass, error_at, is_tile_kernel
 from tilemlir.passes.expand_conversions import ExpandConversions
 from tilemlir.passes.expand_transpose import ExpandTranspose
-from tilemlir.passes.replace import replace_all
+from tilemlir.passes.replace import find, replace_all
 from tilemlir.pipelines.cpu import convention, llvm_ops
 from tilemlir.pipelines.cpu.lower_accesses import lower_accesses
 from tilemlir.pipelines.cpu.lower_atomics import lower_atomics
@@ -27,6 +27,13 @@ class XirToCpu(KernelPass):
 
     name = "xir-to-cpu"
     store_fence: bool = False
+
+    def run(self, module: ir.Operation) -> None:
+        kernels = {function.attributes["sym_name"].value for function in build.functions(module)}
+        for call in find(module, "func.call"):
+            if call.attributes["callee"].value in kernels:
+                raise error_at(call, "a kernel cannot be called, since it becomes an entry point: run inline first")
+        super().run(module)
 
     def run_on_kernel(self, function: ir.Operation) -> None:
         if is_tile_kernel(function):

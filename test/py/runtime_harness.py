@@ -56,7 +56,8 @@ class Handmade:
     def prepare(self, call):
         here = SourceLocation(__file__, 1)
         parameters = [
-            SimpleNamespace(written=here if name in self.written else None, dtype=dtypes.i64) for name in call.names
+            SimpleNamespace(written=here if name in self.written else None, dtype=dtypes.i64, atomic=False)
+            for name in call.names
         ]
         trace = SimpleNamespace(name="handmade", parameters=parameters, sized=(), conditions=SimpleNamespace(nodes=()))
         facts.check_outputs(trace, call)

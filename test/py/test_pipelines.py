@@ -204,6 +204,18 @@ def test_bytecode_of_a_newer_version_is_refused():
         parse_module(file.getvalue())
 
 
+def test_a_constant_tile_lists_at_most_1024_elements():
+    def verify(count):
+        constant = f"%table = arith.constant dense<{list(range(count))}> : tensor<{count}xi32>"
+        Pipeline.parse("tile-verify").run(
+            parse_module(f'func.func @f() attributes {{tile.name = "f"}} {{ {constant} return }}')
+        )
+
+    verify(1024)
+    with pytest.raises(CompileError, match="at most 1024 dense elements"):
+        verify(1025)
+
+
 def test_deep_nesting_is_refused():
     text = "func.func @f() {\n" + '"tile.parallel"() ({\n' * 200 + "vector.yield }) : () -> ()\n" * 200 + "return }"
     with pytest.raises(LimitError, match="ops nest more than 100 deep"):

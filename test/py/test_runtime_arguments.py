@@ -356,6 +356,22 @@ def test_bad_arguments_are_refused_at_the_callers_line(cause, target):
     assert (good == 1).all()
 
 
+@pytest.mark.parametrize("target", TARGETS)
+def test_atomics_refuse_a_misaligned_array(target):
+    @tm.kernel
+    def count(x, counts):
+        for i in tm.parallel(x.shape[0]):
+            tm.atomic_add(counts, x[i], 1)
+
+    x, counts, odd = misaligned(np.arange(4)), np.zeros(4, np.int64), misaligned(np.zeros(4, np.int64))
+    with tm.target(target):
+        for _ in range(REPEATS):
+            count(x, counts)
+        with pytest.raises(tm.ArgumentError, match=r"argument 'counts' is not aligned .* as atomics need"):
+            count(x, odd)
+    assert counts.tolist() == [REPEATS] * 4 and not odd.any()
+
+
 def test_arrays_that_are_not_on_the_cpu():
     with pytest.raises(tm.ArgumentError, match="only arrays on the CPU"):
         scale(torch.ones(2, 3, device="meta"), torch.ones(2, 3, device="meta"))

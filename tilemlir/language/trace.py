@@ -29,6 +29,7 @@ class Parameter(NamedTuple):
     written: SourceLocation | None = None
     """The first write."""
     read: bool = False
+    atomic: bool = False
 
     @property
     def rank(self) -> int:

@@ -96,17 +96,20 @@ def _prologue(recorder: Recorder, known: set[int], used: set[int]) -> list[Opera
 
 def _parameters(session: Session, known: set[int], operations: Sequence[Operation]) -> tuple[Parameter, ...]:
     written: dict[int, SourceLocation] = {}
-    read = set()
+    read, atomic = set(), set()
     for operation in walk(operations):
         if operation.name in WRITES:
             written.setdefault(operation.attributes[0], operation.location)
-        if operation.name == "load" or operation.name in WRITES - {"store"}:
+        if operation.name == "load":
             read.add(operation.attributes[0])
+        if operation.name in WRITES - {"store"}:
+            atomic.add(operation.attributes[0])
     return tuple(
         parameter._replace(
             shape=tuple(int(session.launch.values[node]) if node in known else None for node in extents),
             written=written.get(index),
-            read=index in read,
+            read=index in read or index in atomic,
+            atomic=index in atomic,
         )
         for index, (parameter, extents) in enumerate(zip(session.parameters, session.extents, strict=True))
     )

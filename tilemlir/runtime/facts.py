@@ -29,9 +29,11 @@ def written_tensors(trace: Trace, call: Call) -> list[int]:
     return [index for index in written_arrays(trace, call) if call.arrays[index].kind == "torch"]
 
 
-def _why_unwritable(array: Array) -> str | None:
+def _why_unwritable(array: Array, atomically: bool) -> str | None:
     if not array.writable:
         return "is read-only"
+    if atomically and _alignment(array) < array.dtype.itemsize:
+        return f"is not aligned to its {array.dtype.itemsize}-byte elements, as atomics need (use an aligned copy)"
     if overlaps_itself(array):
         return f"overlaps itself (shape {array.shape}, strides {array.strides} in elements)"
     if array.kind == "torch" and tensors.is_recording_gradient(array.owner):
@@ -41,7 +43,7 @@ def _why_unwritable(array: Array) -> str | None:
 
 def check_outputs(trace: Trace, call: Call) -> None:
     for index in written_arrays(trace, call):
-        if (problem := _why_unwritable(call.arrays[index])) is not None:
+        if (problem := _why_unwritable(call.arrays[index], trace.parameters[index].atomic)) is not None:
             write = trace.parameters[index].written
             assert write is not None
             raise refusal(call.names[index], f"{problem}, but the kernel writes it at {write.file}:{write.line}")

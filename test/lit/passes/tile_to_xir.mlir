@@ -642,6 +642,15 @@ func.func @unknown_op(%a: f64) attributes {tile.name = "f"} {
 
 // -----
 
+func.func @two_results() attributes {tile.name = "f"} {
+  %ones = arith.constant dense<1> : tensor<8xi32>
+  // expected-error@+1 {{'arith.addui_extended' cannot be lowered, since it has two results}}
+  %sum, %carry = arith.addui_extended %ones, %ones {tile.fuse = "inline"} : tensor<8xi32>, tensor<8xi1>
+  return
+}
+
+// -----
+
 func.func @table_of_halves() attributes {tile.name = "f"} {
   // expected-error@+1 {{expected a constant tile to be a splat, or dense and not of 16-bit floats}}
   %table = arith.constant dense<[1.0, 2.0]> : tensor<2xf16>

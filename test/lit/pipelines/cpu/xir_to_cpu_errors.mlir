@@ -13,3 +13,15 @@ func.func @entry() {
   %task = func.constant @entry : () -> ()
   return
 }
+
+// -----
+
+func.func @callee(%n: i64) {
+  return
+}
+
+func.func @caller(%n: i64) {
+  // expected-error@+1 {{a kernel cannot be called, since it becomes an entry point}}
+  func.call @callee(%n) : (i64) -> ()
+  return
+}
