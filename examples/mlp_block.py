@@ -112,10 +112,14 @@ def read_tensors(folder: Path, names: list[str]) -> list[Any]:
     return [found[name] for name in names]
 
 
+def tokenize(path: Path) -> list[int]:
+    return tokenizers.Tokenizer.from_file(path).compile().encode(TEXT).ids
+
+
 def load(folder: Path) -> tuple[Any, Weights, float]:
     """The text's embeddings, the layer's weights, and the norm's epsilon."""
     eps = read(folder / "config.json", lambda path: float(json.loads(path.read_bytes()).get("rms_norm_eps", 1e-6)))
-    tokens = read(folder / "tokenizer.json", lambda path: tokenizers.Tokenizer.from_file(str(path)).encode(TEXT).ids)
+    tokens = read(folder / "tokenizer.json", tokenize)
     embeddings, *weights = read_tensors(folder, ["model.embed_tokens.weight", *WEIGHT_NAMES])
     if not tokens or max(tokens) >= len(embeddings):
         raise CheckpointError(f"the tokenizer in {folder} does not suit its {len(embeddings)} embeddings")
