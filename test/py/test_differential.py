@@ -2,7 +2,7 @@
 
 The long form takes one process, and goes on past failures:
 
-    DIFFERENTIAL_PROGRAMS=20000 DIFFERENTIAL_SEED=1 pytest -s test/py/test_differential.py -k random_programs
+    DIFFERENTIAL_PROGRAMS=20000 DIFFERENTIAL_SEED=1 pytest -n0 -s test/py/test_differential.py -k random_programs
 
 `DIFFERENTIAL_TARGETS` lists the targets that the programs are shared among, with commas between.
 """

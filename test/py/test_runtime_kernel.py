@@ -57,7 +57,6 @@ def test_pickles_by_reference_with_its_plan():
 
 
 def test_cloudpickle_sends_a_scripts_kernel_by_value(tmp_path):
-    pytest.importorskip("cloudpickle")
     script = tmp_path / "script.py"
     script.write_text(
         "import sys, cloudpickle, tilemlir as tm\n"

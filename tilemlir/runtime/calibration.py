@@ -51,7 +51,7 @@ def read() -> dict[str, Any]:
                 raise ValueError("a weight is negative or not finite")
     except (FileNotFoundError, NotADirectoryError):
         return {"version": VERSION, "cpus": {}}
-    except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+    except (OSError, ValueError, OverflowError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise PlanError(f"the calibration file {name} cannot be read ({error}): repair or remove it") from None
     if version != VERSION:
         raise PlanError(f"the calibration file {name} has version {version!r}, and this tilemlir reads {VERSION}")

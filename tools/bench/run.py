@@ -120,8 +120,8 @@ def _select(device: Device, options: argparse.Namespace) -> tuple[list[Row], lis
             raise BenchError(f"no chosen op has a shape of {len(shape)} numbers{takes}")
 
     rows: list[Row] = []
-    timing: Timing
-    for timing in dict.fromkeys(options.timing or ("call", "native")):
+    timings: list[Timing] = options.timing or ["call", "native"]
+    for timing in dict.fromkeys(timings):
         counts = options.threads or [None if timing == "call" else 1]
         for threads in dict.fromkeys(count or device.threads for count in counts):
             for op, shape in cases:

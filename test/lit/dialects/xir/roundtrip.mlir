@@ -4,6 +4,7 @@
 // RUN: tile-opt %t.mlir --emit-bytecode | tile-opt | diff %t.mlir -
 
 // CHECK-LABEL: func.func @packets
+// CHECK: "xir.address"(%{{.*}}) : (!llvm.ptr) -> i64
 // CHECK: %[[WORKERS:.*]] = "xir.workers"()
 // CHECK: "xir.launch"(%{{.*}}, %[[WORKERS]])
 // CHECK: "xir.prefetch"({{.*}}) {level = 2 : i64}
@@ -13,6 +14,7 @@
 // CHECK: "xir.store"({{.*}}) {streaming}
 func.func @packets(%x: !llvm.ptr, %out: !llvm.ptr, %count: i64, %scale: f64) {
   %c8 = arith.constant 8 : i64
+  %address = "xir.address"(%out) : (!llvm.ptr) -> i64
   %workers = "xir.workers"() : () -> i64
   "xir.launch"(%count, %workers) ({
   ^bb0(%block: i64):

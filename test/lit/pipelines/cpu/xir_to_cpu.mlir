@@ -45,6 +45,7 @@ func.func @fill(%out: !llvm.ptr, %count: i64) {
 // CHECK: llvm.intr.masked.gather
 // CHECK: llvm.intr.masked.scatter
 // CHECK: "llvm.intr.prefetch"({{.*}}) <{cache = 1 : i32, hint = 2 : i32, rw = 0 : i32}>
+// CHECK: llvm.ptrtoint %{{.*}} : !llvm.ptr to i64
 func.func @masks(%p: !llvm.ptr, %at: i64, %count: i64) {
   %inside = arith.cmpi ult, %at, %count : i64
   %mask = vector.broadcast %inside : i1 to vector<4xi1>
@@ -54,6 +55,7 @@ func.func @masks(%p: !llvm.ptr, %at: i64, %count: i64) {
   %w = "xir.gather"(%p, %v) : (!llvm.ptr, vector<4xi64>) -> vector<4xi8>
   "xir.scatter"(%p, %v, %w, %mask) : (!llvm.ptr, vector<4xi64>, vector<4xi8>, vector<4xi1>) -> ()
   "xir.prefetch"(%p, %at) {level = 2} : (!llvm.ptr, i64) -> ()
+  %address = "xir.address"(%p) : (!llvm.ptr) -> i64
   return
 }
 
