@@ -27,6 +27,11 @@ def test_only_python_blocks_run():
     assert script_of("a\n```python\nx = 1\n```\n```sh\nls\n```\n```python\ny\n```\n") == "\n\nx = 1\n\n\n\n\n\ny\n"
 
 
+def test_the_readme_gives_the_test_command_that_ci_runs():
+    (command,) = re.findall(r"^pip install (.*) && pytest$", (ROOT / "README.md").read_text("utf-8"), re.MULTILINE)
+    assert {f"pip install --quiet {command}", "pytest"} <= set((ROOT / ".ci/run").read_text().splitlines())
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_examples_run(page, tmp_path):
     # A file, since kernels need their source. Its name must shadow no module.

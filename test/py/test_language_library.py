@@ -141,6 +141,16 @@ def test_the_code_does_not_grow_with_the_tile():
     assert large < 2 * small < 500
 
 
+def test_a_huge_tile_compiles_to_no_more_code_than_a_small_one():
+    @tm.kernel
+    def softmax(x, out):
+        e = tm.exp(x[:, :] - tm.max(x[:, :], 1, keepdims=True))
+        out[:, :] = e / tm.sum(e, 1, keepdims=True)
+
+    small, huge = (softmax.compile(*np.empty((2, 4, width), np.float32)).ir("asm") for width in (512, 65536))
+    assert huge.count("\n") < 2 * small.count("\n")
+
+
 def test_rand_is_threefry(target):
     # The first words of the known answers that Random123 publishes for Threefry-2x32-20.
     seeds = np.array([0, 2**64 - 1, 0x03707344_13198A2E], np.uint64)

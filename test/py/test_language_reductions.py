@@ -7,9 +7,12 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
+from planner_harness import run as run_module
+from planner_harness import tile_text
 from support import assert_same, evaluate, normal, output, run
 
 import tilemlir as tm
+from tilemlir import pipelines
 
 ORDERED = ("ordered_tree", "fold_left", "fold_right")
 POLICIES = ("unordered_tree", *ORDERED)
@@ -39,6 +42,45 @@ def test_policies_mix_in_one_kernel(target, size):
         assert_same(result, np.float32([reference(policy, operator.add, seed, row) for row in x]))
     if size > 16:
         assert len({result.tobytes() for result in results}) == 3
+
+
+def test_policies_survive_printing_and_parsing():
+    @tm.kernel
+    def sums(x, out):
+        for r in tm.parallel(x.shape[0]):
+            for place, policy in enumerate(ORDERED):
+                out[r, place] = tm.sum(x[r, :], init=1e4, policy=policy)
+
+    x, out = cancelling(3, 300), np.zeros((3, 3), np.float32)
+    text = tile_text(sums, x, out)
+    for stage in pipelines.xir_pipeline(pipelines.cpu_target()).stages:
+        pipelines.Pipeline([stage]).run(module := pipelines.parse_module(text))
+        text = str(module)
+    run_module(pipelines.parse_module(text), x, out)
+    assert_same(
+        out, np.float32([[reference(each, operator.add, np.float32(1e4), row) for each in ORDERED] for row in x])
+    )
+
+
+@pytest.mark.parametrize("size", [0, 1, 37, 300])
+def test_combiners_of_one_op_a_tile_need_no_seed_for_idle_lanes(target, size):
+    operators = (operator.add, operator.mul, operator.and_, operator.or_, operator.xor)
+    operators += (operator.add, operator.mul, tm.maximum, tm.minimum)
+
+    def reduce(tiles, seeds, chosen):
+        return tm.reduce(tiles, lambda a, b: tuple(map(lambda op, x, y: op(x, y), chosen, a, b)), seeds)
+
+    def reductions(odd, signs):
+        integers = reduce((odd,) * 5, (7,) * 5, operators[:5])
+        return *integers, *reduce((signs, signs, signs - 5, signs + 5), (7, 7, -9, 9), operators[5:])
+
+    odd = np.random.default_rng(0).integers(0, 99, size, np.int32) * 8 + 3
+    signs = np.sign(normal(size))
+    ufuncs = (np.add, np.multiply, np.bitwise_and, np.bitwise_or, np.bitwise_xor)
+    expected = [ufunc.reduce(odd, dtype=np.int32, initial=7) for ufunc in ufuncs]
+    expected += [signs.sum(initial=7), signs.prod(initial=7), (signs - 5).max(initial=-9), (signs + 5).min(initial=9)]
+    for result, wanted in zip(evaluate(reductions, odd, signs), expected, strict=True):
+        assert_same(result, wanted)
 
 
 @pytest.mark.parametrize("policy", ORDERED)

@@ -74,6 +74,21 @@ def test_processes_race_into_an_empty_cache(script, folder):
     assert run_python(script, 100, 2).startswith("121 1")
 
 
+@pytest.mark.skipif(not os.path.isdir("/proc/self/task"), reason="counts threads through Linux's /proc")
+def test_code_that_was_compiled_with_one_thread_is_reloaded_for_two():
+    source = """
+        import os, sys
+        from runtime_kernels import *
+        from tilemlir.program import STATISTICS
+
+        tm.set_num_threads(int(sys.argv[1]))
+        x, before = matrix(2000, 2000), len(os.listdir("/proc/self/task"))
+        assert (scaled(scale, x) == 2 * x).all()
+        print(STATISTICS.compilations, 1 + len(os.listdir("/proc/self/task")) - before)
+    """
+    assert [run_python(source, threads) for threads in (1, 2)] == ["1 1", "0 2"]
+
+
 def test_the_key_has_all_that_affects_the_code(monkeypatch):
     assert [compilations_of_one_call(), compilations_of_one_call()] == [1, 0]
     assert compilations_of_one_call(x=matrix(3, 5, np.float64)) == 1
