@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 import torch
 from numpy.lib.stride_tricks import as_strided
+from runtime_harness import thread_count
 from runtime_kernels import add, fresh, matrix, scale, scaled
 
 import tilemlir as tm
@@ -193,8 +194,9 @@ def test_calls_keep_no_references(convert):
     watched = (x, out, factor, False, tm.runtime.settings.CURRENT.get())
     gc.collect()
     before, blocks = [sys.getrefcount(each) for each in watched], sys.getallocatedblocks()
-    for _ in range(2000):
-        scale(x, out, factor=factor)
+    with thread_count(1):  # Waking other threads so often takes long on a busy machine.
+        for _ in range(2000):
+            scale(x, out, factor=factor)
     gc.collect()
     assert [sys.getrefcount(each) for each in watched] == before
     assert sys.getallocatedblocks() < blocks + 500

@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 import json
 import os
+import shutil
 import subprocess
 import sys
 
@@ -150,6 +151,7 @@ def measured(folder, arguments, **variables):
     return process, json.loads((folder / "results.json").read_text())
 
 
+@pytest.mark.skipif(not shutil.which(os.environ.get("CXX", "g++")), reason="Inductor needs a C++ compiler")
 def test_a_run_beside_inductor(tmp_path):
     arguments = "rmsnorm launch start --shape 17x66 --threads 1 --unfused"
     process, document = measured(tmp_path, arguments, OPENBLAS_CORETYPE="Nehalem")
