@@ -18,6 +18,7 @@ _ARITHMETIC: dict[str, Callable[[float, float], float]] = {
     "arith.maxsi": max,
     "arith.divsi": lambda a, b: max(a / b, min(a, 1)) if b else 0,
     "arith.divui": lambda a, b: max(a / b, min(a, 1)) if b else 0,
+    "arith.shrsi": lambda a, b: max(a / 2 ** min(max(b, 0), 63), min(a, 1)),
     "arith.remsi": lambda a, b: min(a, b / 2),
 }
 
@@ -46,6 +47,8 @@ class Typical:
             assert array.array
             known = array.array.extents[axis]
             return known if known is not None else (array.typical[axis] if array.typical else 0) or _UNKNOWN
+        if node.name == "tile.workers":
+            return 1  # Sizes that are balanced over the workers then stay what the planner priced.
         if node.name == "tile.size":
             return self._graph.sizes[tile.SizeOp(node.operation).id] if self._graph.sizes else 1
         if node.name in ("tile.count", "tile.range"):

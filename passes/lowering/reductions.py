@@ -79,19 +79,22 @@ class Reducer:
         ev, (axis,) = self.ev, self.axes
 
         def add(rows: list[Stop] | None, _: Carries) -> Carries:
+            def so_far(here: Place, mask: Mask) -> Carries:
+                if rows is None:
+                    return self._seeds(here, mask)
+                return [ev.buffer(each).read(position_of(here), mask) for each in self.node.results]
+
             def packets(stops: list[Stop], _: Carries) -> Carries:
-                for coordinate, mask in stops:
-                    here = {**place, lane_axis: coordinate}
-                    if rows is None:
-                        so_far = self._seeds(here, mask)
-                    else:
-                        so_far = [ev.buffer(each).read(position_of(here), mask) for each in self.node.results]
-                    for row, _mask in rows or ():
-                        so_far = self._combine(so_far, self._contribution(position_of(here, axis, row), mask))
-                    self._keep(here, mask, so_far)
+                outputs = [({**place, lane_axis: coordinate}, mask) for coordinate, mask in stops]
+                totals = [so_far(*output) for output in outputs]
+                for row, _mask in rows or ():
+                    taken = [self._contribution(position_of(here, axis, row), mask) for here, mask in outputs]
+                    totals = list(map(self._combine, totals, taken))
+                for output, total in zip(outputs, totals, strict=True):
+                    self._keep(*output, total)
                 return []
 
-            return self._along(lane_axis, 1, packets)
+            return self._along(lane_axis, self.sweep.unroll if rows and len(rows) > 1 else 1, packets)
 
         add(None, [])
         return loops.along(ev, self.spans[axis], 1, self.form.chunk, add)

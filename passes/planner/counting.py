@@ -89,6 +89,8 @@ class InstructionCounter:
             )
         for access in sweep.expression.writes:
             self._access(access, axis, packets, False, sweep.written_out)
+        for each in sweep.prefetches:
+            work.prefetches += packets * sweep.width * each.load.result.itemsize / self.site.hardware.line_bytes
         self._versions(sweep.expression, times)
         work.code_size += body_instructions(sweep.expression) * (sweep.width if sweep.transposed else sweep.unroll + 1)
         return packets
@@ -188,6 +190,9 @@ class InstructionCounter:
             counts.loop_steps += blocks * steps
             work.loops += blocks
             work.loop_steps += blocks * (steps // product.k_unroll + steps % product.k_unroll)
+        work.prefetches += (
+            blocks * (steps // product.k_unroll) * sum(each.rows * each.lines for each in product.lookaheads)
+        )
         live = (product.rows + 1) * product.columns * max(1, node.result.itemsize // 4) + 1
         work.spills += blocks * steps * max(0, live - site.hardware.registers)
         work.code_size += (

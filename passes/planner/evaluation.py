@@ -14,7 +14,7 @@ from tilemlir.passes.planner import geometry
 from tilemlir.passes.planner.counting import InstructionCounter
 from tilemlir.passes.planner.report import Candidate, Rejection
 from tilemlir.passes.planner.target import TargetInfo
-from tilemlir.passes.planner.traffic import TrafficCounter, root_dependence
+from tilemlir.passes.planner.traffic import TrafficCounter, root_dependence, uneven_roots
 from tilemlir.passes.schedule.kernel import Schedule
 from tilemlir.plan import Plan
 
@@ -25,6 +25,7 @@ class Judge:
     def __init__(self, graph: Graph, target: TargetInfo) -> None:
         self.graph, self.target, self.hardware = graph, target, target.hardware
         self.dependence = root_dependence(graph)
+        self.uneven = uneven_roots(graph)
         self._given_marks = [node.fuse for node in graph.nodes]
         self._fused: dict[frozenset[str], tuple[list[str | None], Readers]] = {}
 
@@ -95,17 +96,22 @@ class Judge:
             score = self._checked(self.target.policy(counter.work, self.hardware), "cost policy", root)
             works.append(counter.work)
             packets.append(count * outside.times[root])
-            launches.append((outside.times[root], ceil(count / per_block), score * min(count, per_block)))
+            launches.append((root, ceil(count / per_block), score * min(count, per_block)))
 
-        def path(grain: int, part: int = 1) -> float:
-            model, threads = self.target.schedule, self.hardware.threads
-            return sum(
-                times * self._checked(model(ceil(blocks / part), score, grain, threads), "schedule model", None)
-                for times, blocks, score in launches
-            )
+        def path(grain: int, part: int = 1, fewest: int = 1) -> float:
+            total, threads = 0.0, self.hardware.threads
+            for root, blocks, score in launches:
+                count = ceil(blocks / part)
+                cut = max(count, fewest)
+                if root in self.uneven and cut > grain:
+                    score *= 1 + (threads - 1) * grain / 2 / cut  # The other threads wait for a long last task.
+                found = self.target.schedule(cut, score * count / cut, grain, threads)
+                total += outside.times[root] * self._checked(found, "schedule model", None)
+            return total
 
-        # A size hint is the top of its class, so the grain must suit smaller launches too.
-        grain = min(grains, key=lambda grain: sum(part * path(grain, part) for part in (1, 2, 3)))
+        # A size hint is the top of its class, so the grain must suit smaller launches too. Balancing cuts those finer.
+        fewest = self.hardware.threads if plan.balance_tiles else 1
+        grain = min(grains, key=lambda grain: sum(part * path(grain, part, fewest) for part in (1, 2, 3)))
         total = path(grain) + self._checked(self.target.policy(outside.work, self.hardware), "cost policy", None)
         return Candidate(replace(plan, blocks_per_task=grain), total, size, works, packets)
 

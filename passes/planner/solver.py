@@ -24,8 +24,8 @@ _HOPELESS = 3
 def solve(graph: Graph, target: TargetInfo, pinned: Plan, thorough: bool = False) -> Report:
     """With `thorough`, go on to cost the neighbours of the runners-up too, for a caller that will time them."""
     search = _Search(graph, target, pinned)
-    for start in search.space.starts():
-        search.descend(start)
+    for starts in search.space.starts():
+        search.descend(min(starts, key=search.score))
     if not search.ranked():
         reasons = dict.fromkeys(each.reason for each in search.rejections())
         raise search.judge.error(f"no plan is legal: {'; '.join(list(reasons)[:3])}")

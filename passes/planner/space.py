@@ -15,6 +15,8 @@ from tilemlir.plan import FUSIONS, Plan
 
 _LARGEST_SIZE = 16384
 _FIRST_SIZE = 256
+_LONG_SIZE = 2048
+_FLAT_SIZE = 16
 _DEFAULT_CAP = 8
 
 
@@ -25,13 +27,19 @@ class Space:
         self.products = graph.named("tile.mma")
         self.largest = self._largest_sizes()
 
-    def starts(self) -> list[Plan]:
-        """One plan for each lane mapping."""
+    def starts(self) -> list[list[Plan]]:
+        """For each lane mapping, the plans that its descent may start from: tiles that are square, or long and flat."""
         lanes = [self.pinned.local_lanes] if self.pinned.local_lanes else dict.fromkeys((self.width, 1))
-        return [self.pinned._over(self._start(each)) for each in lanes]
+        count = len(self.largest)
+        flat = [[_LONG_SIZE if domain == long else _FLAT_SIZE for domain in range(count)] for long in range(count)]
+        shapes = [[_FIRST_SIZE] * count, *(flat if 1 < count <= 3 else ())]
+        return [
+            [self.pinned._over(self._start(each, bounds)) for bounds in (shapes if each > 1 else [[4] * count])]
+            for each in lanes
+        ]
 
-    def _start(self, lanes: int) -> Plan:
-        sizes = tuple(min(largest, _FIRST_SIZE if lanes > 1 else 4) for largest in self.largest)
+    def _start(self, lanes: int, bounds: Sequence[int]) -> Plan:
+        sizes = tuple(map(min, self.largest, bounds))
         if lanes > 1 and self.pinned.local_lanes:
             sizes = tuple(max(size, lanes) for size in sizes)
         exact = self.pinned.tile_sizes is not None or self.pinned.root_axis_tiles is not None

@@ -2,19 +2,20 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import zip_longest
 from math import ceil, prod
 
 from tilemlir.passes.analysis.expression import Expression
 from tilemlir.passes.analysis.graph import ELEMENT_BYTES, WRITES, Graph, Node, Value
 from tilemlir.passes.planner.geometry import traversal
 from tilemlir.passes.planner.work import Work
-from tilemlir.passes.schedule.forms import Product, Step
+from tilemlir.passes.schedule.forms import Product, Step, Sweep
 from tilemlir.passes.schedule.kernel import Schedule
+from tilemlir.passes.schedule.overlap import FOLLOWED_ROWS, ROW_DISTANCE_BYTES
+from tilemlir.passes.schedule.products import reading_of
 
 # The share of a cache that data can fill and still be found there again.
 _USABLE = 0.7
-# A hardware prefetcher follows a run to the end of its page.
-_PAGE_BYTES = 4096
 
 
 def root_dependence(graph: Graph) -> dict[Node, frozenset[int]]:
@@ -28,6 +29,19 @@ def root_dependence(graph: Graph) -> dict[Node, frozenset[int]]:
             if node.subscript and node.operands[0].array:
                 indices = (each for each in node.subscript.indices if isinstance(each, Value))
                 found[node] = frozenset().union(*(axes.get(each, ()) for each in indices))
+    return found
+
+
+def uneven_roots(graph: Graph) -> set[Node]:
+    """The root nests whose programs differ in how often they loop, as under a causal bound."""
+    found = set()
+    for root in graph.roots:
+        varying = set(root.blocks[0].arguments)
+        for node in graph.inside(root):
+            if node.name == "scf.for" and varying.intersection(node.operands[:2]):
+                found.add(root)
+            elif varying.intersection(node.operands):
+                varying.update(node.results)
     return found
 
 
@@ -46,16 +60,48 @@ class TrafficCounter:
         self.schedule, self.root, self.times, self.work = schedule, root, times, work
         self.hardware, self.site = schedule.hardware, schedule.sites[root]
         self.line = self.hardware.line_bytes
+        self.abreast: dict[Node, float] = {}
+        """For each access, the rows that its loop walks side by side."""
+        self.lead: dict[Node, float] = {}
+        """For an `mma` operand, the bytes that pass through the cache between a line's prefetch and its use."""
+        self.hidden: set[Node] = set()
+        """Accesses that nothing waits for, though no prefetch names them."""
+        self.overshooting: set[Node] = set()
+        """Loads that are prefetched along their rows, and so past the end of each."""
 
     def count(self, dependence: Mapping[Node, frozenset[int]]) -> None:
         steps = [(node, step) for node, step in self.schedule.steps.items() if node in self.times]
         working_set = sum(self._bytes_of(value) for value in self._kept())
         for node, step in steps:
+            self._note_walks(node, step)
             if step.product:
                 self._product(node, step.product, working_set)
             for lines in self._snapshot_lines(step):
                 self._move(lines * self.times[node], working_set)
         self._arrays([self._stream(node, axes) for node, axes in dependence.items() if node in self.times], working_set)
+
+    def _note_walks(self, node: Node, step: Step) -> None:
+        def walk(expression: Expression, rows: float) -> list[Node]:
+            nodes = [each.node for each in (*expression.reads, *expression.writes) if each.node]
+            self.abreast.update(dict.fromkeys(nodes, rows))
+            return nodes
+
+        sweeps: list[Sweep | None] = [step.sweep]
+        if step.reduction:
+            sweeps.append(step.reduction.sweep)
+        if product := step.product:
+            k = self.site.typical.length(node.operands[0].shape[-1], node.lengths[-1])
+            for operand, rows in zip(
+                product.operands, (product.rows, product.columns if product.along_k else k), strict=False
+            ):
+                self.hidden.update(load for load in walk(operand, rows) if rows <= 2 * FOLLOWED_ROWS)
+            sweeps += [packing.sweep for packing in (product.a, product.b) if packing]
+        for sweep in filter(None, sweeps):
+            chunk = step.reduction.chunk if step.reduction and sweep.lane_axis not in step.reduction.axes else 1
+            walk(sweep.expression, sweep.width if sweep.transposed else chunk)
+            self.overshooting.update(each.load for each in sweep.prefetches if each.axis is None)
+            if sweep.streams_from is not None:
+                self.hidden.update(each.node for each in sweep.expression.writes if each.node)
 
     def _kept(self) -> list[Value]:
         snapshots = self.schedule.snapshots
@@ -76,12 +122,12 @@ class TrafficCounter:
         for value in touched.union(*(member.results for member in step.members)):
             yield self._bytes_of(value) / self.line
 
-    def _move(self, lines: float, distance: float, shared: bool = False) -> None:
-        """Charge `lines`, which were last touched `distance` bytes ago: by this core, or by any if `shared`."""
+    def _move(self, lines: float, distance: float, by_all: float | None = None) -> None:
+        """Charge `lines`, since whose last use this core has touched `distance` bytes, and all cores `by_all`."""
         hardware, work = self.hardware, self.work
         in_l1 = _share(distance, hardware.l1_bytes)
         in_l2 = _share(distance, hardware.l2_bytes)
-        in_l3 = max(in_l2, _share(distance * (1 if shared else hardware.threads), hardware.l3_bytes / 2))
+        in_l3 = max(in_l2, _share(by_all or distance * hardware.threads, hardware.l3_bytes / 2))
         work.l2_lines += lines * (in_l2 - in_l1)
         work.shared_lines += lines * (in_l3 - in_l2)
         work.memory_lines += lines * (1 - in_l3)
@@ -94,6 +140,8 @@ class TrafficCounter:
             self._move(times * a * ceil(n / product.columns) / self.line, a + product.columns * k * size)
         else:
             panel = product.rows * k * size
+            loads = (each.node for each in reading_of(node.operands[1]).reads if each.node)
+            self.lead.update(dict.fromkeys(loads, working_set + 2 * b + a))
             passes = ceil(m / product.rows) + (1 if product.b else -1)
             self._move(times * b * passes / self.line, b + panel)
             self._move(times * a * ceil(n / product.width / product.columns) / self.line, panel * (2 + product.columns))
@@ -103,9 +151,10 @@ class TrafficCounter:
         array, subscript = node.operands[0], node.subscript
         assert array.array and subscript
         lengths = self.site.typical_lengths(node.shape, node.lengths)
-        walks = zip(array.array.strides, subscript.axes, subscript.steps, array.array.extents, strict=True)
+        extents = [known or hint for known, hint in zip_longest(array.array.extents, array.typical)]
+        walks = zip(array.array.strides, subscript.axes, subscript.steps, extents, strict=True)
         along, extent = next(
-            ((axis, n) for stride, axis, step, n in walks if stride == 1 and axis >= 0 and abs(step) == 1), (None, None)
+            ((axis, n) for stride, axis, step, n in walks if stride == 1 and axis >= 0 and abs(step) == 1), (None, 0)
         )
         run = (1 if along is None else lengths[along]) * array.itemsize
         runs = (
@@ -115,8 +164,8 @@ class TrafficCounter:
         )
         # Whole rows, and single elements, most often follow one another in memory.
         if not node.shape or len(subscript.axes) == 1 or (along is not None and extent == lengths[along]):
-            return _Stream(node, runs * run / self.line, runs * run / _PAGE_BYTES, axes)
-        return _Stream(node, runs * ceil(run / self.line), runs * ceil(run / _PAGE_BYTES), axes)
+            return _Stream(node, runs * run / self.line, 0, axes)
+        return _Stream(node, runs * ceil(run / self.line), runs, axes)
 
     def _arrays(self, streams: list[_Stream], working_set: float) -> None:
         counts = [max(1.0, self.schedule.typical.of(count)) for count in self.root.operands]
@@ -134,6 +183,7 @@ class TrafficCounter:
             for level in range(len(digits) + 1)
         ]
         spans[-1] /= self.site.lanes.programs
+        cores = min(self.hardware.threads, prod(counts))
         for stream in streams:
             new = 1.0
             reuses = [
@@ -141,18 +191,26 @@ class TrafficCounter:
                 for level, (axis, radix) in enumerate(digits)
                 if axis not in stream.axes
             ]
-            for distance, share in (*reuses, (spans[-1], 1.0)):
-                self._move_stream(stream, new * share, distance)
+            for distance, share in reuses:
+                self._move_stream(stream, new * share, distance, distance)
                 new *= 1 - share
+            self._move_stream(stream, new, spans[-1] / cores, spans[-1])
 
-    def _move_stream(self, stream: _Stream, share: float, distance: float) -> None:
-        lines = share * stream.lines * (2 if stream.node.name in WRITES else 1)
-        self._move(lines, distance, shared=True)
+    def _move_stream(self, stream: _Stream, share: float, distance: float, by_all: float) -> None:
+        node, work = stream.node, self.work
+        lines, runs = share * stream.lines, share * stream.runs
         far = 1 - _share(distance, self.hardware.l2_bytes)
-        if stream.node in self.schedule.prefetched:
-            self.work.overlapped_lines += far * lines
-        else:
-            self.work.distant_runs += far * share * stream.runs
+        # A line that is written is read first and written back later, unless it is streamed.
+        unseen = lines if node.name in WRITES and node not in self.hidden else 0
+        if node in self.overshooting:
+            unseen = far * runs * ROW_DISTANCE_BYTES / self.line
+        self._move(lines + unseen, distance, by_all)
+        fetched = (node in self.schedule.prefetched) * _share(self.lead.get(node, 0), self.hardware.l2_bytes)
+        abreast = max(1.0, self.abreast.get(node, 1))
+        work.overlapped_lines += far * (unseen + lines * max(fetched, node in self.hidden))
+        work.distant_runs += far * runs / min(abreast, FOLLOWED_ROWS) * (node in self.overshooting or 1 - fetched)
+        # Such rows compete for cache sets, even when they are prefetched.
+        work.crowded_lines += far * lines * max(0.0, 1 - FOLLOWED_ROWS / abreast) ** 2 * (1 - fetched / 2)
 
 
 def _share(distance: float, capacity: float) -> float:

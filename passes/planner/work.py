@@ -55,7 +55,11 @@ class Work:
     distant_runs: float = 0
     """Separate runs of those last two kinds of line, each of which starts with a miss that nothing has foreseen."""
     overlapped_lines: float = 0
-    """How many of those last two kinds are prefetched behind an `mma`."""
+    """How many of those lines move while other work goes on: prefetched, streamed out, or written back."""
+    crowded_lines: float = 0
+    """How many of those lines belong to more rows at once than a hardware prefetcher follows."""
+    prefetches: float = 0
+    """Prefetch instructions."""
     code_size: float = 0
     """Instructions emitted."""
     mma_per_packet: MmaWork = field(default_factory=MmaWork)

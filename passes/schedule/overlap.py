@@ -14,6 +14,8 @@ from tilemlir.passes.schedule.sweeps import Site, body_instructions
 
 # How far ahead along a row a sweep fetches: past the page's end, where the hardware stops.
 ROW_DISTANCE_BYTES = 2048
+# A hardware prefetcher follows this many rows side by side at full speed, and twice as many well enough.
+FOLLOWED_ROWS = 8
 _SHORTEST_STREAMED_BYTES = 256
 # The most rows, and lines in all, that one step of a k loop fetches for an operand.
 _MOST_ROWS = 6
@@ -145,7 +147,7 @@ def _plan_lookaheads(site: Site, node: Node, product: Product) -> set[Node]:
             lines = ceil(product.k_unroll * product.width * max(load.result.itemsize for load in loads) / line)
             product.lookaheads.append(Lookahead(1, -2, -1, product.columns, 1, lines))
         return set(loads)
-    if product.terms_written_out or k < product.k_unroll:
+    if product.terms_written_out or k < product.k_unroll or (product.b is None and k <= 2 * FOLLOWED_ROWS):
         return set()
     across, fetched = ceil(n / product.width / product.columns), set()
     pieces = [(1, {-2: k, -1: n}, across * ceil(m / product.rows), _pipelined_axis(node))]

@@ -56,7 +56,7 @@ def plan_reduction(site: Site, node: Node, expression: Expression, partitions: i
     if lane_axis is not None and len(axes) == 1 and sweep.width > 1 and not reduction.backwards:
         typical = site.typical_lengths(node.shape, node.lengths)
         if typical[lane_axis] > 2 * sweep.unroll * sweep.width and typical[axes[0]] > 2 * _ROWS_AT_A_TIME:
-            reduction.chunk = _ROWS_AT_A_TIME
+            reduction.chunk, sweep.unroll = _ROWS_AT_A_TIME, min(sweep.unroll, 4 if body <= 8 else 1)
     return reduction
 
 

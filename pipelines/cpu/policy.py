@@ -1,30 +1,38 @@
-"""The CPU's cost policy: cycles, as a weighted sum of counted work."""
+"""The CPU's cost policy: cycles, from two weighted sums of counted work, one for the core and one for memory."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from tilemlir.passes.analysis.hardware import Hardware
 from tilemlir.passes.planner.work import Work
 
+# Fitted by `tile-bench calibrate` on two Zen 5 cores.
 WEIGHTS = {
-    "multiply_adds": 0.5,
-    "arithmetic": 0.5,
-    "operand_reads": 0.08,
-    "accesses": 0.5,
-    "gathered_lanes": 1.2,
+    "multiply_adds": 0.617,
+    "arithmetic": 0.541,
+    "operand_reads": 0.175,
+    "accesses": 0.518,
+    "gathered_lanes": 1.24,
     "guards": 1.0,
-    "exchanges": 1.0,
-    "loops": 6.0,
-    "loop_steps": 0.3,
-    "dependent_steps": 2.0,
-    "spills": 1.5,
-    "calls": 20.0,
-    "l2_lines": 0.3,
-    "shared_lines": 4.0,
-    "memory_lines": 10.0,
-    "overlapped_lines": 3.0,
-    "distant_runs": 60.0,
+    "exchanges": 1.12,
+    "loops": 7.45,
+    "loop_steps": 0.297,
+    "dependent_steps": 1.76,
+    "spills": 1.51,
+    "calls": 20.5,
+    "l2_lines": 0.442,
+    "awaited_shared_lines": 0.41,
+    "awaited_memory_lines": 2.2,
+    "overlapped_lines": 0.666,
+    "crowded_lines": 2.22,
+    "distant_runs": 34.2,
+    "prefetches": 0.484,
+    "shared_lines": 1.24,
+    "memory_lines": 6.31,
 }
+BANDWIDTH = ("shared_lines", "memory_lines")
+"""The weights of the time for which memory is busy. All others are of the core's time, stalls included."""
 
 
 def features(work: Work, hardware: Hardware) -> dict[str, float]:
@@ -48,11 +56,20 @@ def features(work: Work, hardware: Hardware) -> dict[str, float]:
         "spills": work.spills,
         "calls": work.calls,
         "l2_lines": work.l2_lines,
-        "shared_lines": work.shared_lines * exposed,
-        "memory_lines": work.memory_lines * exposed,
+        "awaited_shared_lines": work.shared_lines * exposed,
+        "awaited_memory_lines": work.memory_lines * exposed,
         "overlapped_lines": work.overlapped_lines,
+        "crowded_lines": work.crowded_lines,
         "distant_runs": work.distant_runs,
+        "prefetches": work.prefetches,
+        "shared_lines": work.shared_lines,
+        "memory_lines": work.memory_lines,
     }
+
+
+def together(core: Any, memory: Any) -> Any:
+    """The two work at once, so the busier one sets the time, and the other adds a little. Takes arrays too."""
+    return (core**2 + memory**2) ** 0.5
 
 
 @dataclass(frozen=True)
@@ -60,4 +77,6 @@ class CpuPolicy:
     weights: Mapping[str, float] = field(default_factory=lambda: WEIGHTS)
 
     def __call__(self, work: Work, hardware: Hardware, /) -> float:
-        return sum(self.weights[name] * count for name, count in features(work, hardware).items())
+        cycles = {name: self.weights[name] * count for name, count in features(work, hardware).items()}
+        memory = sum(map(cycles.pop, BANDWIDTH))
+        return float(together(sum(cycles.values()), memory))

@@ -22,6 +22,6 @@ def target_info(cpu: Cpu, policy: CpuPolicy | None = None) -> TargetInfo:
     return TargetInfo(
         hardware=hardware,
         policy=policy or CpuPolicy(),
-        schedule=CriticalPath(launch=4000, task=2),
+        schedule=CriticalPath(launch=3000, task=2),
         snapshot_budget=lambda _: _WORKSPACE_BYTES // hardware.packet_width,
     )

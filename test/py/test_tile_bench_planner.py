@@ -42,7 +42,8 @@ def test_the_fit_recovers_known_weights():
 def test_the_counts_that_are_fitted_give_the_planners_score():
     subject = Subject.of(*TINY[0])
     score = compiler.explain(subject.request(tm.Plan())).candidates[0].score
-    assert np.dot(calibrate.counts(subject, tm.Plan()), [*WEIGHTS.values(), 1]) == pytest.approx(score, rel=0.01)
+    counts = np.array([calibrate.counts(subject, tm.Plan())])
+    assert calibrate.scores(counts, WEIGHTS) == pytest.approx([score], rel=0.01)
 
 
 def test_regret_is_measured_on_cases_that_calibration_never_saw():

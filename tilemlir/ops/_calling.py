@@ -14,8 +14,9 @@ Shape = tuple[int, ...]
 
 
 def floats(array: Any, name: str, least_rank: int = 1) -> Description:
-    found = with_axes(array, name, least_rank)
-    if found.dtype.kind != "float":
+    found = describe(array, name)
+    if found.dtype.kind != "float" or len(found.shape) < least_rank:
+        with_axes(array, name, least_rank)
         raise refusal(name, f"must hold floats, not {found.dtype.name}")
     return found
 
@@ -34,6 +35,8 @@ def require_shape(array: Any, name: str, shape: Shape) -> None:
 
 
 def number(value: Any, name: str) -> float:
+    if type(value) is float:
+        return value
     if isinstance(value, bool) or not isinstance(value, int | float | np.integer | np.floating):
         raise refusal(name, f"must be a number, not a {type(value).__name__}")
     return float(value)
@@ -77,16 +80,23 @@ def produce(
         run(out := arrays.allocate(like, shape, dtype))
         return out
     require_shape(out, "out", shape)
-    if overlaps(out, apart) or any(overlaps(out, [each]) and not arrays.same_view(out, each) for each in in_place):
+    is_direct = not (apart and overlaps(out, apart))
+    for each in in_place:
+        if arrays.may_overlap(out, each) and not arrays.same_view(out, each):
+            is_direct = False
+    if is_direct:
+        run(out)
+    else:
         run(spare := arrays.allocate(like, shape, describe(out, "out").dtype))
         copy(spare, out)
-    else:
-        run(out)
     return out
 
 
 def overlaps(out: Any, inputs: Sequence[Any]) -> bool:
-    return any(each is not None and arrays.may_overlap(out, each) for each in inputs)
+    for each in inputs:  # noqa: SIM110 (a generator would take longer than the tests)
+        if each is not None and arrays.may_overlap(out, each):
+            return True
+    return False
 
 
 def blocks(shape: Any) -> Any:

@@ -13,6 +13,7 @@ from tilemlir.errors import ArgumentError
 from tilemlir.runtime import dlpack, ndarrays, tensors
 from tilemlir.runtime.array import Array, Kind, refusal
 from tilemlir.runtime.caller import caller_location
+from tilemlir.runtime.table import Table
 
 _ALIGNMENT = 64
 # Below this size, aligning an array takes longer than the accesses that straddle cache lines.
@@ -23,6 +24,9 @@ class Description(NamedTuple):
     kind: Kind
     dtype: DType
     shape: tuple[int, ...]
+
+
+_DESCRIPTIONS: Table[object, Description] = Table(4096)
 
 
 def empty(shape: SupportsIndex | Iterable[SupportsIndex], dtype: Any = None, like: Any = None) -> Any:
@@ -58,10 +62,16 @@ def allocate(like: Any, shape: tuple[int, ...], dtype: DType) -> Any:
 
 def describe(value: Any, name: str) -> Description:
     """Quicker than `read`, and leaves some checks to the launch. `name` is the parameter, for errors."""
+    try:
+        return _DESCRIPTIONS[type(value), value.dtype, value.shape]
+    except (KeyError, AttributeError, TypeError, RuntimeError):
+        pass
     if isinstance(value, np.ndarray):
-        return Description("numpy", ndarrays.dtype_of(value.dtype, name), value.shape)
-    if tensors.is_tensor(value) and not value.is_nested:
-        return Description("torch", tensors.dtype_of(value.dtype, name), tuple(value.shape))
+        found = Description("numpy", ndarrays.dtype_of(value.dtype, name), value.shape)
+        return _DESCRIPTIONS.add((type(value), value.dtype, value.shape), found)
+    if tensors.is_tensor(value) and not value.is_nested and all(type(extent) is int for extent in value.shape):
+        found = Description("torch", tensors.dtype_of(value.dtype, name), tuple(value.shape))
+        return _DESCRIPTIONS.add((type(value), value.dtype, value.shape), found)
     array = read(value, name)
     return Description(array.kind, array.dtype, array.shape)
 
@@ -95,7 +105,8 @@ def try_read(value: Any, name: str) -> Array | None:
 def may_overlap(first: Any, second: Any) -> bool:
     """Whether the spans of two arrays' bytes meet."""
     if type(first) is type(second) is np.ndarray:
-        return np.may_share_memory(first, second)
+        # Arrays with no base own their memory.
+        return first is second if first.base is second.base is None else np.may_share_memory(first, second)
     if tensors.is_tensor(first) and tensors.is_tensor(second) and tensors.are_apart(first, second):
         return False
     (low, high), (other_low, other_high) = read(first, "first").span(), read(second, "second").span()

@@ -47,6 +47,8 @@ def dtype_of(dtype: Any, name: str) -> DType:
 
 
 def empty(like: Any, shape: tuple[int, ...], dtype: DType) -> Any:
+    if shape and type(like) is torch().Tensor and _DTYPES.get(like.dtype) is dtype:
+        return like.new_empty(*shape)  # Half the time of naming a dtype and a device.
     return torch().empty(shape, dtype=getattr(torch(), dtype.numpy_name), device=like.device)
 
 

@@ -44,8 +44,9 @@ TRAINING = [
     ("attention", (1, 16, 4, 1, 4096, 128)),
 ]
 # How hard a weight is pulled to its shipped value, and a case's scale to the common one, against one timing's pull.
-_WEIGHT_PRIOR = 0.15
+_WEIGHT_PRIOR = 0.5
 _SCALE_PRIOR = 0.3
+_NUDGE = 1e-4
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -84,18 +85,16 @@ def main(options: argparse.Namespace) -> int:
 def counts(subject: Any, plan: tm.Plan) -> list[float]:
     """What each weight multiplies on a plan's critical path, and last the part of its score that has no weight."""
     from tilemlir import compiler
-    from tilemlir.pipelines.cpu.policy import WEIGHTS, features
+    from tilemlir.pipelines.cpu.policy import WEIGHTS, CpuPolicy, features
     from tilemlir.pipelines.cpu.target import target_info
 
     request = subject.request(plan)
     target, best = target_info(request.cpu), compiler.explain(request).candidates[0]
     (work,), (packets,) = best.work, best.packets
-    fixed, with_one = (
-        target.schedule(round(packets), score, best.plan.blocks_per_task or 1, target.hardware.threads)
-        for score in (0, 1)
-    )
+    fixed = target.schedule(round(packets), 0, best.plan.blocks_per_task or 1, target.hardware.threads)
+    on_path = (best.score - fixed) / CpuPolicy(WEIGHTS | dict(request.weights))(work, target.hardware)
     found = features(work, target.hardware)
-    return [*((with_one - fixed) * found[name] for name in WEIGHTS), fixed]
+    return [*(on_path * found[name] for name in WEIGHTS), fixed]
 
 
 def fit(cases: Sequence[tuple[Any, Any]], prior: Mapping[str, float]) -> dict[str, float]:
@@ -110,17 +109,28 @@ def fit(cases: Sequence[tuple[Any, Any]], prior: Mapping[str, float]) -> dict[st
     start, size = np.array(list(prior.values())), len(prior)
     pulls = np.diag([*[_WEIGHT_PRIOR] * size, *[_SCALE_PRIOR] * len(cases), 0])
     unknowns = np.zeros(len(pulls))
-    unknowns[-1] = np.log(times / (matrix @ [*start, 1])).mean()
-    for _ in range(200):
-        parts = matrix * [*start * np.exp(unknowns[:size]), 1]
-        errors = np.log(parts.sum(1) / times) + member @ unknowns[size:-1] + unknowns[-1]
-        slopes = np.hstack([parts[:, :size] / parts.sum(1, keepdims=True), member, np.ones((len(times), 1))])
+
+    def logarithms(factors: Any) -> Any:
+        return np.log(scores(matrix, dict(zip(prior, start * np.exp(factors), strict=True))))
+
+    unknowns[-1] = (np.log(times) - logarithms(0)).mean()
+    for _ in range(100):
+        here = logarithms(unknowns[:size])
+        errors = here - np.log(times) + member @ unknowns[size:-1] + unknowns[-1]
+        gradients = [(logarithms(unknowns[:size] + nudge) - here) / _NUDGE for nudge in _NUDGE * np.eye(size)]
+        slopes = np.column_stack([*gradients, member, np.ones(len(times))])
         system = np.vstack([slopes * importance[:, None], pulls])
         unknowns -= 0.3 * np.linalg.lstsq(system, np.concatenate([errors * importance, pulls @ unknowns]))[0]
     return {name: float(f"{weight:.3g}") for name, weight in zip(prior, start * np.exp(unknowns[:size]), strict=True)}
 
 
+def scores(matrix: Any, weights: Mapping[str, float]) -> Any:
+    """What the planner makes of each row of `counts`."""
+    from tilemlir.pipelines.cpu.policy import BANDWIDTH, together
+
+    parts, is_memory = matrix[:, :-1] * [*weights.values()], np.isin(list(weights), BANDWIDTH)
+    return together(parts[:, ~is_memory].sum(1), parts[:, is_memory].sum(1)) + matrix[:, -1]
+
+
 def regret(cases: Sequence[tuple[Any, Any]], weights: Mapping[str, float]) -> float:
-    return statistics.geometric_mean(
-        times[np.argmin(matrix @ [*weights.values(), 1])] / times.min() for matrix, times in cases
-    )
+    return statistics.geometric_mean(times[np.argmin(scores(matrix, weights))] / times.min() for matrix, times in cases)

@@ -2,7 +2,6 @@
 
 import contextlib
 import random
-import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -17,7 +16,7 @@ from tilemlir.tools.bench.cpu.data import Data
 from tilemlir.tools.bench.cpu.ours import KernelCall, kernel_calls
 
 _BATCH_SECONDS = 0.004
-# A plan this much slower than the best so far is timed only once.
+# A plan this much slower than the best so far is timed only twice.
 _OUT_OF_THE_RACE = 2.0
 
 
@@ -52,17 +51,18 @@ class Subject:
         return [tm.Plan(), *(replace(plan, root_axis_tiles=None) for plan in list(plans)[1:])]
 
     def time(self, plans: Sequence[tm.Plan], rounds: int) -> list[float]:
-        """The median seconds of each plan's native entry. The plans take turns."""
+        """The lower quartile of the seconds that each plan's native entry takes. The plans take turns."""
         entries = [loops.around_entry(self.call.launch(plan)) for plan in plans]
         samples: list[list[float]] = [[] for _ in plans]
-        counts = [max(1, round(_BATCH_SECONDS / max(time_loops([entry], 1), 1e-6))) for entry in entries]
+        firsts = [min(time_loops([entry], 1) for _ in range(2)) for entry in entries]
+        counts = [max(1, round(_BATCH_SECONDS / max(seconds, 1e-6))) for seconds in firsts]
         for _ in range(rounds):
             best = min((min(each) for each in samples if each), default=0)
             for entry, count, times in zip(entries, counts, samples, strict=True):
-                if not times or min(times) < _OUT_OF_THE_RACE * best:
+                if len(times) < 2 or min(times) < _OUT_OF_THE_RACE * best:
                     time_loops([entry], count // 4)
                     times.append(time_loops([entry], count) / count)
-        return [statistics.median(times) for times in samples]
+        return [sorted(times)[len(times) // 4] for times in samples]
 
 
 def _varied(plan: tm.Plan, draw: random.Random) -> tm.Plan:
