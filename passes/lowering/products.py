@@ -3,12 +3,13 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from tilemlir.dialects import build
 from tilemlir.passes.analysis.graph import Node, Value
 from tilemlir.passes.lowering import elementwise, loops, overlap, sinks
 from tilemlir.passes.lowering.emitter import FALSE, ONE, ZERO, Packet, index
 from tilemlir.passes.lowering.evaluator import Evaluator, Position, Trip
 from tilemlir.passes.lowering.loops import Carries, Place, Span, Stop
-from tilemlir.passes.lowering.memory import Mask
+from tilemlir.passes.lowering.memory import Buffer, Mask
 from tilemlir.passes.lowering.reductions import split_neighbours
 from tilemlir.passes.schedule.forms import Packing, Product
 
@@ -35,7 +36,10 @@ class Multiplier:
             return loops.versioned(self.ev, self.product.expression, version, small=self.product.outputs_written_out)
 
         def version(fast: bool) -> Carries:
-            product = self.product if fast else replace(self.product, rows=1, columns=1, k_unroll=1, lookaheads=[])
+            product = self.product
+            if not fast:
+                k_unroll = product.k_unroll if product.in_pairs else 1  # Pairs decide the order of the terms.
+                product = replace(product, rows=1, columns=1, k_unroll=k_unroll, lookaheads=[])
             return self._along_k(product) if product.along_k else self._along_n(product)
 
         batch_axes = range(len(self.spans) - 3)
@@ -199,6 +203,8 @@ class Multiplier:
     def _along_k(self, product: Product) -> Carries:
         if product.a:
             self._pack(_A, product.a, self.m, self.k)
+            if product.in_pairs:
+                self._unzip(self.ev.buffers[product.a.snapshot], product)
 
         def columns(left: Packet, _: Carries) -> Carries:
             def rows(top: Packet, _: Carries) -> Carries:
@@ -210,6 +216,37 @@ class Multiplier:
 
         return self.emit.loop(ZERO, self.n.stop, product.columns, (), columns)
 
+    def _unzip(self, a: Buffer, product: Product) -> None:
+        """Put the even terms of each two packets first, as far as the whole steps of the k loop reach."""
+        emit, width = self.emit, product.width
+
+        def row(number: Packet, _: Carries) -> Carries:
+            def pair(first: Packet, _: Carries) -> Carries:
+                places = [(number, emit.lanes(emit.add(first, index(at)), width)) for at in (0, width)]
+                halves = split_neighbours(emit, *(a.read(place, Mask()) for place in places))
+                for place, half in zip(places, halves, strict=True):
+                    a.write(place, half, Mask())
+                return []
+
+            return emit.loop(ZERO, emit.round_down(self.k.stop, product.k_unroll * width), 2 * width, (), pair)
+
+        emit.loop(ZERO, self.m.stop, 1, (), row)
+
+    def _even_and_odd(self, product: Product, first: Packet, column: Packet) -> Sequence[Packet]:
+        """Of the two packets of B's terms from `first`."""
+        emit, width = self.emit, product.width
+        if product.b:
+            starts = (emit.lanes(emit.add(first, index(at)), width) for at in (0, width))
+            return split_neighbours(emit, *(self._read(_B, k, column, Mask(), product.b) for k in starts))
+        emit.width *= 2
+        bits = emit.vector(
+            self.ev.at(self.node.operands[_B], (*self.batch, emit.lanes(first, 2 * width), column), Mask())
+        )
+        emit.width = width
+        words = Packet("i32", build.op("vector.bitcast", bits, type=emit.type("i32", True)), 0, True)
+        halves = emit.apply("arith.shli", words, emit.number(16, "i32")), emit.both(words, emit.number(-1 << 16, "i32"))
+        return [emit.apply("arith.bitcast", half, element="f32") for half in halves]
+
     def _dot_block(self, product: Product, rows: list[Packet], columns: list[Packet]) -> Carries:
         """Each output is a dot product, with its terms spread over the lanes."""
         emit = self.emit
@@ -219,8 +256,14 @@ class Multiplier:
                 for column in columns:
                     following = (emit.extract(steps[0].coordinate, 0), emit.add(column, index(product.columns)))
                     overlap.prefetch_tile(self.ev, self.node.operands[_B], (*self.batch, *following), ahead.lines)
-            for k, mask in steps:
-                b = [self._read(_B, k, column, mask, product.b) for column in columns]
+            is_paired = product.in_pairs and len(steps) == product.k_unroll and steps[-1].mask == Mask()
+            for number, (k, mask) in enumerate(steps):
+                if is_paired:
+                    self.ev.epoch += 1  # A second read of the words costs less than the registers to keep them.
+                    first = emit.extract(steps[number // 2 * 2].coordinate, 0)
+                    b = [self._even_and_odd(product, first, column)[number % 2] for column in columns]
+                else:
+                    b = [self._read(_B, k, column, mask, product.b) for column in columns]
                 current, totals = iter(totals), []
                 for row in rows:
                     a = self._read(_A, row, k, mask, product.a)

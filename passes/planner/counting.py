@@ -212,7 +212,8 @@ class InstructionCounter:
             if packing:
                 self.work.snapshot_reads += total
                 continue
-            self.work.arithmetic += 2 * total * (node.operands[number].element != node.result.element)
+            widening = 1 if product.in_pairs else 2
+            self.work.arithmetic += widening * total * (node.operands[number].element != node.result.element)
             constant = round(total * shares[number], 6)
             for count, at_constants in ((constant, True), (total - constant, False)):
                 for each, _ in operand.operations if count else ():

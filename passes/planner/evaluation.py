@@ -19,6 +19,9 @@ from tilemlir.passes.schedule.kernel import Schedule
 from tilemlir.plan import Plan
 
 _GRAINS = tuple(1 << power for power in range(13))
+# The share of a task for which the other threads wait at the end. Real extents are uneven, and so are cores.
+_USUAL_WAIT = 0.03
+_UNEVEN_WAIT = 0.5
 
 
 class Judge:
@@ -103,8 +106,9 @@ class Judge:
             for root, blocks, score in launches:
                 count = ceil(blocks / part)
                 cut = max(count, fewest)
-                if root in self.uneven and cut > grain:
-                    score *= 1 + (threads - 1) * grain / 2 / cut  # The other threads wait for a long last task.
+                if cut > grain:
+                    waited = _UNEVEN_WAIT if root in self.uneven else _USUAL_WAIT
+                    score *= 1 + waited * (threads - 1) * grain / cut
                 found = self.target.schedule(cut, score * count / cut, grain, threads)
                 total += outside.times[root] * self._checked(found, "schedule model", None)
             return total

@@ -19,13 +19,18 @@ _FEWEST_CANDIDATES = 6
 _LEAST_GAIN = 0.997
 # A lane mapping that starts this far behind the best plan is not searched further.
 _HOPELESS = 3
+# The same for square tiles, where flat ones started better.
+_CLOSE = 1.25
 
 
 def solve(graph: Graph, target: TargetInfo, pinned: Plan, thorough: bool = False) -> Report:
     """With `thorough`, go on to cost the neighbours of the runners-up too, for a caller that will time them."""
     search = _Search(graph, target, pinned)
     for starts in search.space.starts():
-        search.descend(min(starts, key=search.score))
+        first = min(starts, key=search.score)
+        search.descend(first, _HOPELESS)
+        if first is not starts[0]:
+            search.descend(starts[0], _CLOSE)
     if not search.ranked():
         reasons = dict.fromkeys(each.reason for each in search.rejections())
         raise search.judge.error(f"no plan is legal: {'; '.join(list(reasons)[:3])}")
@@ -67,11 +72,11 @@ class _Search:
         outcome = self.outcomes[plan]
         return outcome.score if isinstance(outcome, Candidate) else inf
 
-    def descend(self, plan: Plan) -> None:
+    def descend(self, plan: Plan, allowance: float) -> None:
         best = min(map(self.score, self.ends), default=inf)
         if self.score(plan, always=True) == inf:
             plan = self._first_legal(plan)
-        if self.score(plan) < _HOPELESS * best:
+        if self.score(plan) < allowance * best:
             previous = None
             while plan != previous:
                 previous, plan = plan, self._best_choices(self._best_sizes(plan))

@@ -16,7 +16,7 @@ from tilemlir.plan import FUSIONS, Plan
 _LARGEST_SIZE = 16384
 _FIRST_SIZE = 256
 _LONG_SIZE = 2048
-_FLAT_SIZE = 16
+_FLAT_SIZE = 8
 _DEFAULT_CAP = 8
 
 
@@ -98,7 +98,8 @@ class Space:
         registers = self.target.hardware.registers * 4 // max(node.result.itemsize for node in self.products)
         widest = 4 if registers >= 32 else 2
         # Beside the accumulators: a row of B, an element of A, and one to spare.
-        shapes = [(min(12, (registers - 2) // packets - 1), packets) for packets in (widest, 3, widest // 2)]
+        most_rows = {widest // 2: 12, 3: 8, widest: 8}
+        shapes = [(min(rows, (registers - 2) // packets - 1), packets) for packets, rows in reversed(most_rows.items())]
         shapes += [(4, widest), (1, 2 * widest)]
         return list(dict.fromkeys((max(1, rows), packets * self.width) for rows, packets in shapes))
 

@@ -90,11 +90,12 @@ class TrafficCounter:
         if step.reduction:
             sweeps.append(step.reduction.sweep)
         if product := step.product:
-            k = self.site.typical.length(node.operands[0].shape[-1], node.lengths[-1])
-            for operand, rows in zip(
-                product.operands, (product.rows, product.columns if product.along_k else k), strict=False
-            ):
-                self.hidden.update(load for load in walk(operand, rows) if rows <= 2 * FOLLOWED_ROWS)
+            m, _, k = self.site.typical_lengths((*node.shape, node.operands[0].shape[-1]), node.lengths)[-3:]
+            walk(product.operands[0], product.rows)
+            loads = walk(product.operands[1], product.columns if product.along_k else k)
+            # One block of rows asks for B at an even pace.
+            if not product.along_k and m <= product.rows and k <= 2 * FOLLOWED_ROWS:
+                self.hidden.update(loads)
             sweeps += [packing.sweep for packing in (product.a, product.b) if packing]
         for sweep in filter(None, sweeps):
             chunk = step.reduction.chunk if step.reduction and sweep.lane_axis not in step.reduction.axes else 1
@@ -137,11 +138,17 @@ class TrafficCounter:
         times, size = self.times[node] * prod(batch), ELEMENT_BYTES[node.result.element]
         a, b, c = m * k * size, k * n * size, m * n * size
         if product.along_k:
-            self._move(times * a * ceil(n / product.columns) / self.line, a + product.columns * k * size)
+            across, down = max(1, ceil(n / product.columns)), max(1, ceil(m / product.rows))
+            b = k * n * node.operands[1].itemsize
+            for again, distance in ((a * across, a), (b * (down - 1), (a / down + b / across) / 2)):
+                self._move(times * again / self.line, distance)
+                # These come from the second cache as fast as a block asks, all its rows side by side.
+                missed = times * again / self.line * (1 - _share(distance, self.hardware.l1_bytes))
+                self.work.crowded_lines += missed * _crowding(2 * product.rows + product.columns)
         else:
             panel = product.rows * k * size
             loads = (each.node for each in reading_of(node.operands[1]).reads if each.node)
-            self.lead.update(dict.fromkeys(loads, working_set + 2 * b + a))
+            self.lead.update(dict.fromkeys(loads, working_set + 3 * b + a))
             passes = ceil(m / product.rows) + (1 if product.b else -1)
             self._move(times * b * passes / self.line, b + panel)
             self._move(times * a * ceil(n / product.width / product.columns) / self.line, panel * (2 + product.columns))
@@ -208,9 +215,14 @@ class TrafficCounter:
         fetched = (node in self.schedule.prefetched) * _share(self.lead.get(node, 0), self.hardware.l2_bytes)
         abreast = max(1.0, self.abreast.get(node, 1))
         work.overlapped_lines += far * (unseen + lines * max(fetched, node in self.hidden))
+        work.runs += far * runs
         work.distant_runs += far * runs / min(abreast, FOLLOWED_ROWS) * (node in self.overshooting or 1 - fetched)
         # Such rows compete for cache sets, even when they are prefetched.
-        work.crowded_lines += far * lines * max(0.0, 1 - FOLLOWED_ROWS / abreast) ** 2 * (1 - fetched / 2)
+        work.crowded_lines += far * lines * _crowding(abreast) * (1 - fetched / 2)
+
+
+def _crowding(rows: float) -> float:
+    return max(0.0, 1 - FOLLOWED_ROWS / rows)
 
 
 def _share(distance: float, capacity: float) -> float:

@@ -52,12 +52,14 @@ class Work:
     shared_lines: float = 0
     """Lines that come from the cache that the cores share."""
     memory_lines: float = 0
+    runs: float = 0
+    """Separate runs of those last two kinds of line."""
     distant_runs: float = 0
-    """Separate runs of those last two kinds of line, each of which starts with a miss that nothing has foreseen."""
+    """How many of the runs start with a miss that nothing has foreseen, and that overlaps with no other."""
     overlapped_lines: float = 0
     """How many of those lines move while other work goes on: prefetched, streamed out, or written back."""
     crowded_lines: float = 0
-    """How many of those lines belong to more rows at once than a hardware prefetcher follows."""
+    """Lines from beyond the first level that belong to more rows at once than a hardware prefetcher follows."""
     prefetches: float = 0
     """Prefetch instructions."""
     code_size: float = 0

@@ -142,6 +142,8 @@ class Product:
     """The same for A, B and the seed apart."""
     along_k: bool = False
     """Whether lanes run along K, and each accumulator is one output. Otherwise they run along N."""
+    in_pairs: bool = False
+    """With lanes along K: B's bf16 terms are read two to a lane, which halves the work of widening them."""
     k_unroll: int = 1
     terms_written_out: bool = False
     outputs_written_out: bool = False

@@ -18,6 +18,8 @@ _MOST_ROWS_ALONG_K = 16
 _MOST_ROWS_IN_PLACE = 8
 # Up to this many rows, a copy of B costs more than reading it in place for each block.
 _MOST_ROWS_UNPACKED = 16
+# Memory delivers rows of this length faster two at a time than many at a time.
+_LONG_ROW_BYTES = 4096
 # An epilogue is written out once for each accumulator of a block.
 _LARGEST_EPILOGUE = 64
 
@@ -43,11 +45,13 @@ def plan_product(site: Site, node: Node, precise: bool) -> Product:
         known = [static_length(size, length) for size, length in zip(node.shape, node.lengths, strict=False)]
         product.outputs_written_out = None not in known and prod(node.shape) <= WRITTEN_OUT_ELEMENTS // 4
     elif not precise and node.attribute("strict") is None and _runs_along_k(site, node, m, n, k):
-        _plan_along_k(site, node, product)
+        _plan_along_k(site, node, product, k)
     else:
         _plan_along_n(site, node, product, m)
     if site.width > 1:
         product.k_unroll = max(1, min(site.unroll, UNROLL_BUDGET // 2 // (product.rows * product.columns)))
+        if product.in_pairs:
+            product.k_unroll = max(2, product.k_unroll // 2 * 2)
     for operand, packing, axes in ((a, product.a, (-3, -1)), (b, product.b, (-1, -2)), (accumulator, None, (-3, -2))):
         product.operands.append(Expression(rank))
         if packing is None:
@@ -113,15 +117,20 @@ def _runs_along_k(site: Site, node: Node, m: float, n: float, k: float) -> bool:
     )
 
 
-def _plan_along_k(site: Site, node: Node, product: Product) -> None:
+def _plan_along_k(site: Site, node: Node, product: Product, k: float) -> None:
     a, b = node.operands[:2]
     registers = site.hardware.registers * 4 // ELEMENT_BYTES[node.result.element]
     product.along_k, product.terms_written_out = True, False
     product.rows = min(product.rows, max(1, registers // 4))
     product.columns = max(1, min(node.output_block[1], b.shape[-1], 8, (registers - 1) // (product.rows + 1)))
+    piece = node.lengths[-1] and node.lengths[-1].node
+    row = site.typical.of(piece.operands[0]) if piece and piece.name == "tile.range" else k
+    if product.rows == 1 and row * b.itemsize >= _LONG_ROW_BYTES:
+        product.columns = min(product.columns, 2)
     product.panel_rows = a.shape[-2]
-    last = len(a.shape) - 1
-    if not site.is_contiguous(reading_of(a), last) or (_computes(a, node) and b.shape[-1] > product.columns):
+    product.in_pairs = (b.element, node.result.element) == ("bf16", "f32") and k >= 4 * site.width
+    last, is_reused = len(a.shape) - 1, b.shape[-1] > product.columns
+    if product.in_pairs or not site.is_contiguous(reading_of(a), last) or (_computes(a, node) and is_reused):
         product.a = _pack(site, node, a, last, site.snapshot(node.result.element, a.shape[-2:], 1))
     if not site.is_contiguous(reading_of(b), last - 1):
         product.b = _pack(site, node, b, last - 1, site.snapshot(node.result.element, b.shape[-2:], 0))

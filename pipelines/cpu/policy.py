@@ -7,11 +7,12 @@ from typing import Any
 from tilemlir.passes.analysis.hardware import Hardware
 from tilemlir.passes.planner.work import Work
 
-# Fitted by `tile-bench calibrate` on two Zen 5 cores.
+# Cycles, from runs of `tile-bench calibrate` on two Zen 5 cores, rounded and adjusted by hand.
 WEIGHTS = {
-    "multiply_adds": 0.617,
+    "multiply_adds": 0.5,
     "arithmetic": 0.541,
     "operand_reads": 0.175,
+    "seed_reads": 1.5,
     "accesses": 0.518,
     "gathered_lanes": 1.24,
     "guards": 1.0,
@@ -21,17 +22,19 @@ WEIGHTS = {
     "dependent_steps": 1.76,
     "spills": 1.51,
     "calls": 20.5,
-    "l2_lines": 0.442,
-    "awaited_shared_lines": 0.41,
-    "awaited_memory_lines": 2.2,
+    "l2_lines": 0.25,
+    "awaited_shared_lines": 1.2,
+    "awaited_memory_lines": 7.0,
     "overlapped_lines": 0.666,
     "crowded_lines": 2.22,
     "distant_runs": 34.2,
-    "prefetches": 0.484,
+    "prefetches": 0.25,
     "shared_lines": 1.24,
     "memory_lines": 6.31,
+    "crowded_memory_lines": 2.0,
+    "runs": 15.0,
 }
-BANDWIDTH = ("shared_lines", "memory_lines")
+BANDWIDTH = ("shared_lines", "memory_lines", "crowded_memory_lines", "runs")
 """The weights of the time for which memory is busy. All others are of the core's time, stalls included."""
 
 
@@ -46,6 +49,7 @@ def features(work: Work, hardware: Hardware) -> dict[str, float]:
         "multiply_adds": mma.multiply_adds,
         "arithmetic": work.arithmetic - 2 * mma.multiply_adds,
         "operand_reads": operand_reads,
+        "seed_reads": mma.seed_reads,
         "accesses": max(0.0, accesses - operand_reads),
         "gathered_lanes": (work.gathered_accesses + work.strided_snapshot_accesses) * hardware.packet_width,
         "guards": work.guards + work.edge_packets * (1 if hardware.cheap_masks else hardware.packet_width),
@@ -64,6 +68,8 @@ def features(work: Work, hardware: Hardware) -> dict[str, float]:
         "prefetches": work.prefetches,
         "shared_lines": work.shared_lines,
         "memory_lines": work.memory_lines,
+        "crowded_memory_lines": min(work.crowded_lines, work.memory_lines),
+        "runs": work.runs,
     }
 
 

@@ -9,16 +9,19 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 
 import tilemlir as tm
 from tilemlir import ops
+from tilemlir.machine import host_cpu
 from tilemlir.tools.bench import BenchError
 from tilemlir.tools.bench.cases import OPS, Case, Shape
-from tilemlir.tools.bench.cpu import environment, first_call
+from tilemlir.tools.bench.cpu import environment, first_call, roofline
 from tilemlir.tools.bench.cpu.calls import calling
+from tilemlir.tools.bench.cpu.data import past_the_caches
 from tilemlir.tools.bench.device import Choices
 from tilemlir.tools.bench.method import Entrant, race
 from tilemlir.tools.bench.results import Figure
@@ -110,6 +113,21 @@ def _ordered(choices: Choices) -> list[Figure]:
     return [_versus("ordered over unordered tree: row sums of 4096x4096", ordered, unordered, choices)]
 
 
+def _stream(choices: Choices) -> list[Figure]:
+    """Bandwidth changes from second to second on a shared machine, so plain reads of the weights take turns too."""
+    width, threads = 4096, tm.get_num_threads()
+    x, weight = tm.empty((1, width), tm.bf16), tm.empty((past_the_caches() // (2 * width), width), tm.bf16)
+    x[...] = weight[...] = 1
+    np.testing.assert_array_equal(ops.linear(x, weight).astype(np.float32), width)
+    with ThreadPoolExecutor(threads) as pool:
+        functions = [lambda: ops.linear(x, weight), *roofline.readers(host_cpu(), weight, pool, threads)]
+        entrants = [Entrant(str(id(each)), False, functools.partial(calling, each, [()])) for each in functions]
+        times = race(entrants, choices.method, environment.pause, lambda result: None).values()
+    ours, *plain = (weight.nbytes / (each.median or np.inf) / 1e9 for each in times)
+    name, detail = "linear on 1 row of bf16, over the read bandwidth", f"{ours:.1f} GB/s over {max(plain):.1f} GB/s"
+    return [Figure(name, ours / max(plain), "", detail)]
+
+
 def _scaling(choices: Choices) -> list[Figure]:
     """The smaller size of each is already past the caches, or bound by arithmetic, as the larger is."""
     figures = []
@@ -159,6 +177,7 @@ FIGURES: dict[str, Callable[[Choices], list[Figure]]] = {
     "start": _start,
     "launch": _launch,
     "ordered": _ordered,
+    "stream": _stream,
     "memory": _memory,
     "scaling": _scaling,
 }

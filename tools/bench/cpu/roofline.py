@@ -12,6 +12,7 @@ from llvmlite import ir
 
 import tilemlir as tm
 from tilemlir.machine import Cpu
+from tilemlir.runtime.cpu.loader import keep_for_ever
 from tilemlir.runtime.cpu.support.builder import Code, Library, Word
 from tilemlir.tools.bench.cpu import loops
 from tilemlir.tools.bench.cpu.data import past_the_caches
@@ -24,22 +25,10 @@ _FMA_STEPS = 4_000_000
 
 
 def measure(cpu: Cpu, threads: int) -> Roofline:
-    vector = ir.VectorType(ir.FloatType(), cpu.vector_bytes // 4)
-    chains = cpu.vector_registers - 4
-    library = Library(cpu.triple)
-    library.export("fma", _fma_loop(vector, chains))
-    for streams in _STREAMS:
-        library.export(f"read{streams}", _memory_loop(vector, streams, copies=False))
-        library.export(f"copy{streams}", _memory_loop(vector, streams, copies=True))
-    names = ["fma", *(f"{kind}{streams}" for kind in ("read", "copy") for streams in _STREAMS)]
-    code = loops.load(library.module, names, cpu.name, cpu.features)
-    prototype = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)
-    native = {name: prototype(address) for name, address in code.addresses.items()}
-
-    # An odd number of lines a stream, so that the streams fall in different sets of the caches.
-    share = (past_the_caches() // threads // (64 * max(_STREAMS)) | 1) * 64 * max(_STREAMS)
-    source, destination = (tm.empty((threads, share // 4), tm.f32) for _ in range(2))
+    native = _native_loops(cpu)
+    source, destination = (tm.empty((threads, _share(past_the_caches(), threads) // 4), tm.f32) for _ in range(2))
     source[...] = destination[...] = np.float32(1)
+    share = source[0].nbytes
 
     with ThreadPoolExecutor(threads) as pool:
 
@@ -54,8 +43,42 @@ def measure(cpu: Cpu, threads: int) -> Roofline:
         copy = min(shortest(loop, share) for loop in (ctypes.memmove, *(native[f"copy{n}"] for n in _STREAMS)))
         read = min(shortest(native[f"read{streams}"], share) for streams in _STREAMS)
         fma = shortest(native["fma"], _FMA_STEPS)
-    flops = 2 * vector.count * chains * _FMA_STEPS
+    flops = 2 * (cpu.vector_bytes // 4) * _chains(cpu) * _FMA_STEPS
     return Roofline(threads, 2 * threads * share / copy, threads * share / read, threads * flops / fma)
+
+
+def readers(cpu: Cpu, array: Any, pool: ThreadPoolExecutor, threads: int) -> list[Callable[[], object]]:
+    """Functions that do nothing but read a contiguous array, all but a few lines of it, in each of the ways tried."""
+    share, sums = _share(array.nbytes - 128 * max(_STREAMS) * threads, threads), tm.empty((threads, 1024), tm.f32)
+
+    def read(loop: Callable[[int, int, int], Any]) -> object:
+        return list(pool.map(lambda n: loop(sums[n].ctypes.data, array.ctypes.data + n * share, share), range(threads)))
+
+    return [functools.partial(read, _native_loops(cpu)[f"read{streams}"]) for streams in _STREAMS]
+
+
+def _share(size: int, threads: int) -> int:
+    """An odd number of lines a stream, so that the streams fall in different sets of the caches."""
+    return (size // threads // (64 * max(_STREAMS)) | 1) * 64 * max(_STREAMS)
+
+
+def _chains(cpu: Cpu) -> int:
+    return cpu.vector_registers - 4
+
+
+@functools.cache
+def _native_loops(cpu: Cpu) -> dict[str, Callable[[int, int, int], Any]]:
+    vector = ir.VectorType(ir.FloatType(), cpu.vector_bytes // 4)
+    library = Library(cpu.triple)
+    library.export("fma", _fma_loop(vector, _chains(cpu)))
+    for streams in _STREAMS:
+        library.export(f"read{streams}", _memory_loop(vector, streams, copies=False))
+        library.export(f"copy{streams}", _memory_loop(vector, streams, copies=True))
+    names = ["fma", *(f"{kind}{streams}" for kind in ("read", "copy") for streams in _STREAMS)]
+    code = loops.load(library.module, names, cpu.name, cpu.features)
+    keep_for_ever(code)
+    prototype = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)
+    return {name: prototype(address) for name, address in code.addresses.items()}
 
 
 def _memory_loop(vector: Any, streams: int, copies: bool) -> Callable[[Code, Word, Word, Word], None]:
