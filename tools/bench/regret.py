@@ -1,8 +1,10 @@
 """Measures the planner's regret: the automatic plan's time over the best of many timed candidates."""
 
 import argparse
+import gc
 import statistics
-import time
+import timeit
+from functools import partial
 
 from tqdm import tqdm
 
@@ -64,9 +66,10 @@ def main(options: argparse.Namespace) -> int:
         final = subject.time(finalists, 15)
         regrets.append(final[0] / min(final))
         request = subject.request(tm.Plan())
-        start = time.perf_counter()
         automatic = compiler.explain(request).plan
-        planning.append(time.perf_counter() - start)
+        planning.append(
+            statistics.median(timeit.repeat(partial(compiler.explain, request), gc.enable, repeat=5, number=1))
+        )
         figures = f"{final[0] * 1e6:>9.1f} us {regrets[-1]:>7.2f} {planning[-1] * 1e3:>6.0f} ms"
         lines.append(f"{subject.name:<42} {len(plans) - 1:>5} {figures}")
         if options.plans:
