@@ -10,8 +10,26 @@ bits, and `i1` is never in memory.
 
 An address is a base and a signed `i64` offset, counted in elements of the type accessed. Offsets wrap, and need not
 point anywhere where a mask is false. A mask is an `i1` for a scalar access and a vector of `i1` for a vector's.
+
+A kernel for a GPU has `xir.block_lanes`, and every lane of a block runs its code: one block that outside the launches,
+where all lanes agree on each scalar that a launch or the code after it reads. A launch orders all memory accesses.
+There are no gathers or scatters, and atomics take scalars. A vector access has at most 16 bytes, is aligned to its
+size, and has a scalar mask or none. A snapshot belongs to one block, and one outside the launches may be read in them.
 """
 
+from tilemlir.dialects.xir.gpu_ops import (
+    BLOCK_LANES,
+    MATH,
+    RESIDENT_BLOCKS,
+    AwaitCopiesOp,
+    BarrierOp,
+    CommitCopiesOp,
+    CopyOp,
+    LaneOp,
+    LoadMatricesOp,
+    MmaOp,
+    ShuffleOp,
+)
 from tilemlir.dialects.xir.ops import (
     XIR,
     AddressOp,
@@ -31,16 +49,27 @@ from tilemlir.dialects.xir.ops import (
 )
 
 __all__ = [
+    "BLOCK_LANES",
+    "MATH",
+    "RESIDENT_BLOCKS",
     "XIR",
     "AddressOp",
     "AtomicOp",
+    "AwaitCopiesOp",
+    "BarrierOp",
+    "CommitCopiesOp",
+    "CopyOp",
     "GatherOp",
+    "LaneOp",
     "LaunchOp",
+    "LoadMatricesOp",
     "LoadOp",
+    "MmaOp",
     "NarrowOp",
     "PrefetchOp",
     "PrintOp",
     "ScatterOp",
+    "ShuffleOp",
     "SnapshotOp",
     "StoreOp",
     "TransposeOp",

@@ -34,7 +34,7 @@ class LaunchOp(Op):
 
 @XIR.op("workers")
 class WorkersOp(Op):
-    """How many blocks of a launch can run at once. It stands outside every launch."""
+    """How many threads of a CPU, or multiprocessors of a GPU, share a launch. It stands outside every launch."""
 
     result_spec = {"count": I64}
     pure = True
@@ -48,15 +48,21 @@ class WorkersOp(Op):
 class SnapshotOp(Op):
     """Memory for a stored tile: `bytes` of it, uninitialised, aligned for any vector.
 
-    It lives from here to its last use. It is used only as the base of an access, so it never escapes.
+    It lives from here to its last use. It is used only as the base of an access, so it never escapes. On a GPU the
+    optional unit `shared` puts it in the memory on the chip, where it does not outlast the start or end of a launch.
     """
 
     result_spec = {"base": POINTER}
     attribute_spec = {"bytes": INTEGER_ATTR}
 
     @classmethod
-    def create(cls, size: int) -> Self:
-        return cls._create([], [build.pointer()], {"bytes": build.integer_attr(size)})
+    def create(cls, size: int, shared: bool = False) -> Self:
+        marks = {"shared": ir.UnitAttr.get()} if shared else {}
+        return cls._create([], [build.pointer()], {"bytes": build.integer_attr(size), **marks})
+
+    @property
+    def is_shared(self) -> bool:
+        return self._has("shared")
 
     @property
     def size(self) -> int:
@@ -82,8 +88,10 @@ class Access(Op):
 
 class Read(Access):
     @classmethod
-    def create(cls, type: ir.Type, base: ir.Value, offset: ir.Value, mask: ir.Value | None = None) -> Self:
-        return cls._create([base, offset] if mask is None else [base, offset, mask], [type])
+    def create(
+        cls, type: ir.Type, base: ir.Value, offset: ir.Value, mask: ir.Value | None = None, **attributes: ir.Attribute
+    ) -> Self:
+        return cls._create([base, offset] if mask is None else [base, offset, mask], [type], attributes)
 
 
 class Write(Access):
@@ -100,7 +108,10 @@ class Write(Access):
 
 @XIR.op("load")
 class LoadOp(Read):
-    """Reads a scalar, or a vector of neighbouring elements. What the mask leaves out is 0."""
+    """Reads a scalar, or a vector of neighbouring elements. What the mask leaves out is 0.
+
+    The optional unit `invariant` says that nothing in the kernel writes this memory.
+    """
 
     operand_spec = {"base": POINTER, "offset": I64, "mask": ANY.optional}
     result_spec = {"value": ANY}
