@@ -1,0 +1,1 @@
+"""Loads PTX through the CUDA driver, and runs it on NVIDIA GPUs."""
