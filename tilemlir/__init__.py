@@ -57,7 +57,8 @@ from tilemlir.language.syntax.marking import function
 from tilemlir.language.values import Tile
 from tilemlir.plan import Plan
 from tilemlir.runtime.arrays import empty
-from tilemlir.runtime.settings import get_num_threads, reproducible, set_num_threads, target
+from tilemlir.runtime.settings import get_num_threads, reproducible, set_num_threads
+from tilemlir.runtime.targets import target
 
 __all__ = [
     "ArgumentError",

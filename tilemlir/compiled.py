@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 from tilemlir.errors import ArgumentError
 from tilemlir.plan import Plan
 from tilemlir.program import Program, Variant
-from tilemlir.runtime import facts, settings
+from tilemlir.runtime import facts, settings, targets
 from tilemlir.runtime.call import Call
 from tilemlir.runtime.caller import caller_location
 from tilemlir.runtime.cpu.dispatcher import Dispatcher
-from tilemlir.runtime.cpu.launch import Executable, Launch
 from tilemlir.runtime.lock import COMPILER_LOCK
+from tilemlir.runtime.target import Executable, Launch
 
 _STAGES = ("tile", "xir", "llvm", "asm")
 
@@ -40,7 +40,7 @@ class CompiledKernel:
         __call__ = property(operator.attrgetter("_dispatcher.call"))
 
     def __repr__(self) -> str:
-        return f"<kernel {self._variant.trace.name}({self._example}) compiled for {self._variant.cpu.name}>"
+        return f"<kernel {self._variant.trace.name}({self._example}) compiled for {self._variant.machine.name}>"
 
     @property
     def plan(self) -> Plan:
@@ -48,7 +48,7 @@ class CompiledKernel:
         return self._executable.artifact.plan
 
     def ir(self, stage: str) -> str:
-        """The kernel's text at one stage of its compilation: "tile", "xir", "llvm" or "asm"."""
+        """The kernel's text at one stage of its compilation: "tile", "xir", "llvm" or "asm" (for CUDA, PTX)."""
         if stage not in _STAGES:
             stages = ", ".join(map(repr, _STAGES))
             raise ArgumentError(f"there is no stage {stage!r}; the stages are {stages}", caller_location())
@@ -58,8 +58,9 @@ class CompiledKernel:
             return compiler.stage_text(self._variant.request(self._requested), stage)
 
     def _prepare(self, call: Call) -> Launch:
-        trace = self._variant.trace
-        settings.require_runnable(self._variant.cpu)
+        trace, target = self._variant.trace, self._variant.target
+        targets.require_reachable(target, call)
+        target.require_runnable(self._variant.machine, call.device)
         if call.signature != self._signature or not trace.accepts(call.sizes):
             differs = "dtypes, ranks or compile-time values" if call.signature != self._signature else "fixed sizes"
             cause = f"{trace.name} was compiled for ({self._example}), and ({call.describe()}) has other {differs}"
@@ -69,6 +70,6 @@ class CompiledKernel:
             raise ArgumentError(cause, caller_location())
         trace.check(call.sizes)
         facts.check_outputs(trace, call)
-        facts.check_facts(trace, call, self._variant.facts)
+        facts.check_facts(trace, call, self._variant.facts, target.alignment)
         facts.check_root_tiles(trace, call, self._pinned, self.plan)
-        return Launch(self._executable, trace, call, trace.scratch_shapes(call.sizes))
+        return target.launch(self._executable, trace, call, trace.scratch_shapes(call.sizes))

@@ -1,27 +1,29 @@
 """Takes a trace through the pipeline. This is where MLIR is first imported, so a cache hit never comes here."""
 
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from mlir import ir
 
 from tilemlir.dialects import build, create_context
+from tilemlir.gpus import Gpu
 from tilemlir.language.trace import Trace
 from tilemlir.machine import Cpu
 from tilemlir.passes.analysis.recorded_plan import recorded_plan
 from tilemlir.passes.base import Pass
 from tilemlir.passes.plan import ChoosePlan
 from tilemlir.passes.planner.report import Report
+from tilemlir.passes.planner.target import TargetInfo
 from tilemlir.passes.tile_to_xir import TileToXir
 from tilemlir.pipelines import Pipeline
-from tilemlir.pipelines.cpu import backend, emit
-from tilemlir.pipelines.cpu.policy import WEIGHTS, CpuPolicy
-from tilemlir.pipelines.cpu.target import target_info
 from tilemlir.pipelines.stages import PREPARE, REWRITE
 from tilemlir.plan import Plan
 from tilemlir.replay import replay
 from tilemlir.runtime.artifact import Artifact
+from tilemlir.runtime.target import Machine
 from tilemlir.runtime.variant import ArgumentFacts
 
 __all__ = ["Report", "Request", "candidates", "compile", "explain", "stage_text"]
@@ -31,33 +33,67 @@ __all__ = ["Report", "Request", "candidates", "compile", "explain", "stage_text"
 class Request:
     trace: Trace
     facts: Sequence[ArgumentFacts]
-    cpu: Cpu
+    machine: Machine
     plan: Plan
     weights: Mapping[str, float] = field(default_factory=dict)
     """Those of the cost policy that calibration has replaced."""
 
 
+class _BackEnd(NamedTuple):
+    info: TargetInfo
+    to_xir: Sequence[Pass | str]
+    """What follows the planner."""
+    to_llvm: Sequence[Pass | str]
+    emit: Any
+    """A module with `artifact`, `llvm_text` and `assembly`."""
+
+
+@functools.singledispatch
+def _back_end(machine: object, weights: Mapping[str, float]) -> _BackEnd:
+    """Each imports its own pipeline, so that a compilation loads no other."""
+    raise NotImplementedError(machine)
+
+
+@_back_end.register
+def _cpu(cpu: Cpu, weights: Mapping[str, float]) -> _BackEnd:
+    from tilemlir.pipelines.cpu import backend, emit, policy, target
+
+    info = target.target_info(cpu, policy.CpuPolicy(policy.WEIGHTS | dict(weights)))
+    return _BackEnd(info, [*REWRITE, TileToXir()], backend.passes(cpu), emit)
+
+
+@_back_end.register
+def _cuda(gpu: Gpu, weights: Mapping[str, float]) -> _BackEnd:
+    from tilemlir.pipelines.cuda import backend, emit, target
+
+    return _BackEnd(target.target_info(gpu), [*REWRITE, TileToXir()], backend.passes(gpu), emit)
+
+
 def compile(request: Request) -> Artifact:
+    back_end = _back_end(request.machine, request.weights)
     with _tile_module(request) as module:
-        plan = _lower(module, request)
-        _run(module, backend.passes(request.cpu))
-        return emit.artifact(module, request.cpu, plan)
+        plan = _lower(module, request, back_end)
+        _run(module, back_end.to_llvm)
+        artifact: Artifact = back_end.emit.artifact(module, request.machine, plan)
+        return artifact
 
 
 def stage_text(request: Request, stage: str) -> str:
+    back_end = _back_end(request.machine, request.weights)
     with _tile_module(request) as module:
         if stage != "tile":
-            _lower(module, request)
+            _lower(module, request, back_end)
         if stage in ("tile", "xir"):
             return str(module)
-        _run(module, backend.passes(request.cpu))
-        return emit.llvm_text(module, request.cpu) if stage == "llvm" else emit.assembly(module, request.cpu)
+        _run(module, back_end.to_llvm)
+        return str((back_end.emit.llvm_text if stage == "llvm" else back_end.emit.assembly)(module, request.machine))
 
 
 def explain(request: Request, thorough: bool = False) -> Report:
     with _tile_module(request) as module:
         _run(module, PREPARE)
-        return _planner(request).report(build.functions(module.operation)[0], thorough)
+        planner = ChoosePlan(target=_back_end(request.machine, request.weights).info, pinned=request.plan)
+        return planner.report(build.functions(module.operation)[0], thorough)
 
 
 def candidates(request: Request, count: int) -> list[Plan]:
@@ -70,14 +106,10 @@ def _tile_module(request: Request) -> Iterator[ir.Module]:
         yield replay(request.trace, request.facts)
 
 
-def _planner(request: Request) -> ChoosePlan:
-    return ChoosePlan(target=target_info(request.cpu, CpuPolicy(WEIGHTS | dict(request.weights))), pinned=request.plan)
-
-
-def _lower(module: ir.Module, request: Request) -> Plan:
-    _run(module, [*PREPARE, _planner(request)])
+def _lower(module: ir.Module, request: Request, back_end: _BackEnd) -> Plan:
+    _run(module, [*PREPARE, ChoosePlan(target=back_end.info, pinned=request.plan)])
     plan = recorded_plan(build.functions(module.operation)[0])
-    _run(module, [*REWRITE, TileToXir()])
+    _run(module, back_end.to_xir)
     return plan
 
 

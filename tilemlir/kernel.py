@@ -14,14 +14,14 @@ from tilemlir.compiled import CompiledKernel
 from tilemlir.errors import PlanError, TraceError
 from tilemlir.plan import Plan
 from tilemlir.program import Program, Variant
-from tilemlir.runtime import facts, records, settings, tensors
-from tilemlir.runtime.array import Array
+from tilemlir.runtime import facts, records, settings, targets, tensors
+from tilemlir.runtime.array import HOST, Array
 from tilemlir.runtime.call import Call
 from tilemlir.runtime.caller import caller_location
 from tilemlir.runtime.cpu.dispatcher import Dispatcher, refuse_inside_kernel
-from tilemlir.runtime.cpu.launch import Executable, Launch
 from tilemlir.runtime.lock import COMPILER_LOCK
 from tilemlir.runtime.table import Table
+from tilemlir.runtime.target import Executable, Launch
 
 if TYPE_CHECKING:
     from tilemlir.compiler import Report
@@ -82,7 +82,7 @@ class Kernel:
         return relative
 
     def compile(self, /, *args: Any, target: str | None = None, **kwargs: Any) -> CompiledKernel:
-        """Compiles for arguments like these without running, also for a CPU that this machine is not."""
+        """Compiles for arguments like these without running, also for a CPU or a GPU that this machine lacks."""
         call, variant = self._specialise(args, kwargs, target)
         executable, requested = self._executable(call, variant)
         return CompiledKernel(self._program, call, variant, executable, self._plan, requested)
@@ -105,9 +105,11 @@ class Kernel:
 
         call, variant = self._specialise(args, kwargs, None)
         facts.check_outputs(variant.trace, call)
+        variant.target.require_runnable(variant.machine, call.device)
         records.check_usable()
         plan, seconds = tuning.fastest_plan(variant, call, self._plan)
-        notes = {"cpu": variant.cpu.name, "arguments": call.describe(), "seconds": float(f"{seconds:.3g}")}
+        hardware = {variant.target.name: variant.machine.name}
+        notes = {**hardware, "arguments": call.describe(), "seconds": float(f"{seconds:.3g}")}
         records.save(self.__qualname__, self._record_key(call, variant), plan, notes)
         with COMPILER_LOCK:
             self._executables.clear()
@@ -119,30 +121,30 @@ class Kernel:
         current = settings.CURRENT.get()
         if not isinstance(target, str | None) and "target" in self._program.parameters.defaults:
             kwargs, target = {**kwargs, "target": target}, None  # The kernel's own parameter, as in a loss function.
-        if target is None:
-            target = "cpu" if current.target in (None, settings.INTERPRET) else current.target
-        cpu = settings.target_cpu(target)
         call = Call(self._program.parameters, (*args, *kwargs.values()), tuple(kwargs))
-        trace = self._program.trace(call, current.reproducible)
-        return call, Variant(trace, facts.derive_facts(trace, call, trace.scratch_shapes(call.sizes)), cpu)
+        place = targets.of_call(call) if target is None else targets.named(target, call.device)
+        return call, Variant.of(self._program.trace(call, current.reproducible), call, *place)
 
     def _prepare(self, call: Call) -> Launch | None:
         current = settings.CURRENT.get()
         if current.target == settings.INTERPRET:
             self._interpret(call, current.reproducible)
             return None
+        target, machine = targets.of_call(call)
+        if call.device != HOST:
+            target.require_runnable(machine, call.device)  # For host arrays, `tm.target` has checked.
         trace = self._program.trace(call, current.reproducible)
         facts.check_outputs(trace, call)
-        scratch_shapes = trace.scratch_shapes(call.sizes)
-        cpu = settings.target_cpu(current.target or "cpu")
-        executable, _ = self._executable(call, Variant(trace, facts.derive_facts(trace, call, scratch_shapes), cpu))
+        executable, _ = self._executable(call, Variant.of(trace, call, target, machine))
         facts.check_root_tiles(trace, call, self._plan, executable.artifact.plan)
-        return Launch(executable, trace, call, scratch_shapes)
+        return target.launch(executable, trace, call, trace.scratch_shapes(call.sizes))
 
     def _interpret(self, call: Call, reproducible: bool) -> None:
         from tilemlir.language.interpreter import interpret
         from tilemlir.language.interpreter.silence import silenced
 
+        if call.device != HOST:
+            targets.raise_misplaced(call, "the interpreter takes arrays on the CPU: pass copies")
         with silenced():
             trace = self._program.trace(call, reproducible)
         facts.check_outputs(trace, call)
@@ -153,7 +155,7 @@ class Kernel:
 
     def _executable(self, call: Call, variant: Variant) -> tuple[Executable, Plan]:
         """The code, and the plan that it was requested with."""
-        key = (variant.trace.digest, variant.facts, variant.cpu)
+        key = (variant.trace.digest, variant.facts, variant.machine)
         found = self._executables.get(key)
         if found is None:
             with COMPILER_LOCK:
@@ -163,8 +165,8 @@ class Kernel:
     def _build(self, call: Call, variant: Variant) -> tuple[Executable, Plan]:
         if (tuned := self._tuned_plan(call, variant)) is not None:
             with contextlib.suppress(PlanError):  # The record is from another version of the compiler or of a helper.
-                return Executable(variant.artifact(tuned), variant.facts), tuned
-        return Executable(variant.artifact(self._plan), variant.facts), self._plan
+                return variant.executable(tuned), tuned
+        return variant.executable(self._plan), self._plan
 
     def _tuned_plan(self, call: Call, variant: Variant) -> Plan | None:
         plans = records.tuned_plans(self.__qualname__)

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING
 
 from tilemlir.language.syntax.marking import remember_source, unwrap
 from tilemlir.language.trace import ArraySpec, Trace, trace
-from tilemlir.machine import Cpu
 from tilemlir.plan import Plan
-from tilemlir.runtime import cache, calibration, settings
+from tilemlir.runtime import cache, calibration, facts, settings
 from tilemlir.runtime.artifact import Artifact
 from tilemlir.runtime.call import Call, Parameters
 from tilemlir.runtime.lock import COMPILER_LOCK
 from tilemlir.runtime.table import Table
+from tilemlir.runtime.target import Executable, Machine, Target
 from tilemlir.runtime.variant import ArgumentFacts
 
 if TYPE_CHECKING:
@@ -72,17 +72,27 @@ class Variant:
 
     trace: Trace
     facts: tuple[ArgumentFacts, ...]
-    cpu: Cpu
+    target: Target
+    machine: Machine
+
+    @classmethod
+    def of(cls, trace: Trace, call: Call, target: Target, machine: Machine) -> "Variant":
+        found = facts.derive_facts(trace, call, trace.scratch_shapes(call.sizes), target.alignment)
+        return cls(trace, found, target, machine)
+
+    def executable(self, plan: Plan) -> Executable:
+        return self.target.executable(self.artifact(plan), self.facts)
 
     def request(self, plan: Plan) -> "Request":
         from tilemlir.compiler import Request
 
-        return Request(self.trace, self.facts, self.cpu, plan, calibration.fitted_weights(self.cpu.name))
+        weights = calibration.fitted_weights(self.machine.name)
+        return Request(self.trace, self.facts, self.machine, plan, weights)
 
     def artifact(self, plan: Plan) -> Artifact:
         """From the disk cache if it is there: only a miss imports the compiler."""
-        weights = calibration.fitted_weights(self.cpu.name)
-        key = cache.make_key(self.trace.digest, repr(self.facts), repr(self.cpu), repr(plan), repr(weights))
+        weights = calibration.fitted_weights(self.machine.name)
+        key = cache.make_key(self.trace.digest, repr(self.facts), repr(self.machine), repr(plan), repr(weights))
         with COMPILER_LOCK:
             artifact = cache.read_artifact(key)
             if artifact is not None:

@@ -1,8 +1,6 @@
 """Times a variant's best few plans, and names the record that keeps the winner."""
 
 import ast
-import copy
-import ctypes
 import dataclasses
 import hashlib
 import inspect
@@ -10,27 +8,21 @@ import json
 import re
 import textwrap
 import time
-from collections.abc import Callable, Iterable
-
-import numpy as np
+from collections.abc import Callable
 
 from tilemlir.errors import PlanError
 from tilemlir.language.trace import Trace
 from tilemlir.plan import Plan
 from tilemlir.program import Variant
-from tilemlir.runtime import ndarrays
-from tilemlir.runtime.array import Array
 from tilemlir.runtime.call import Call
-from tilemlir.runtime.cpu.launch import Executable, Launch
 from tilemlir.runtime.facts import check_root_tiles, written_arrays
 from tilemlir.runtime.lock import COMPILER_LOCK
-from tilemlir.runtime.overlap import alias_groups
+from tilemlir.runtime.target import Launch, Trial
 
 _CANDIDATES = 8
 # The plans take turns, so that a slow spell of the machine falls on all of them.
 _ROUNDS = 4
 _SECONDS_A_TURN = 0.02
-_PAGE = 4096
 
 
 def record_key(function: Callable[..., object], call: Call, variant: Variant, pinned: Plan, reproducible: bool) -> str:
@@ -42,7 +34,7 @@ def record_key(function: Callable[..., object], call: Call, variant: Variant, pi
         [_stable_text(value) for value in arguments.values()],
         _fixed_sizes(variant.trace),
         facts,
-        variant.cpu.name,
+        variant.machine.name,
         pinned._pinned(),
         reproducible,
     ]
@@ -61,16 +53,18 @@ def fastest_plan(variant: Variant, call: Call, pinned: Plan) -> tuple[Plan, floa
     plans = list(
         dict.fromkeys(dataclasses.replace(plan, root_axis_tiles=pinned.root_axis_tiles) for plan in candidates)
     )
-    copies = _Copies(call, written_arrays(variant.trace, call))
     scratch_shapes = variant.trace.scratch_shapes(call.sizes)
     launches: dict[Plan, Launch] = {}
     errors: list[PlanError] = []
-    with tqdm(desc=f"tuning {variant.trace.name}", total=len(plans) * (1 + _ROUNDS), leave=False) as progress:
+    with (
+        variant.target.trial(call, variant.facts, written_arrays(variant.trace, call)) as trial,
+        tqdm(desc=f"tuning {variant.trace.name}", total=len(plans) * (1 + _ROUNDS), leave=False) as progress,
+    ):
         for plan in plans:
             try:
-                executable = Executable(variant.artifact(plan), variant.facts)
+                executable = variant.executable(plan)
                 check_root_tiles(variant.trace, call, pinned, executable.artifact.plan)
-                launches[plan] = Launch(executable, variant.trace, copies.call, scratch_shapes)
+                launches[plan] = variant.target.launch(executable, variant.trace, trial.call, scratch_shapes)
             except PlanError as error:
                 errors.append(error)
                 progress.update(_ROUNDS)
@@ -80,49 +74,16 @@ def fastest_plan(variant: Variant, call: Call, pinned: Plan) -> tuple[Plan, floa
         seconds = dict.fromkeys(launches, float("inf"))
         for _ in range(_ROUNDS):
             for plan, launch in launches.items():
-                seconds[plan] = min(seconds[plan], _shortest_time(launch, copies))
+                seconds[plan] = min(seconds[plan], _shortest_time(launch, trial))
                 progress.update()
     return min(seconds.items(), key=lambda item: item[1])
 
 
-class _Copies:
-    """A call whose outputs, and the inputs that overlap them, are copies with the same strides and overlaps."""
-
-    def __init__(self, call: Call, written: Iterable[int]) -> None:
-        self.call = copy.copy(call)
-        self.call.values, self.call.arrays = list(call.values), dict(call.arrays)
-        self._moves: list[tuple[int, int, int]] = []
-        outputs = [index for index in written if 0 not in call.arrays[index].shape]
-        groups = alias_groups(call.arrays, outputs)
-        self._memory = []
-        for group in {groups[index] for index in outputs}:
-            members = {index: array for index, array in call.arrays.items() if groups[index] == group}
-            lows, highs = zip(*map(Array.span, members.values()), strict=True)
-            low, size = min(lows), max(highs) - min(lows)
-            memory = np.empty(size + _PAGE, np.uint8)
-            # The offset within a page decides alignment, and which accesses collide in the cache.
-            start = ndarrays.address_of(memory) + (low - ndarrays.address_of(memory)) % _PAGE
-            self._memory.append(memory)
-            self._moves.append((start, low, size))
-            for index, array in members.items():
-                moved = dataclasses.replace(array, address=array.address - low + start)
-                self.call.values[index] = self.call.arrays[index] = moved
-
-    def refresh(self) -> None:
-        """Gives each run the user's values: a kernel's time, and even its loop bounds, may depend on them."""
-        for destination, source, size in self._moves:
-            ctypes.memmove(destination, source, size)
-
-
-def _shortest_time(launch: Launch, copies: _Copies) -> float:
+def _shortest_time(launch: Launch, trial: Trial) -> float:
     shortest, deadline = float("inf"), time.perf_counter() + _SECONDS_A_TURN
     while True:
-        copies.refresh()
-        start = time.perf_counter()
-        launch.run_native()
-        end = time.perf_counter()
-        shortest = min(shortest, end - start)
-        if end > deadline:
+        shortest = min(shortest, trial.time(launch))
+        if time.perf_counter() > deadline:
             return shortest
 
 

@@ -374,8 +374,8 @@ def test_atomics_refuse_a_misaligned_array(target):
     assert counts.tolist() == [REPEATS] * 4 and not odd.any()
 
 
-def test_arrays_that_are_not_on_the_cpu():
-    with pytest.raises(tm.ArgumentError, match="only arrays on the CPU"):
+def test_arrays_on_a_device_that_is_no_target():
+    with pytest.raises(tm.ArgumentError, match="is on meta, and kernels take arrays on the CPU or on a CUDA GPU"):
         scale(torch.ones(2, 3, device="meta"), torch.ones(2, 3, device="meta"))
 
 

@@ -12,6 +12,7 @@ import tilemlir as tm
 from tilemlir import tuning
 from tilemlir.runtime import cache
 from tilemlir.runtime.call import Call, Parameters
+from tilemlir.runtime.cpu.target import _Trial
 
 SOURCE = """
 import tilemlir as tm
@@ -81,7 +82,7 @@ def test_the_fastest_candidate_wins_and_is_used_at_once(monkeypatch):
 def test_copies_keep_strides_and_overlap():
     memory, other = np.arange(100.0), np.arange(5.0)
     call = Call(Parameters(lambda a, b, c: None), (memory[50:10:-2], memory[20:90:3], other), ())
-    copies = tuning._Copies(call, written=[1])
+    copies = _Trial(call, written=[1])
     copies.refresh()
     a, b, c = (array.bits().view(np.float64) for array in copies.call.arrays.values())
     assert (a.strides, b.strides) == ((-16,), (24,)) and a.tolist() == memory[50:10:-2].tolist()

@@ -42,15 +42,8 @@ def number(value: Any, name: str) -> float:
     return float(value)
 
 
-def indexable(array: Any) -> Any:
-    """The array as something that has NumPy's views, with no copy."""
-    if describe(array, "array").kind != "other":
-        return array
-    return np.from_dlpack(array) if hasattr(array, "__dlpack__") else np.asarray(array)
-
-
 def broadcast(array: Any, name: str, shape: Shape, dtype: tm.DType | None = None) -> Any:
-    kind, found_dtype, found = describe(array, name)
+    _, found_dtype, found = describe(array, name)
     if dtype is not None and found_dtype != dtype:
         raise refusal(name, f"must have the dtype {dtype.name}, not {found_dtype.name}")
     if found == shape:
@@ -59,7 +52,7 @@ def broadcast(array: Any, name: str, shape: Shape, dtype: tm.DType | None = None
         have not in (1, want) for have, want in zip(found[::-1], shape[::-1], strict=False)
     ):
         raise refusal(name, f"has the shape {found}, which does not broadcast to {shape}")
-    return array.expand(shape) if kind == "torch" else np.broadcast_to(indexable(array), shape)
+    return arrays.broadcast_to(array, shape)
 
 
 def produce(

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 import tilemlir as tm
-from tilemlir.ops._calling import broadcast, indexable, produce, require_shape, with_axes
+from tilemlir.ops._calling import broadcast, produce, require_shape, with_axes
 from tilemlir.runtime.array import refusal
-from tilemlir.runtime.arrays import describe
+from tilemlir.runtime.arrays import describe, indexable
 
 
 def accumulator_of(first: tm.DType, second: tm.DType) -> tm.DType:
@@ -97,6 +97,6 @@ def _as_rows(x: Any, out: Any) -> tuple[Any, Any]:
 
 
 def _rows_are_even(array: Any) -> bool:
-    strides = array.strides if isinstance(array, np.ndarray) else array.stride()
+    strides = array.stride() if describe(array, "array").kind == "torch" else array.strides
     axes = [(extent, stride) for extent, stride in zip(array.shape[:-1], strides, strict=False) if extent != 1]
     return all(outer == extent * stride for (_, outer), (extent, stride) in pairwise(axes))

@@ -12,7 +12,8 @@ from tilemlir.dtypes import DType
 from tilemlir.errors import ArgumentError
 from tilemlir.runtime.caller import caller_location
 
-Kind = Literal["numpy", "torch", "other"]
+Kind = Literal["numpy", "torch", "cupy", "other"]
+HOST = "cpu"
 
 # As NumPy and PyTorch spell them.
 LONG_NAMES = {dtype.numpy_name: dtype for dtype in dtypes.ALL}
@@ -21,7 +22,7 @@ LONG_NAMES = {dtype.numpy_name: dtype for dtype in dtypes.ALL}
 @dataclass(slots=True, eq=False)
 class Array:
     owner: Any
-    """Keeps the memory alive. It is the user's object for NumPy and PyTorch."""
+    """Keeps the memory alive. It is the user's object for NumPy, PyTorch and CuPy."""
     kind: Kind
     dtype: DType
     shape: tuple[int, ...]
@@ -29,7 +30,8 @@ class Array:
     """In elements. The stride of an axis whose extent is at most 1 means nothing."""
     address: int
     writable: bool
-    device: str = "cpu"
+    device: str = HOST
+    """Or as PyTorch names it: "cuda:0"."""
 
     def span(self) -> tuple[int, int]:
         """The address of the lowest byte, and of the one past the highest. Both are 0 for an empty array."""

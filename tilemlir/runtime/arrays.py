@@ -10,8 +10,8 @@ import numpy as np
 from tilemlir import dtypes
 from tilemlir.dtypes import DType
 from tilemlir.errors import ArgumentError
-from tilemlir.runtime import dlpack, ndarrays, tensors
-from tilemlir.runtime.array import Array, Kind, refusal
+from tilemlir.runtime import cupy_arrays, dlpack, ndarrays, tensors
+from tilemlir.runtime.array import HOST, Array, Kind, refusal
 from tilemlir.runtime.caller import caller_location
 from tilemlir.runtime.table import Table
 
@@ -30,7 +30,9 @@ _DESCRIPTIONS: Table[object, Description] = Table(4096)
 
 
 def empty(shape: SupportsIndex | Iterable[SupportsIndex], dtype: Any = None, like: Any = None) -> Any:
-    """An uninitialised, contiguous array: a tensor on the same device if `like` is a PyTorch tensor, else NumPy's.
+    """An uninitialised, contiguous array on the device of `like`, and PyTorch's or CuPy's if that is.
+
+    Otherwise it is NumPy's on the host, and on a GPU an array that any library takes by its `from_dlpack`.
 
     `dtype` is tilemlir's, NumPy's or PyTorch's. By default it is that of `like`, or f32.
     """
@@ -51,13 +53,42 @@ def empty(shape: SupportsIndex | Iterable[SupportsIndex], dtype: Any = None, lik
 
 def allocate(like: Any, shape: tuple[int, ...], dtype: DType) -> Any:
     """As `empty`, for arguments that are known to be good."""
-    if type(like) is not np.ndarray and tensors.is_tensor(like):
-        return tensors.empty(like, shape, dtype)
+    if type(like) is not np.ndarray and like is not None:
+        if tensors.is_tensor(like):
+            return tensors.empty(like, shape, dtype)
+        if cupy_arrays.is_array(like):
+            return cupy_arrays.empty(like, shape, dtype)
+        if (device := read(like, "like").device) != HOST:
+            return _device_array_type(device, "like").empty(device, shape, dtype)
     size = math.prod(shape) * dtype.itemsize
     if size < _ALIGNED_FROM_BYTES:
         return np.empty(shape, dtype.numpy)
     memory = np.empty(size + _ALIGNMENT, np.uint8)
     return np.ndarray(shape, dtype.numpy, memory, -ndarrays.address_of(memory) % _ALIGNMENT)
+
+
+def indexable(value: Any) -> Any:
+    """The array as something that has NumPy's views, with no copy."""
+    if describe(value, "array").kind != "other":
+        return value
+    array = read(value, "array")
+    return array.numpy() if array.device == HOST else _device_array_type(array.device, "array")(array)
+
+
+def broadcast_to(value: Any, shape: tuple[int, ...]) -> Any:
+    if tensors.is_tensor(value):
+        return value.expand(shape)
+    value = indexable(value)
+    # NumPy hands CuPy's arrays on to CuPy.
+    return value.broadcast_to(shape) if hasattr(value, "broadcast_to") else np.broadcast_to(value, shape)
+
+
+def _device_array_type(device: str, name: str) -> Any:
+    if not device.startswith("cuda:"):
+        raise refusal(name, f"is on {device}, and kernels take arrays on the CPU or on a CUDA GPU")
+    from tilemlir.runtime.cuda.device_array import DeviceArray
+
+    return DeviceArray
 
 
 def describe(value: Any, name: str) -> Description:
@@ -73,6 +104,8 @@ def describe(value: Any, name: str) -> Description:
         found = Description("torch", tensors.dtype_of(value.dtype, name), tuple(value.shape))
         return _DESCRIPTIONS.add((type(value), value.dtype, value.shape), found)
     array = read(value, name)
+    if array.kind == "cupy":
+        return _DESCRIPTIONS.add((type(value), value.dtype, value.shape), Description("cupy", array.dtype, array.shape))
     return Description(array.kind, array.dtype, array.shape)
 
 
@@ -89,6 +122,8 @@ def try_read(value: Any, name: str) -> Array | None:
         return ndarrays.read(value, name)
     if tensors.is_tensor(value):
         return tensors.read(value, name)
+    if cupy_arrays.is_array(value):
+        return cupy_arrays.read(value, name)
     if isinstance(value, np.generic | type):
         return None
     if hasattr(value, "__dlpack__"):

@@ -25,10 +25,12 @@ from tilemlir.plan import Plan
 @dataclass(frozen=True)
 class Artifact:
     code: bytes
-    """An object file."""
+    """An object file, or PTX."""
     entry: str
     """The symbol of the entry point."""
     launch_bytes: int
     worker_bytes: int
     plan: Plan
     """The plan that the code follows."""
+    manifest: str = ""
+    """For a GPU, a `gpu.manifest.Manifest` as JSON, which takes the place of the entry and the sizes."""

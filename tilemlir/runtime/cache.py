@@ -53,12 +53,12 @@ def read_artifact(key: str) -> Artifact | None:
     if content is None:
         return None
     header, _, code = content.partition(b"\n")
-    entry, launch_bytes, worker_bytes, plan = json.loads(header)
-    return Artifact(code, entry, launch_bytes, worker_bytes, Plan(**plan))
+    entry, launch_bytes, worker_bytes, plan, manifest = json.loads(header)
+    return Artifact(code, entry, launch_bytes, worker_bytes, Plan(**plan), manifest)
 
 
 def write_artifact(key: str, artifact: Artifact) -> None:
-    header = [artifact.entry, artifact.launch_bytes, artifact.worker_bytes, artifact.plan._pinned()]
+    header = [artifact.entry, artifact.launch_bytes, artifact.worker_bytes, artifact.plan._pinned(), artifact.manifest]
     write(key, json.dumps(header, default=sorted).encode() + b"\n" + artifact.code)
 
 

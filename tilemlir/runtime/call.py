@@ -1,8 +1,9 @@
 """Binds the arguments of a kernel call to its parameters, and sorts them into run-time and compile-time values."""
 
+import copy
 import inspect
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from tilemlir.dtypes import DType
 from tilemlir.errors import ArgumentError, TraceError
 from tilemlir.runtime import arrays, ndarrays, tensors
-from tilemlir.runtime.array import Array, refusal
+from tilemlir.runtime.array import HOST, Array, refusal
 from tilemlir.runtime.caller import caller_location
 
 _MAX_TUPLE_DEPTH = 32
@@ -80,7 +81,15 @@ class Call:
         """Equal for calls that differ only in extents, strides, addresses and numbers."""
         self.sizes = [value.shape if isinstance(value, Array) else value for value in self.values]
         """The values as a trace takes them."""
-        self._check_devices()
+        self.device = self._find_device()
+        """That of all the arrays."""
+
+    def replacing(self, arrays: Mapping[int, Array]) -> "Call":
+        """This call with some of its arrays at other addresses, to launch."""
+        other = copy.copy(self)
+        other.arrays = {**self.arrays, **arrays}
+        other.values = [arrays.get(index, value) for index, value in enumerate(self.values)]
+        return other
 
     def arguments(self, convert: Callable[[Array], object]) -> dict[str, Any]:
         """By parameter name, with each array converted."""
@@ -126,15 +135,16 @@ class Call:
         self.sources.append(source)
         return value
 
-    def _check_devices(self) -> None:
+    def _find_device(self) -> str:
         for index, array in self.arrays.items():
-            if array.device == "cpu":
+            if array.device == HOST:
                 continue
             for other, neighbour in self.arrays.items():
                 if neighbour.device != array.device:
                     problem = f"is on {array.device} and {self.names[other]!r} is on {neighbour.device}"
                     raise refusal(self.names[index], f"{problem}: a kernel's arrays must be on one device")
-            raise refusal(self.names[index], f"is on {array.device}, and this version takes only arrays on the CPU")
+            return array.device
+        return HOST
 
 
 def _read_leaf(source: Any, name: str) -> Any:

@@ -1,14 +1,16 @@
-"""Reads any array through the DLPack protocol. NumPy's own reader would refuse bf16."""
+"""Reads and exports arrays through the DLPack protocol. NumPy's own reader would refuse bf16."""
 
 import ctypes
 from typing import Any
 
-from tilemlir.runtime.array import LONG_NAMES, Array, contiguous_strides, refusal, unsupported_dtype
+from tilemlir.runtime.array import HOST, LONG_NAMES, Array, contiguous_strides, refusal, unsupported_dtype
 
 _HOST_DEVICES = (1, 3, 11)  # Plain memory, and that which CUDA or ROCm has pinned.
 _DEVICE_NAMES = {2: "cuda", 4: "opencl", 7: "vulkan", 8: "metal", 10: "rocm", 13: "cuda", 14: "oneapi"}
 _KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex", 6: "bool"}
 _READ_ONLY_OR_COPIED = 0b11
+# The owner of a CUDA array is asked to make this stream wait for its work.
+_LEGACY_STREAM = 1
 
 _is_capsule = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_IsValid", ctypes.pythonapi)
@@ -51,10 +53,12 @@ def capsule_address(capsule: object, name: bytes) -> int | None:
 def read(source: Any, name: str) -> Array:
     """The capsule is left unconsumed, so it frees the export when the result is dropped."""
     try:
+        is_cuda = hasattr(source, "__dlpack_device__") and _DEVICE_NAMES.get(source.__dlpack_device__()[0]) == "cuda"
+        options = {"stream": _LEGACY_STREAM} if is_cuda else {}
         try:
-            capsule = source.__dlpack__(max_version=(1, 0))
+            capsule = source.__dlpack__(max_version=(1, 0), **options)
         except TypeError:
-            capsule = source.__dlpack__()
+            capsule = source.__dlpack__(**options)
     except Exception as error:
         raise refusal(name, f"could not be read through DLPack: {error}") from error
     if (address := capsule_address(capsule, b"dltensor_versioned")) is not None:
@@ -72,10 +76,24 @@ def read(source: Any, name: str) -> Array:
         raise unsupported_dtype(name, long_name if tensor.lanes == 1 else f"{long_name}x{tensor.lanes}")
     shape = tuple(tensor.shape[: tensor.rank]) if tensor.rank else ()
     strides = tuple(tensor.strides[: tensor.rank]) if tensor.strides else contiguous_strides(shape)
-    device = "cpu"
+    device = HOST
     if tensor.device_type not in _HOST_DEVICES:
         device = f"{_DEVICE_NAMES.get(tensor.device_type, f'DLPack device {tensor.device_type}')}:{tensor.device_id}"
-    elif not tensor.data and 0 not in shape:
+    if not tensor.data and 0 not in shape:
         raise refusal(name, "is a DLPack array with no memory")
     address = tensor.data + tensor.byte_offset
     return Array((source, capsule), "other", LONG_NAMES[long_name], shape, strides, address, writable, device)
+
+
+def export(array: Array, device: tuple[int, int], max_version: tuple[int, int] | None) -> object:
+    """NumPy makes the capsule, which keeps the array's owner alive. Only its device and dtype are then corrected."""
+    capsule = array.bits().__dlpack__(max_version=max_version)
+    if (address := capsule_address(capsule, b"dltensor_versioned")) is not None:
+        tensor = _VersionedTensor.from_address(address).tensor
+    else:
+        tensor = _Tensor.from_address(capsule_address(capsule, b"dltensor") or 0)
+    tensor.device_type, tensor.device_id = device
+    tensor.kind = next(code for code, kind in _KINDS.items() if array.dtype.numpy_name.startswith(kind))
+    if 0 in array.shape:
+        tensor.data = 0
+    return capsule

@@ -32,7 +32,7 @@ def written_tensors(trace: Trace, call: Call) -> list[int]:
 def _why_unwritable(array: Array, atomically: bool) -> str | None:
     if not array.writable:
         return "is read-only"
-    if atomically and _alignment(array) < array.dtype.itemsize:
+    if atomically and not _has_aligned_elements(array):
         return f"is not aligned to its {array.dtype.itemsize}-byte elements, as atomics need (use an aligned copy)"
     if overlaps_itself(array):
         return f"overlaps itself (shape {array.shape}, strides {array.strides} in elements)"
@@ -63,7 +63,10 @@ def check_root_tiles(trace: Trace, call: Call, pinned: Plan, plan: Plan) -> None
                 raise PlanError(cause, caller_location())
 
 
-def derive_facts(trace: Trace, call: Call, scratch_shapes: Sequence[tuple[int, ...]]) -> tuple[ArgumentFacts, ...]:
+def derive_facts(
+    trace: Trace, call: Call, scratch_shapes: Sequence[tuple[int, ...]], widest: int = 0
+) -> tuple[ArgumentFacts, ...]:
+    """`widest` is the target's `alignment`."""
     groups = alias_groups(call.arrays, written_arrays(trace, call))
     sized = trace.sized
     facts = []
@@ -76,24 +79,25 @@ def derive_facts(trace: Trace, call: Call, scratch_shapes: Sequence[tuple[int, .
             typical = tuple([size_class(extent) if (index, axis) in sized else 0 for axis, extent in enumerate(size)])
             array = call.arrays.get(index)
             if array is None:
-                dtype = trace.parameters[index].dtype
-                last = len(size) - 1
-                facts.append(_facts(tuple(axis == last for axis in range(len(size))), dtype.itemsize, index, typical))
+                units = tuple(axis == len(size) - 1 for axis in range(len(size)))
+                facts.append(_facts(units, widest or trace.parameters[index].dtype.itemsize, index, typical))
             else:
-                facts.append(_facts(_unit_strides(array), _alignment(array), groups[index], typical))
+                units = _unit_strides(array)
+                facts.append(_facts(units, _alignment(array, units, widest), groups[index], typical))
     return tuple(facts)
 
 
-def check_facts(trace: Trace, call: Call, facts: Sequence[ArgumentFacts]) -> None:
+def check_facts(trace: Trace, call: Call, facts: Sequence[ArgumentFacts], widest: int) -> None:
     """Refuses arguments of which the facts that some code relies on are not true."""
     groups = alias_groups(call.arrays, written_arrays(trace, call))
     for index, array in call.arrays.items():
         problem = None
+        if _alignment(array, facts[index].unit_strides, widest) < (align := facts[index].align):
+            where = " in its address and its strides" if align > array.dtype.itemsize else ""
+            problem = f"is not aligned to {align} bytes{where}, as the code was compiled for"
         for axis, is_unit in enumerate(facts[index].unit_strides):
             if is_unit and array.strides[axis] != 1 and array.shape[axis] > 1 and 0 not in array.shape:
                 problem = f"has the stride {array.strides[axis]} along axis {axis}, and the code was compiled for 1"
-        if _alignment(array) < facts[index].align:
-            problem = f"is not aligned to {facts[index].align} bytes, as the code was compiled for"
         if facts[groups[index]].alias_group != facts[index].alias_group:
             problem = f"overlaps {call.names[groups[index]]!r}, and the code was compiled for arrays that do not"
         if problem is not None:
@@ -112,6 +116,17 @@ def _unit_strides(array: Array) -> tuple[bool, ...]:
     return tuple([stride == 1 if shape[axis] > 1 else axis == last for axis, stride in enumerate(array.strides)])
 
 
-def _alignment(array: Array) -> int:
+def _has_aligned_elements(array: Array) -> bool:
+    return array.address % array.dtype.itemsize == 0 or 0 in array.shape
+
+
+def _alignment(array: Array, units: tuple[bool, ...], widest: int) -> int:
+    """A target with a `widest` takes only aligned elements: it copies host arrays, and refuses others."""
     size = array.dtype.itemsize
-    return 1 if array.address % size and 0 not in array.shape else size
+    if not widest:
+        return size if _has_aligned_elements(array) else 1
+    if sum(units) > 1:
+        return size
+    axes = zip(array.shape, array.strides, units, strict=True)
+    offsets = [array.address, *(stride * size for extent, stride, is_unit in axes if extent > 1 and not is_unit)]
+    return widest if 0 in array.shape or all(each >= 0 and each % widest == 0 for each in offsets) else size

@@ -16,13 +16,17 @@ _word_at = ctypes.c_uint64.from_address
 
 def read(array: NDArray[Any], name: str, kind: Kind = "numpy") -> Array:
     dtype = dtype_of(array.dtype, name)
-    size, shape, strides = dtype.itemsize, array.shape, array.strides
+    strides = element_strides(array, name)
+    return Array(array, kind, dtype, array.shape, strides, address_of(array), array.flags.writeable)
+
+
+def element_strides(array: NDArray[Any], name: str) -> tuple[int, ...]:
+    size, shape, strides = array.itemsize, array.shape, array.strides
     for axis, stride in enumerate(strides):
         if stride % size and shape[axis] > 1 and array.size:
             problem = f"has the strides {strides}, which are not multiples of its {size}-byte elements: pass a copy"
             raise refusal(name, problem)
-    elements = tuple([stride // size for stride in strides])
-    return Array(array, kind, dtype, shape, elements, address_of(array), array.flags.writeable)
+    return tuple([stride // size for stride in strides])
 
 
 def dtype_of(dtype: np.dtype[Any], name: str) -> DType:

@@ -1,6 +1,8 @@
 """Finds the arrays that share memory, with each other or with themselves."""
 
+import dataclasses
 from collections.abc import Collection, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,6 +22,33 @@ def alias_groups(arrays: Mapping[int, Array], written: Collection[int]) -> dict[
                 kept, merged = sorted((groups[index], groups[writer]))
                 groups = {member: kept if group == merged else group for member, group in groups.items()}
     return groups
+
+
+class Region(NamedTuple):
+    """The bytes that the arrays of one alias group span. To keep their overlaps, they are copied together."""
+
+    arrays: dict[int, Array]
+    low: int
+    size: int
+    is_written: bool
+
+    def moved(self, start: int) -> dict[int, Array]:
+        """The arrays in a copy that starts at that address."""
+        shift = start - self.low
+        return {index: dataclasses.replace(each, address=each.address + shift) for index, each in self.arrays.items()}
+
+
+def regions(arrays: Mapping[int, Array], written: Collection[int]) -> list[Region]:
+    """Empty arrays are in none."""
+    members: dict[int, dict[int, Array]] = {}
+    for index, group in alias_groups(arrays, written).items():
+        if 0 not in arrays[index].shape:
+            members.setdefault(group, {})[index] = arrays[index]
+    found = []
+    for each in members.values():
+        lows, highs = zip(*map(Array.span, each.values()), strict=True)
+        found.append(Region(each, min(lows), max(highs) - min(lows), any(index in written for index in each)))
+    return found
 
 
 def overlaps_itself(array: Array) -> bool:

@@ -15,7 +15,6 @@ from tilemlir.runtime.cpu.layout import MAX_THREADS
 from tilemlir.runtime.lock import COMPILER_LOCK
 
 INTERPRET = "interpret"
-_PLANNED_TARGETS = ("cuda", "vulkan", "metal")
 
 
 class Settings(NamedTuple):
@@ -42,15 +41,6 @@ def changed(**fields: Any) -> Iterator[None]:
 
 
 @contextmanager
-def target(name: str) -> Iterator[None]:
-    """Runs the kernels that this thread or task calls on a target: "cpu", "cpu:<name>" or "interpret"."""
-    if not isinstance(name, str) or name != INTERPRET:
-        require_runnable(target_cpu(name))
-    with changed(target=name):
-        yield
-
-
-@contextmanager
 def reproducible(enabled: bool = True) -> Iterator[None]:
     """Makes the results of the kernels that this thread or task calls depend on their inputs alone."""
     with changed(reproducible=bool(enabled)):
@@ -70,20 +60,14 @@ def get_num_threads() -> int:
     return threads.count()
 
 
-def target_cpu(name: object) -> Cpu:
-    """The CPU that a target compiles for."""
-    if not isinstance(name, str):
-        raise TargetError(f"a target's name is a string, not a {type(name).__name__}", caller_location())
-    family = name.partition(":")[0]
-    if family == "cpu":
-        try:
-            return _cpu(name)
-        except TargetError as error:
-            raise TargetError(error.cause, caller_location()) from None
-    if name == INTERPRET:
-        raise TargetError('the "interpret" target compiles nothing: use "cpu" for this', caller_location())
-    problem = f"this version has no {family} target" if family in _PLANNED_TARGETS else f"there is no target {name!r}"
-    raise TargetError(f'{problem}; the targets are "cpu", "cpu:<name>" and "interpret"', caller_location())
+def target_cpu(name: str) -> Cpu:
+    """The CPU that "cpu" or "cpu:<name>" compiles for."""
+    try:
+        if name.partition(":")[0] != "cpu":
+            raise TargetError(f"the target {name!r} is not a CPU")
+        return _cpu(name)
+    except TargetError as error:
+        raise TargetError(error.cause, caller_location()) from None
 
 
 @functools.cache

@@ -4,7 +4,7 @@ import sys
 from typing import Any
 
 from tilemlir.dtypes import DType
-from tilemlir.runtime.array import LONG_NAMES, Array, refusal, unsupported_dtype
+from tilemlir.runtime.array import HOST, LONG_NAMES, Array, refusal, unsupported_dtype
 
 _DTYPES: dict[Any, DType] = {}
 
@@ -25,15 +25,24 @@ def read(tensor: Any, name: str) -> Array:
     if tensor.is_neg():
         raise refusal(name, "is negated lazily, so its memory does not hold its values: pass .resolve_neg()")
     shape = tuple(tensor.shape)
-    if not tensor.is_cpu:
-        return Array(tensor, "torch", dtype, shape, tensor.stride(), 0, True, str(tensor.device))
+    device = device_of(tensor)
+    if device != HOST and not device.startswith("cuda:"):
+        return Array(tensor, "torch", dtype, shape, tensor.stride(), 0, True, device)
     try:
         address = tensor.data_ptr()
     except RuntimeError:
         address = 0
     if address <= tensor.storage_offset() * dtype.itemsize and 0 not in shape:
         raise refusal(name, "is a tensor with no memory of its own, such as one that PyTorch is tracing")
-    return Array(tensor, "torch", dtype, shape, tensor.stride(), address, True)
+    return Array(tensor, "torch", dtype, shape, tensor.stride(), address, True, device)
+
+
+def device_of(tensor: Any) -> str:
+    return HOST if tensor.is_cpu else str(tensor.device)
+
+
+def current_stream(ordinal: int) -> int:
+    return int(torch().cuda.current_stream(ordinal).cuda_stream)
 
 
 def dtype_of(dtype: Any, name: str) -> DType:

@@ -10,7 +10,8 @@ class ArgumentFacts:
     unit_strides: tuple[bool, ...] = ()
     """For each axis of an array, whether its stride is one element."""
     align: int = 1
-    """A number of bytes that divides the array's address."""
+    """A number of bytes that divides the array's address. If it is more than an element's, the array has at most one
+    unit stride, and each other stride in bytes is a multiple of it that is not negative."""
     alias_group: int = 0
     """Arrays of different groups share no byte that the kernel writes."""
     typical: tuple[int, ...] = ()

@@ -7,9 +7,9 @@ from tilemlir.errors import TraceError
 from tilemlir.runtime import settings
 from tilemlir.runtime.call import Call, Parameters
 from tilemlir.runtime.caller import caller_location
-from tilemlir.runtime.cpu.launch import Launch
 from tilemlir.runtime.cpu.native import native
 from tilemlir.runtime.table import Table
+from tilemlir.runtime.target import Launch
 
 MAX_RECORDS = 1024
 
@@ -39,9 +39,8 @@ class Dispatcher:
         if launch is None:
             return
         launch.run()
-        if key is not None and float_key is not None and launch.is_repeatable:
-            entry = (launch.record, launch.executable, launch.call.constants)
-            self._records.add(float_key if _depends_on_floats(launch) else key, entry)
+        if key is not None and float_key is not None and (entry := launch.native_entry()) is not None:
+            self._records.add(float_key if _depends_on_floats(launch) else key, (*entry, launch.call.constants))
         elif not self._is_native and native().reads_arguments:
             self._is_native = True
             self.call = native().launcher(self._records, self._miss)

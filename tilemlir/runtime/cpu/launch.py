@@ -80,7 +80,7 @@ class Launch:
         artifact = executable.artifact
         sizes = (min(artifact.launch_bytes, _MAX_BYTES), min(artifact.worker_bytes, _MAX_BYTES), self._scratch_bytes)
         lists = (self._words, scratch_words, self._patches, [call.leaves[index] or 0 for index in self._tensors])
-        fields = [executable.entry, *sizes, self._uses_tensors, *map(len, lists)]
+        fields = [executable.entry, *sizes, self._uses_tensors, 0, *map(len, lists)]
         for each in lists:
             fields += each
         self.record = array.array("q", fields).tobytes()
@@ -90,6 +90,9 @@ class Launch:
         for index in self._tensors:
             tensors.mark_written(self.call.arrays[index].owner)
         self.run_native()
+
+    def native_entry(self) -> tuple[bytes, object] | None:
+        return (self.record, self.executable) if self.is_repeatable else None
 
     def run_native(self) -> None:
         words = array.array("q", self._words)

@@ -40,13 +40,15 @@ class Record(IntEnum):
     SCRATCH_BYTES = 3
     OPENMP = 4
     """Whether tasks should run on PyTorch's threads."""
-    WORDS = 5
+    RUN = 5
+    """0, or another target's function to call in place of `support.run`. It has its own use for the fields above."""
+    WORDS = 6
     """The kernel's arguments, as `Artifact` describes them."""
-    SCRATCH = 6
+    SCRATCH = 7
     """The indices of the words that hold an offset into the scratch memory."""
-    PATCHES = 7
+    PATCHES = 8
     """For each address or float that differs from call to call: its word's index times 2**32, plus its leaf's."""
-    WRITTEN_TENSORS = 8
+    WRITTEN_TENSORS = 9
     """The leaves that are tensors which the kernel writes."""
 
 

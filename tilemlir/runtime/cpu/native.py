@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from tilemlir.machine import host_cpu
-from tilemlir.runtime import cache, ndarrays, settings
-from tilemlir.runtime.cpu import printing, threads
+from tilemlir.runtime import cache, ndarrays, printing, settings
+from tilemlir.runtime.cpu import threads
 from tilemlir.runtime.cpu.layout import Config, CPython
 from tilemlir.runtime.cpu.loader import LoadedObject, keep_for_ever
 from tilemlir.runtime.lock import COMPILER_LOCK

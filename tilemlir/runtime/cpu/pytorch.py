@@ -22,6 +22,8 @@ _OPENMP_FUNCTIONS = {
     Config.OPENMP_PARALLEL: "GOMP_parallel",
 }
 _PF_FORKNOEXEC = 0x40
+# Words of DLPack's exchange table.
+_VERSION, _DESCRIBE, _CURRENT_STREAM = 0, 5, 6
 
 
 @functools.cache
@@ -29,8 +31,8 @@ def connect() -> tuple[type, ...]:
     """Gives the types of tensor that the launcher reads from now on."""
     torch, support = tensors.torch(), native()
     _borrow_threads(torch, support)
-    describe = _exchange_function(torch)
-    if describe is None:
+    describe = _exchange_function(torch, _DESCRIBE)
+    if not describe:
         return ()
     support.config[Config.DESCRIBE_TENSOR] = describe
     support.lend(Config.IS_NEGATED, torch.Tensor.is_neg)
@@ -44,13 +46,18 @@ def connect() -> tuple[type, ...]:
     return types
 
 
-def _exchange_function(torch: Any) -> int | None:
-    """The function that fills a DLTensor from a tensor, in versions that have one."""
+def current_stream_function() -> int:
+    """The address of the C function that gives a device's current stream, or 0."""
+    return _exchange_function(tensors.torch(), _CURRENT_STREAM)
+
+
+def _exchange_function(torch: Any, word: int) -> int:
+    """0 in versions that have none."""
     address = dlpack.capsule_address(getattr(torch.Tensor, "__dlpack_c_exchange_api__", None), b"dlpack_exchange_api")
     if address is None or not hasattr(torch._C, "_increment_version"):
-        return None
-    version, _, _, _, _, describe = (ctypes.c_uint64 * 6).from_address(address)
-    return int(describe) if version & 0xFFFF_FFFF == 1 and describe else None
+        return 0
+    table = (ctypes.c_uint64 * (word + 1)).from_address(address)
+    return int(table[word]) if table[_VERSION] & 0xFFFF_FFFF == 1 else 0
 
 
 def _borrow_threads(torch: Any, support: Native) -> None:

@@ -12,7 +12,7 @@ from tilemlir.errors import Error, LaunchError, TargetError
 from tilemlir.gpus import LEAST_CAPABILITY, Gpu
 from tilemlir.runtime.caller import caller_location
 
-TENSOR_MAP_BYTES = 128
+_TENSOR_MAP_BYTES = 128
 # The driver's numbers for unsigned elements of each size, and for each width of swizzle.
 TENSOR_MAP_TYPES = {1: 0, 2: 1, 4: 2, 8: 4}
 TENSOR_MAP_SWIZZLES = {0: 0, 32: 1, 64: 2, 128: 3}
@@ -20,6 +20,7 @@ TENSOR_MAP_PROMOTION = 2  # The L2 cache fetches 128 bytes at a time.
 
 _LEAST_VERSION = 12000
 _LOG_BYTES = 8192
+_KEPT_BYTES = 1 << 30
 _ADVICE = {
     "CUDA_ERROR_OUT_OF_MEMORY": "the GPU is out of memory",
     "CUDA_ERROR_NO_DEVICE": "there is no GPU, or CUDA_VISIBLE_DEVICES hides it",
@@ -87,11 +88,6 @@ class Driver:
         report = log.partition(b"\0")[0].decode(errors="replace").strip()
         return int(_checked(result, "compiled code could not be loaded" + (f" ({report})" if report else "")))
 
-    def unload(self, module: int) -> None:
-        """Waits for the GPU's work first. A failure only leaks the module."""
-        with self._beside_captures():
-            self._cuda.cuModuleUnload(module)
-
     def function(self, module: int, name: str, shared_bytes: int) -> int:
         """An entry point, which may then be launched with that much dynamic shared memory."""
         cuda, failure = self._cuda, "compiled code could not be loaded"
@@ -100,11 +96,6 @@ class Driver:
             limit = cuda.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
             _checked(cuda.cuFuncSetAttribute(function, limit, shared_bytes), failure)
         return int(function)
-
-    def resident_blocks(self, function: int, lanes: int, shared_bytes: int) -> int:
-        """How many blocks the whole GPU holds at once."""
-        result = self._cuda.cuOccupancyMaxActiveBlocksPerMultiprocessor(function, lanes, shared_bytes)
-        return max(1, int(_checked(result, "compiled code could not be loaded"))) * self.gpu.multiprocessors
 
     def launch(
         self, function: int, blocks: int, lanes: int, shared_bytes: int, stream: int, parameters: Sequence[bytes]
@@ -138,7 +129,7 @@ class Driver:
             cuda.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
         )
         encoded = _checked(result, f"no tensor map describes extents {list(extents)} with strides {list(strides)}")
-        return ctypes.string_at(encoded.getPtr(), TENSOR_MAP_BYTES)
+        return ctypes.string_at(encoded.getPtr(), _TENSOR_MAP_BYTES)
 
     @functools.cached_property
     def pool(self) -> int:
@@ -151,7 +142,7 @@ class Driver:
         with self._beside_captures():
             pool = _checked(cuda.cuMemPoolCreate(properties), failure)
             threshold = cuda.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
-            _checked(cuda.cuMemPoolSetAttribute(pool, threshold, cuda.cuuint64_t(1 << 30)), failure)
+            _checked(cuda.cuMemPoolSetAttribute(pool, threshold, cuda.cuuint64_t(_KEPT_BYTES)), failure)
         return int(pool)
 
     def allocate(self, size: int, stream: int) -> int:
@@ -161,7 +152,8 @@ class Driver:
 
     def free(self, address: int, stream: int) -> None:
         """It fails only after another call has, so it reports nothing."""
-        self._cuda.cuMemFreeAsync(address, stream)
+        with self._beside_captures():
+            self._cuda.cuMemFreeAsync(address, stream)
 
     def zero(self, address: int, size: int, stream: int) -> None:
         _checked(self._cuda.cuMemsetD8Async(address, 0, size, stream), "the GPU's memory cannot be cleared")
@@ -209,7 +201,7 @@ class Driver:
 
     @contextlib.contextmanager
     def _beside_captures(self) -> Iterator[None]:
-        """Allows calls that queue no work while a graph is being captured."""
+        """Allows calls that the driver would otherwise refuse while any graph is being captured."""
         relaxed = self._cuda.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
         status, previous = self._cuda.cuThreadExchangeStreamCaptureMode(relaxed)
         try:

@@ -20,7 +20,9 @@ _DECLINED = 1
 _MAX_LEAVES = 64
 _MAX_KEY_WORDS = 1024
 # A leaf adds at most this much: NumPy has up to 64 axes.
-_MAX_LEAF_WORDS = 4 + 2 * 64
+_MAX_LEAF_WORDS = 5 + 2 * 64
+_DLPACK_CPU = 1
+_DEVICE_ALIGNMENT = 16
 
 
 class _Tag(IntEnum):
@@ -31,6 +33,7 @@ class _Tag(IntEnum):
     FLOAT = 3
     INT = 4
     TUPLE = 5
+    UNALIGNED_TENSOR = 6
 
 
 class _Leaf(IntEnum):
@@ -219,8 +222,11 @@ def _read_tensor(c: Code, reader: Word, leaf: Word, tensor: Word) -> Word:
     packed, strides = view[_DLTensor.RANK_AND_DTYPE], view[_DLTensor.STRIDES]
     rank, itemsize = packed & 0xFFFF_FFFF, (packed >> 43) & 0x1F
     c.leave_if((rank > 64) | (strides.equals(0) & rank.differs(0)))
-    _append(reader, (view[_DLTensor.DEVICE] << 32) | _Tag.TENSOR, packed)
-    leaf[_Leaf.VALUE] = view[_DLTensor.DATA] + view[_DLTensor.BYTE_OFFSET]
+    address, device = view[_DLTensor.DATA] + view[_DLTensor.BYTE_OFFSET], view[_DLTensor.DEVICE]
+    # Off the host, variants also differ in whether an address suits the widest access.
+    is_unaligned = (device & 0xFFFF_FFFF).differs(_DLPACK_CPU) & (address & (_DEVICE_ALIGNMENT - 1)).differs(0)
+    _append(reader, c.select(is_unaligned, _Tag.UNALIGNED_TENSOR, _Tag.TENSOR), device, packed)
+    leaf[_Leaf.VALUE] = address
     return c.call(_read_geometry, reader, leaf, rank, view[_DLTensor.SHAPE], strides, itemsize, itemsize)
 
 
@@ -285,6 +291,8 @@ def _launch(c: Code, record: Word, leaves: Word) -> Word:
     with c.count(record[Record.PATCHES]) as index:
         patch = patches[index]
         words[patch >> 32] = leaf(patch & 0xFFFF_FFFF)[_Leaf.VALUE]
-    c.leave_if(c.call(run.run, record, words).equals(0), _DECLINED)
+    result = c.call(c.select(record[Record.RUN].equals(0), c.address(run.run), record[Record.RUN]), record, words)
+    c.leave_if(result.equals(0), _DECLINED)
+    c.leave_if(result < 0)
     c.call("Py_IncRef", _none(c), returns=VOID)
     return _none(c)

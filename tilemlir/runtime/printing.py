@@ -1,4 +1,4 @@
-"""`Runtime.print`: turns the record of an `xir.print` into a line on `sys.stdout`."""
+"""Turns the record of an `xir.print` into a line on `sys.stdout`."""
 
 import ctypes
 import json
@@ -10,7 +10,7 @@ import numpy as np
 from tilemlir import dtypes
 
 
-def _print(text: bytes, record: int | None) -> None:
+def print_record(text: bytes | str, record: int | None) -> None:
     from tilemlir.language.printing import format_line
 
     pieces = json.loads(text)
@@ -30,4 +30,5 @@ def _print(text: bytes, record: int | None) -> None:
         sys.stdout.write(format_line(pieces, arrays) + "\n")
 
 
-CALLBACK = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_void_p)(_print)
+CALLBACK = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_void_p)(print_record)
+"""The CPU's `Runtime.print`."""

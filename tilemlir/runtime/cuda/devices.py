@@ -1,0 +1,51 @@
+"""The GPUs that this process has opened, and the code that is loaded on each."""
+
+import os
+
+from tilemlir.errors import TargetError
+from tilemlir.runtime.array import HOST
+from tilemlir.runtime.caller import caller_location
+from tilemlir.runtime.cuda import driver
+from tilemlir.runtime.gpu.manifest import Manifest
+from tilemlir.runtime.lock import COMPILER_LOCK
+
+LEGACY_STREAM = 1
+THREAD_STREAM = 2
+
+
+class Device:
+    def __init__(self, ordinal: int) -> None:
+        self.ordinal = ordinal
+        self.name = f"cuda:{ordinal}"
+        self.driver = driver.Driver(ordinal)
+        self._functions: dict[bytes, list[int]] = {}
+
+    def functions(self, code: bytes, manifest: Manifest) -> list[int]:
+        """One for each device kernel. Code is never unloaded, since a graph may have captured it."""
+        found = self._functions.get(code)
+        if found is None:
+            with COMPILER_LOCK, self.driver.entered():
+                found = self._functions[code] = self._functions.get(code) or self._load(code, manifest)
+        return found
+
+    def _load(self, code: bytes, manifest: Manifest) -> list[int]:
+        gpu = self.driver.gpu
+        if (shared := max((kernel.shared_bytes for kernel in manifest.kernels), default=0)) > gpu.shared_bytes:
+            cause = f"the code needs {shared:,} bytes of shared memory, and this {gpu.name} has {gpu.shared_bytes:,}"
+            raise TargetError(f'{cause}: compile for the target "cuda"', caller_location())
+        module = self.driver.load(code) if manifest.kernels else 0
+        return [self.driver.function(module, kernel.symbol, kernel.shared_bytes) for kernel in manifest.kernels]
+
+
+OPENED: dict[int, Device] = {}
+os.register_at_fork(after_in_child=OPENED.clear)
+
+
+def device_for(arrays_device: str) -> Device:
+    """The GPU that arrays are on. For host arrays, it is the thread's current one."""
+    ordinal = driver.Driver.current_ordinal() if arrays_device == HOST else int(arrays_device.removeprefix("cuda:"))
+    found = OPENED.get(ordinal)
+    if found is None:
+        with COMPILER_LOCK:
+            found = OPENED[ordinal] = OPENED.get(ordinal) or Device(ordinal)
+    return found

@@ -1,0 +1,93 @@
+"""Describes a job on PyTorch's tensors to the native launcher, which then repeats it with no Python."""
+
+import array
+import functools
+import struct
+from collections.abc import Sequence
+
+import numpy as np
+
+from tilemlir.machine import host_cpu
+from tilemlir.runtime import cache
+from tilemlir.runtime.array import HOST
+from tilemlir.runtime.call import Call
+from tilemlir.runtime.cpu import pytorch
+from tilemlir.runtime.cpu.loader import LoadedObject, keep_for_ever
+from tilemlir.runtime.cuda import driver
+from tilemlir.runtime.cuda.devices import Device
+from tilemlir.runtime.cuda.job import Job, Map
+from tilemlir.runtime.cuda.layout import MAP_WORDS, MAX_MAP_AXES, Header
+from tilemlir.runtime.lock import COMPILER_LOCK
+
+# A job's words and maps are copied to the stack.
+_MAX_WORDS = 4096
+
+
+def reads(call: Call) -> bool:
+    """Whether the launcher sees all that differs between this call and another with its key."""
+    return call.device != HOST and all(
+        each.kind == "torch" and call.leaves[index] is not None and type(each.owner) in pytorch.connect()
+        for index, each in call.arrays.items()
+    )
+
+
+def entry(job: Job, call: Call, written: Sequence[int], name: str) -> tuple[bytes, object] | None:
+    """As `Launch.native_entry`."""
+    device = job.device
+    current_stream, functions = pytorch.current_stream_function(), _functions(device)
+    if not current_stream or not all(functions) or len(job.words) + MAP_WORDS * len(job.maps) > _MAX_WORDS:
+        return None
+    fail = functools.partial(driver.check, failure=f"kernel {name} on {device.name}: the launch failed")
+    pool = device.driver.pool if job.memory_bytes else 0
+    header = (device.ordinal, device.driver.context, pool, id(fail), current_stream, len(job.grids), len(job.maps))
+    memory = array.array("Q", (*header, *functions))
+    for function, blocks, lanes, shared_bytes, places in job.grids:
+        memory.extend((function, blocks, lanes, shared_bytes, places.start))
+    for place, shape in job.maps.items():
+        memory.frombytes(_map(place, shape))
+
+    patches = [
+        place << 32 | leaf
+        for place, index in job.sources.items()
+        if (leaf := call.leaves[index]) is not None and (index in call.arrays or _is_read_afresh(call.sources[index]))
+    ]
+    lists = (job.words, job.relative, patches, [call.leaves[index] or 0 for index in written])
+    fields = [memory.buffer_info()[0], job.memory_bytes, 0, job.zeroed_bytes, 0, _run(), *map(len, lists)]
+    for each in lists:
+        fields += each
+    return array.array("Q", fields).tobytes(), (memory, fail)
+
+
+def _is_read_afresh(number: object) -> bool:
+    """The launcher knows other floats by their identity."""
+    return type(number) is float or isinstance(number, np.floating)
+
+
+def _map(place: int, shape: Map) -> bytes:
+    def padded(numbers: Sequence[int], count: int) -> list[int]:
+        return [*numbers, *[1] * (count - len(numbers))]
+
+    kind, swizzle = driver.TENSOR_MAP_TYPES[shape.size], driver.TENSOR_MAP_SWIZZLES[shape.swizzle]
+    lists = (*padded(shape.extents, MAX_MAP_AXES), *padded(shape.strides, MAX_MAP_AXES), *padded(shape.box, 12))
+    return struct.pack(f"15q12I{8 * MAP_WORDS}x", place, 0, kind, len(shape.extents), swizzle, *lists)
+
+
+@functools.cache
+def _functions(device: Device) -> list[int]:
+    return [device.driver.address_of(field.name) for field in Header if field.name.startswith("cu")]
+
+
+@functools.cache
+def _run() -> int:
+    triple = host_cpu().triple
+    key = cache.make_key("cuda support", triple)
+    with COMPILER_LOCK:
+        code = cache.read(key)
+        if code is None:
+            from tilemlir.runtime.cuda.support import compile_support
+
+            code = compile_support(triple)
+            cache.write(key, code)
+        loaded = LoadedObject(code, ["tilemlir_cuda_run"], allowed=None)
+    keep_for_ever(loaded)
+    return loaded.addresses["tilemlir_cuda_run"]

@@ -1,0 +1,70 @@
+"""What each kind of hardware gives the runtime. `targets` picks one for a call."""
+
+from collections.abc import Collection, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, Protocol
+
+from tilemlir.gpus import Gpu
+from tilemlir.language.trace import Trace
+from tilemlir.machine import Cpu
+from tilemlir.runtime.artifact import Artifact
+from tilemlir.runtime.call import Call
+from tilemlir.runtime.variant import ArgumentFacts
+
+Machine = Cpu | Gpu
+
+
+class Executable(Protocol):
+    """Compiled code and the facts that it relies on. Making one needs no device."""
+
+    artifact: Artifact
+    facts: Sequence[ArgumentFacts]
+
+
+class Launch(Protocol):
+    """A checked call of an executable."""
+
+    call: Call
+    trace: Trace
+
+    @property
+    def executable(self) -> Executable: ...
+
+    def run(self) -> None: ...
+
+    def native_entry(self) -> tuple[bytes, object] | None:
+        """A record by which the native launcher can repeat this, and what must live as long. None if it cannot."""
+
+
+class Trial(Protocol):
+    """Times launches with copies in place of a call's outputs."""
+
+    call: Call
+    """With the copies."""
+
+    def time(self, launch: Any) -> float:
+        """The seconds of one run. Each starts from the user's values, since even loop bounds may depend on them."""
+
+
+class Target(Protocol):
+    """A `device` is that of a call's arrays: "cpu", or the target's own name and a number."""
+
+    name: str
+    """Also that of its folder in `pipelines`."""
+    alignment: int
+    """The alignment in bytes that its code gains from, beyond that of an element. 0 if there is none."""
+
+    def machine(self, hardware: str | None, device: str) -> Machine:
+        """The hardware of that name, or else that which would run the call."""
+
+    def require_runnable(self, machine: Any, device: str) -> None: ...
+
+    def executable(self, artifact: Artifact, facts: Sequence[ArgumentFacts]) -> Executable: ...
+
+    def launch(
+        self, executable: Any, trace: Trace, call: Call, scratch_shapes: Sequence[tuple[int, ...]]
+    ) -> Launch: ...
+
+    def trial(
+        self, call: Call, facts: Sequence[ArgumentFacts], written: Collection[int]
+    ) -> AbstractContextManager[Trial]: ...
