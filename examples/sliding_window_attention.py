@@ -13,19 +13,19 @@ def sliding_window_attention(q: Any, k: Any, v: Any, out: Any, window: int) -> N
     """The arrays are [batch, heads, length, size]."""
     batch, heads, length, size = q.shape
     for b, h, m in tm.parallel(batch, heads, tm.tiles(length)):
-        queries = q[b, h, m, :] * tm.rsqrt(size)
+        queries, scale = q[b, h, m, :], tm.rsqrt(size)
         top, total = tm.full((m,), -1e30, tm.f32), tm.zeros((m,), tm.f32)
         acc = tm.zeros((m, int(size)), tm.f32)
         first = max(0, m.start - window + 1)
         for step in tm.pipeline(tm.tiles(m.start + m.size - first)):
             n = step + first
-            scores = tm.mma(queries, k[b, h, n, :].T, tm.zeros((m, n), tm.f32))
+            scores = tm.mma(queries, k[b, h, n, :].T, tm.zeros((m, n), tm.f32)) * scale
             distance = m.index[:, None] - n.index[None, :]
             scores = tm.where((distance >= 0) & (distance < window), scores, -math.inf)
             previous, top = top, tm.maximum(top, tm.max(scores, axis=1))
             weights, fading = tm.exp(scores - top[:, None]), tm.exp(previous - top)
             total = total * fading + tm.sum(weights, axis=1)
-            acc = tm.mma(weights, v[b, h, n, :], acc * fading[:, None])
+            acc = tm.mma(weights.astype(v.dtype), v[b, h, n, :], acc * fading[:, None])
         out[b, h, m, :] = acc / total[:, None]
 
 

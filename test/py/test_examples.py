@@ -22,6 +22,7 @@ KERNELS = [
     "int8_matmul",
     "matmul_bias_gelu",
     "sliding_window_attention",
+    "softcap_attention",
     "transpose",
 ]
 WIDTH, HIDDEN = 40, 104
