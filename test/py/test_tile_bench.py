@@ -17,8 +17,9 @@ from tilemlir.machine import find_cpu, host_cpu
 from tilemlir.tools import tile_bench
 from tilemlir.tools.bench import BenchError, method, results, table
 from tilemlir.tools.bench.cases import OPS
-from tilemlir.tools.bench.cpu import environment, loops, ours
+from tilemlir.tools.bench.cpu import environment, loops
 from tilemlir.tools.bench.cpu.data import Data
+from tilemlir.tools.bench.kernels import kernel_calls
 from tilemlir.tools.bench.method import Contender, Entrant
 
 BRIEF = method.Method(samples=6, warm_up_seconds=0.1, batch_seconds=0.03)
@@ -121,7 +122,7 @@ def test_the_native_loop_calls_the_entry_that_many_times():
             x[i] += 1
 
     x = torch.zeros(5)
-    (call,) = ours.kernel_calls(increment, x)
+    (call,) = kernel_calls(increment, x)
     loops.around_entry(call.launch(tm.Plan()))(42)
     assert x.tolist() == [42] * 5
 
@@ -134,6 +135,8 @@ def test_the_native_loop_calls_the_entry_that_many_times():
         ("--chart chart.gif", "ends in .png or .svg"),
         ("--json absent/results.json", "a folder that exists"),
         ("--target cpu:z80", "there is no CPU named"),
+        ("--dtype f16", "needs --target cuda"),
+        ("--target cuda --threads 2", "neither --threads nor --arrays"),
     ],
 )
 def test_bad_requests_are_refused(arguments, message, monkeypatch, capsys):

@@ -3,3 +3,7 @@
 
 class BenchError(Exception):
     """A request that cannot be carried out, or a contender that gave a wrong result."""
+
+
+def is_cuda(target: str) -> bool:
+    return target.partition(":")[0] == "cuda"

@@ -1,17 +1,22 @@
-"""Fits the CPU cost policy to this machine, by timing many plans of a set of kernels."""
+"""Fits the cost policy to this machine's CPU or GPU, by timing many plans of a set of kernels."""
 
 import argparse
-import statistics
-from collections.abc import Mapping, Sequence
-from typing import Any
+import contextlib
+import importlib
+import sys
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from tqdm import tqdm
 
 import tilemlir as tm
-from tilemlir.machine import host_cpu
 from tilemlir.runtime import calibration
-from tilemlir.tools.bench import BenchError
+from tilemlir.tools.bench import BenchError, is_cuda, show
+
+if TYPE_CHECKING:
+    from tilemlir.tools.bench.timed_plans import TimedPlans
 
 # Their run-time extents are the tops of size classes, so that the work which is counted is the work which is timed.
 TRAINING = [
@@ -43,94 +48,114 @@ TRAINING = [
     ("attention", (1, 4, 1, 1024, 1024, 128)),
     ("attention", (1, 16, 4, 1, 4096, 128)),
 ]
-# How hard a weight is pulled to its shipped value, and a case's scale to the common one, against one timing's pull.
-_WEIGHT_PRIOR = 0.5
-_SCALE_PRIOR = 0.3
-_NUDGE = 1e-4
+GPU_TRAINING = [
+    ("rmsnorm", (256, 1024)),
+    ("rmsnorm", (16384, 4096)),
+    ("rmsnorm", (1024, 16384)),
+    ("layernorm", (16384, 1024)),
+    ("layernorm", (4096, 2049)),
+    ("softmax", (4096, 8192)),
+    ("softmax", (65536, 256)),
+    ("swiglu", (256, 1024)),
+    ("swiglu", (16384, 4096)),
+    ("cumsum", (4096, 4096)),
+    ("column_sum", (16384, 4096)),
+    ("transpose", (4096, 4096)),
+    ("matmul", (256, 256, 256)),
+    ("matmul", (1024, 1024, 1024)),
+    ("matmul", (4096, 4096, 4096)),
+    ("matmul", (256, 16384, 4096)),
+    ("matmul", (16384, 1024, 256)),
+    ("matmul", (16, 16384, 4096)),
+    ("linear", (1, 16384, 4096)),
+    ("linear", (1024, 4096, 4096)),
+    ("attention", (4, 16, 16, 4096, 4096, 128)),
+    ("attention", (4, 16, 4, 1024, 1024, 64)),
+    ("attention", (16, 16, 4, 1, 4096, 128)),
+]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--op", action="append", help="only this op; may be repeated")
-    parser.add_argument("--candidates", type=int, default=24, help="plans to time for each case (default 24)")
-    parser.add_argument("--dry-run", action="store_true", help="print the weights, and do not save them")
+    add = parser.add_argument
+    add("--target", choices=("cpu", "cuda"), default="cpu")
+    add("--op", action="append", help="only this op; may be repeated")
+    add("--candidates", type=int, default=24, help="plans to time for each case (default 24)")
+    add("--json", type=Path, metavar="FILE", help="save every timed plan and its time, after every case")
+    add("--no-fit", action="store_true", help="stop after timing; needs --json")
+    add("--refit", type=Path, metavar="FILE", help="time nothing, and fit to what --json saved")
+    add("--dry-run", action="store_true", help="print the weights, and do not save them")
 
 
 def main(options: argparse.Namespace) -> int:
-    from tilemlir.pipelines.cpu.policy import WEIGHTS
-    from tilemlir.tools.bench.cpu.environment import keep_freed_memory
+    from tilemlir.tools.bench import timed_plans
+    from tilemlir.tools.bench.plans import label
+
+    if (options.no_fit and not options.json) or (options.refit and options.json):
+        raise BenchError("--no-fit needs --json, and --refit takes neither")
+    show.check_destinations(options.json, None)
+    calibration.read()  # A file that cannot be updated is refused before the timing.
+    found = timed_plans.load(options.refit) if options.refit else _time(options)
+    found.cases = {pair: timed for pair, timed in found.cases.items() if not options.op or pair[0] in options.op}
+    failures = [(pair, each) for pair, timed in found.cases.items() for each in timed if each.error]
+    for pair, each in failures:
+        print(f"failed: {label(pair)}, {each.plan}: {each.error}", file=sys.stderr)
+    if not options.no_fit:
+        weights = _fit(found)
+        if not options.dry_run:
+            calibration.save(found.machine, weights)
+            print(f"saved to {calibration.path()}")
+    return int(bool(failures) and not options.refit)
+
+
+def _time(options: argparse.Namespace) -> "TimedPlans":
+    from tilemlir.tools.bench.plans import Timed, candidates, open_stopwatch
+    from tilemlir.tools.bench.timed_plans import TimedPlans
+
+    training = GPU_TRAINING if options.target == "cuda" else TRAINING
+    pairs = [pair for pair in training if not options.op or pair[0] in options.op]
+    if not pairs or options.candidates < 2:
+        raise BenchError(f"this needs at least two candidates, and ops out of {', '.join(dict(training))}")
+    near = options.candidates // 6
+    with open_stopwatch(options.target) as stopwatch:
+        target, dtype = stopwatch.target, stopwatch.dtype
+        found = TimedPlans(target, stopwatch.machine, dtype)
+        tasks = [partial(candidates, pair, target, dtype, near, options.candidates - near) for pair in pairs]
+        drawn = dict(zip(pairs, stopwatch.map(tasks), strict=True))
+        stopwatch.compile([(pair, plan) for pair, each in drawn.items() if isinstance(each, list) for plan in each])
+        for pair, plans in tqdm(drawn.items(), unit="case", leave=False, disable=None):
+            if isinstance(plans, BenchError):
+                found.cases[pair] = [Timed(tm.Plan(), error=str(plans))]
+            else:
+                found.cases[pair] = stopwatch.time(pair, plans, 5)
+            if options.json:
+                found.save(options.json)
+    return found
+
+
+def _fit(found: "TimedPlans") -> dict[str, float]:
+    """The work is counted here, by today's planner. A plan that it now refuses is left out."""
+    from tilemlir.tools.bench import fitting
     from tilemlir.tools.bench.plans import Subject
 
-    pairs = [pair for pair in TRAINING if not options.op or pair[0] in options.op]
-    if not pairs or options.candidates < 2:
-        raise BenchError(f"this needs at least two candidates, and ops out of {', '.join(dict(TRAINING))}")
-    calibration.read()  # A file that cannot be updated is refused before the timing.
-    keep_freed_memory()
-    cases = []
-    for op, shape in tqdm(pairs, unit="case", leave=False, disable=None):
-        subject = Subject.of(op, shape)
-        plans = subject.candidates(options.candidates // 6, options.candidates - options.candidates // 6)
-        cases.append((np.array([counts(subject, plan) for plan in plans]), np.array(subject.time(plans, 5))))
-    weights = fit(cases, WEIGHTS)
-    print(f"{'weight':<18} {'shipped':>9} {'fitted':>9}")
+    package, name = ("cuda", "GpuPolicy") if is_cuda(found.target) else ("cpu", "CpuPolicy")
+    module = importlib.import_module(f"tilemlir.pipelines.{package}.policy")
+    kind, shipped, cases = getattr(module, name), module.WEIGHTS, []
+    for pair, timed in tqdm(found.cases.items(), unit="case", leave=False, disable=None):
+        subject, plans, times = Subject(pair, found.target, found.dtype), [], []
+        for each in timed:
+            if not each.error:
+                with contextlib.suppress(tm.PlanError):
+                    plans.append(fitting.costed(subject.request(each.plan), kind))
+                    times.append(each.seconds)
+        if plans:
+            cases.append((plans, np.array(times)))
+    if not cases:
+        raise BenchError("there is no timed plan to fit to")
+    weights = fitting.fit(cases, kind, shipped)
+    print(f"{'weight':<24} {'shipped':>9} {'fitted':>9}")
     for name, weight in weights.items():
-        print(f"{name:<18} {WEIGHTS[name]:>9.3g} {weight:>9.3g}")
-    before, after = regret(cases, WEIGHTS), regret(cases, weights)
-    print(f"regret among the timed plans, in geometric mean: {before:.3f} shipped, {after:.3f} fitted")
-    if not options.dry_run:
-        calibration.save(host_cpu().name, weights)
-        print(f"saved to {calibration.path()}")
-    return 0
-
-
-def counts(subject: Any, plan: tm.Plan) -> list[float]:
-    """What each weight multiplies on a plan's critical path, and last the part of its score that has no weight."""
-    from tilemlir import compiler
-    from tilemlir.pipelines.cpu.policy import WEIGHTS, CpuPolicy, features
-    from tilemlir.pipelines.cpu.target import target_info
-
-    request = subject.request(plan)
-    target, best = target_info(request.cpu), compiler.explain(request).candidates[0]
-    (work,), (packets,) = best.work, best.packets
-    fixed = target.schedule(round(packets), 0, best.plan.blocks_per_task or 1, target.hardware.threads)
-    on_path = (best.score - fixed) / CpuPolicy(WEIGHTS | dict(request.weights))(work, target.hardware)
-    found = features(work, target.hardware)
-    return [*(on_path * found[name] for name in WEIGHTS), fixed]
-
-
-def fit(cases: Sequence[tuple[Any, Any]], prior: Mapping[str, float]) -> dict[str, float]:
-    """Least squares on the logarithms of times and of weights, which keeps the weights positive.
-
-    Each case is a matrix of `counts` and its times. It has a scale of its own, since the planner only ranks the plans
-    of one case, and fast plans count for more than slow ones.
-    """
-    matrix, times = np.vstack([each for each, _ in cases]), np.concatenate([each for _, each in cases])
-    member = np.repeat(np.eye(len(cases)), [len(each) for _, each in cases], axis=0)
-    importance = np.concatenate([each.min() / each for _, each in cases])
-    start, size = np.array(list(prior.values())), len(prior)
-    pulls = np.diag([*[_WEIGHT_PRIOR] * size, *[_SCALE_PRIOR] * len(cases), 0])
-    unknowns = np.zeros(len(pulls))
-
-    def logarithms(factors: Any) -> Any:
-        return np.log(scores(matrix, dict(zip(prior, start * np.exp(factors), strict=True))))
-
-    unknowns[-1] = (np.log(times) - logarithms(0)).mean()
-    for _ in range(100):
-        here = logarithms(unknowns[:size])
-        errors = here - np.log(times) + member @ unknowns[size:-1] + unknowns[-1]
-        gradients = [(logarithms(unknowns[:size] + nudge) - here) / _NUDGE for nudge in _NUDGE * np.eye(size)]
-        slopes = np.column_stack([*gradients, member, np.ones(len(times))])
-        system = np.vstack([slopes * importance[:, None], pulls])
-        unknowns -= 0.3 * np.linalg.lstsq(system, np.concatenate([errors * importance, pulls @ unknowns]))[0]
-    return {name: float(f"{weight:.3g}") for name, weight in zip(prior, start * np.exp(unknowns[:size]), strict=True)}
-
-
-def scores(matrix: Any, weights: Mapping[str, float]) -> Any:
-    """What the planner makes of each row of `counts`."""
-    from tilemlir.pipelines.cpu.policy import BANDWIDTH, together
-
-    parts, is_memory = matrix[:, :-1] * [*weights.values()], np.isin(list(weights), BANDWIDTH)
-    return together(parts[:, ~is_memory].sum(1), parts[:, is_memory].sum(1)) + matrix[:, -1]
-
-
-def regret(cases: Sequence[tuple[Any, Any]], weights: Mapping[str, float]) -> float:
-    return statistics.geometric_mean(times[np.argmin(scores(matrix, weights))] / times.min() for matrix, times in cases)
+        print(f"{name:<24} {shipped[name]:>9.3g} {weight:>9.3g}")
+    before, after = fitting.regret(cases, kind(shipped)), fitting.regret(cases, kind(weights))
+    used, total = sum(len(plans) for plans, _ in cases), sum(map(len, found.cases.values()))
+    print(f"regret among {used} of {total} plans, in geometric mean: {before:.3f} shipped, {after:.3f} fitted")
+    return weights

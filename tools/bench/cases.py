@@ -19,11 +19,15 @@ from tilemlir.examples.cross_entropy import cross_entropy
 from tilemlir.examples.int8_matmul import int8_matmul
 from tilemlir.examples.matmul_bias_gelu import matmul_bias_gelu
 from tilemlir.examples.sliding_window_attention import sliding_window_attention
+from tilemlir.examples.softcap_attention import softcap_attention
 from tilemlir.examples.transpose import transpose
 from tilemlir.tools.bench import BenchError
 
 Shape = tuple[int, ...]
 Function = Callable[..., Any]
+
+# Low enough to change standard normal scores by more than the checks allow.
+_CAP = 3.0
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,8 @@ class Input:
     dtype: tm.DType | None = None
     """By default, the float type that the device is measured in."""
     draw: Callable[[np.random.Generator, Shape], Any] = lambda random, shape: random.standard_normal(shape, np.float32)
+    fill: Callable[[Any, Any], object] = lambda tensor, random: tensor.normal_(generator=random)
+    """As `draw`, into a tensor on any device, with a generator of PyTorch's."""
     is_streamed: bool = False
     """Whether each call must find it in main memory, as a model's weights are, and not in a cache."""
 
@@ -47,6 +53,8 @@ class Case:
     """Of matrix products, leaving out what a mask excludes."""
     compiled: Mapping[str, Callable[[], Function]] = field(default_factory=dict)
     """Builders of other forms of `pytorch` that suit Inductor, by the name of their column."""
+    has_heads: bool = False
+    """Whether `pytorch` can take the heads, which are the second axis, one of the second input's at a time."""
 
 
 @dataclass(frozen=True)
@@ -77,6 +85,15 @@ def _inputs(*shapes: Shape) -> list[Input]:
     return [Input(shape) for shape in shapes]
 
 
+def _integers(shape: Shape, dtype: tm.DType, low: int, high: int) -> Input:
+    return Input(
+        shape,
+        dtype,
+        lambda random, shape: random.integers(low, high, shape, dtype.numpy),
+        lambda tensor, random: tensor.random_(low, high, generator=random),
+    )
+
+
 @_op("rows")
 def _rmsnorm(rows: int, width: int) -> Case:
     return Case(_inputs((rows, width), (width,)), ops.rmsnorm, lambda x, w: functional.rms_norm(x, (width,), w, 1e-5))
@@ -95,7 +112,11 @@ def _softmax(rows: int, width: int) -> Case:
         mask[:, 0] |= ~mask.any(axis=1)  # PyTorch gives NaN for a row that keeps nothing.
         return mask
 
-    inputs = [Input((rows, width)), Input((rows, width), tm.bool, draw_mask)]
+    def fill_mask(mask: Any, random: Any) -> None:
+        mask.bernoulli_(0.8, generator=random)
+        mask[:, 0] |= ~mask.any(dim=1)
+
+    inputs = [Input((rows, width)), Input((rows, width), tm.bool, draw_mask, fill_mask)]
     return Case(inputs, ops.softmax, lambda x, mask: torch.softmax(torch.where(mask, x, -math.inf), -1))
 
 
@@ -132,6 +153,29 @@ def _matmul(m: int, n: int, k: int) -> Case:
     return Case(_inputs((m, k), (k, n)), ops.matmul, torch.mm, 2 * m * n * k)
 
 
+def _transposed(m: int, n: int, k: int, first: bool, second: bool) -> Case:
+    def ours(a: Any, b: Any, out: Any = None) -> Any:
+        return ops.matmul(a.T if first else a, b.T if second else b, out=out)
+
+    inputs = _inputs((k, m) if first else (m, k), (n, k) if second else (k, n))
+    return Case(inputs, ours, lambda a, b: torch.mm(a.T if first else a, b.T if second else b), 2 * m * n * k)
+
+
+@_op("transposed")
+def _matmul_nt(m: int, n: int, k: int) -> Case:
+    return _transposed(m, n, k, False, True)
+
+
+@_op("transposed")
+def _matmul_tn(m: int, n: int, k: int) -> Case:
+    return _transposed(m, n, k, True, False)
+
+
+@_op("transposed")
+def _matmul_tt(m: int, n: int, k: int) -> Case:
+    return _transposed(m, n, k, True, True)
+
+
 @_op("attention")
 def _attention(batch: int, heads: int, kv_heads: int, queries: int, keys: int, size: int) -> Case:
     if heads % kv_heads or queries > keys:
@@ -146,7 +190,8 @@ def _attention(batch: int, heads: int, kv_heads: int, queries: int, keys: int, s
 
     inputs = _inputs((batch, heads, queries, size), *2 * [(batch, kv_heads, keys, size)])
     pairs = queries * keys - queries * (queries - 1) // 2
-    return Case(inputs, functools.partial(ops.attention, causal=queries > 1), pytorch, 4 * batch * heads * pairs * size)
+    ours = functools.partial(ops.attention, causal=queries > 1)
+    return Case(inputs, ours, pytorch, 4 * batch * heads * pairs * size, has_heads=True)
 
 
 @_op("linear")
@@ -155,7 +200,7 @@ def _linear(m: int, n: int, k: int) -> Case:
     return Case(inputs, ops.linear, functional.linear, 2 * m * n * k)
 
 
-def _allocating(kernel: tm.Kernel, shapes: Sequence[Shape], *numbers: int) -> Function:
+def _allocating(kernel: tm.Kernel, shapes: Sequence[Shape], *numbers: float) -> Function:
     """A user's kernel as a function that makes its outputs, as the peers do."""
 
     def function(*inputs: Any, out: Any = None) -> Any:
@@ -186,8 +231,7 @@ def _int8_matmul(m: int, n: int, k: int, group: int) -> Case:
     def pytorch(x: Any, weight: Any, scales: Any) -> Any:
         return functional.linear(x, (weight.view(n, -1, group) * scales[:, :, None]).view(n, k))
 
-    weight = Input((n, k), tm.i8, lambda random, shape: random.integers(-128, 128, shape, np.int8))
-    inputs = [Input((m, k)), weight, Input((n, k // group))]
+    inputs = [Input((m, k), tm.f32), _integers((n, k), tm.i8, -128, 128), Input((n, k // group), tm.f32)]
     return Case(inputs, _allocating(int8_matmul, [(m, n)]), pytorch, 2 * m * n * k)
 
 
@@ -206,16 +250,20 @@ def _cross_entropy(rows: int, width: int) -> Case:
     def pytorch(logits: Any, labels: Any) -> Any:
         return functional.cross_entropy(logits, labels, reduction="none")
 
-    labels = Input((rows,), tm.i64, lambda random, shape: random.integers(0, width, shape))
+    labels = _integers((rows,), tm.i64, 0, width)
     return Case([Input((rows, width)), labels], _allocating(cross_entropy, [(rows,)]), pytorch)
 
 
-@_op("user")
-def _sliding_window_attention(heads: int, length: int, size: int, window: int) -> Case:
+def _windowed(heads: int, length: int, size: int, window: int, is_capped: bool) -> Case:
     mask = torch.ones(length, length, dtype=torch.bool).tril().triu(1 - window)
 
+    def capped(scores: Any) -> Any:
+        return _CAP * torch.tanh(scores / _CAP)
+
     def pytorch(q: Any, k: Any, v: Any) -> Any:
-        return functional.scaled_dot_product_attention(q, k, v, mask)
+        if not is_capped:
+            return functional.scaled_dot_product_attention(q, k, v, mask)
+        return torch.softmax(torch.where(mask, capped(q @ k.mT * size**-0.5), -math.inf), -1) @ v
 
     def flex() -> Function:
         from torch.nn.attention.flex_attention import create_block_mask, flex_attention
@@ -223,12 +271,27 @@ def _sliding_window_attention(heads: int, length: int, size: int, window: int) -
         def is_kept(batch: Any, head: Any, query: Any, key: Any) -> Any:
             return (key <= query) & (query - key < window)
 
-        blocks = create_block_mask(is_kept, None, None, length, length, device=mask.device)
-        return lambda q, k, v: flex_attention(q, k, v, block_mask=blocks)
+        def modified(score: Any, batch: Any, head: Any, query: Any, key: Any) -> Any:
+            return capped(score) if is_capped else score
 
-    shape = (1, heads, length, size)
-    ours = _allocating(sliding_window_attention, [shape], window)
-    return Case(_inputs(shape, shape, shape), ours, pytorch, 4 * heads * int(mask.sum()) * size, {"flex": flex})
+        blocks = create_block_mask(is_kept, None, None, length, length, device=mask.device)
+        return lambda q, k, v: flex_attention(q, k, v, modified, blocks)
+
+    shape, seen = (1, heads, length, size), min(window, length)
+    kernel, numbers = (softcap_attention, [_CAP]) if is_capped else (sliding_window_attention, [])
+    flops = 4 * heads * (length * seen - seen * (seen - 1) // 2) * size
+    ours = _allocating(kernel, [shape], window, *numbers)
+    return Case(_inputs(shape, shape, shape), ours, pytorch, flops, {"flex": flex}, has_heads=True)
+
+
+@_op("user")
+def _sliding_window_attention(heads: int, length: int, size: int, window: int) -> Case:
+    return _windowed(heads, length, size, window, is_capped=False)
+
+
+@_op("user")
+def _softcap_attention(heads: int, length: int, size: int, window: int) -> Case:
+    return _windowed(heads, length, size, window, is_capped=True)
 
 
 @_op("user")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from tilemlir.tools.bench.method import Method
-from tilemlir.tools.bench.results import Figure, Roofline, Row
+from tilemlir.tools.bench.results import Figure, Roofline, Row, Timing
 
 
 @dataclass(frozen=True)
@@ -19,15 +19,22 @@ class Choices:
     inductor: bool
     unfused: bool
     tuned: bool
+    dtype: str
+    """The float type of the inputs that have none of their own."""
 
 
 class Device(Protocol):
     shapes: Mapping[str, Sequence[tuple[int, ...]]]
     """The standard ones, by op or by group."""
-    native_groups: Sequence[str]
-    """Those whose native entries are timed unless the command line says otherwise."""
     threads: int
+    """0 for a GPU."""
     figures: Mapping[str, Callable[[], list[Figure]]]
+
+    def timings(self, group: str) -> Sequence[Timing]:
+        """Those that a group gets unless the command line says otherwise."""
+
+    def prepare(self, rows: Sequence[Row]) -> None:
+        """Does ahead what is quicker done for all the cases at once."""
 
     def hardware(self) -> dict[str, Any]:
         """Its "name" heads the table and the chart."""

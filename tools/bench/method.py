@@ -16,6 +16,7 @@ class Method:
 
 
 QUICK = Method(samples=3, warm_up_seconds=0.02, batch_seconds=0.015)
+QUICK_ON_A_GPU = Method(samples=3, warm_up_seconds=0.005, batch_seconds=0.005)
 
 
 @dataclass(frozen=True)

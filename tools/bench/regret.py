@@ -6,8 +6,6 @@ import statistics
 import timeit
 from functools import partial
 
-from tqdm import tqdm
-
 import tilemlir as tm
 from tilemlir.tools.bench import BenchError
 
@@ -36,10 +34,33 @@ HELD_OUT = [
     ("matmul_bias_gelu", (400, 1000, 600)),
     ("sliding_window_attention", (4, 1500, 64, 200)),
 ]
+GPU_HELD_OUT = [
+    ("rmsnorm", (5000, 3072)),
+    ("rmsnorm", (3000, 1537)),
+    ("layernorm", (20000, 768)),
+    ("softmax", (7000, 3000)),
+    ("softmax", (100000, 100)),
+    ("swiglu", (3000, 11008)),
+    ("cumsum", (3000, 5000)),
+    ("matmul", (700, 904, 504)),
+    ("matmul", (3000, 5120, 2560)),
+    ("matmul", (48, 11008, 4096)),
+    ("linear", (3, 12288, 5120)),
+    ("linear", (1500, 4608, 1536)),
+    ("attention", (3, 24, 8, 1500, 1500, 128)),
+    ("attention", (12, 32, 4, 1, 3000, 64)),
+    ("rope", (90000, 128)),
+    ("gelu_residual", (6000, 3000)),
+    ("add_rmsnorm", (5000, 5120)),
+    ("cross_entropy", (1000, 32000)),
+    ("matmul_bias_gelu", (3000, 3072, 768)),
+    ("softcap_attention", (24, 3000, 64, 700)),
+]
 _FINALISTS = 3
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--target", choices=("cpu", "cuda"), default="cpu")
     parser.add_argument("--op", action="append", help="only this op; may be repeated")
     parser.add_argument(
         "--candidates", type=int, default=32, help="plans to time beside the automatic one (default 32)"
@@ -48,33 +69,50 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(options: argparse.Namespace) -> int:
+    from tilemlir.tools.bench.plans import label, open_stopwatch
+
+    held_out = GPU_HELD_OUT if options.target == "cuda" else HELD_OUT
+    pairs = [pair for pair in held_out if not options.op or pair[0] in options.op]
+    if not pairs or options.candidates < 1:
+        raise BenchError(f"this needs at least one candidate, and ops out of {', '.join(dict(held_out))}")
+    regrets, planning, failures = [], [], []
+    with open_stopwatch(options.target) as stopwatch:
+        tasks = [partial(_planned, pair, stopwatch.target, stopwatch.dtype, options.candidates) for pair in pairs]
+        outcomes = dict(zip(pairs, stopwatch.map(tasks), strict=True))
+        drawn = {pair: each for pair, each in outcomes.items() if not isinstance(each, BenchError)}
+        failures += [f"{label(pair)}: {outcomes[pair]}" for pair in pairs if pair not in drawn]
+        stopwatch.compile([(pair, plan) for pair, (plans, _) in drawn.items() for plan in plans])
+        print(f"{'case':<42} {'plans':>5} {'automatic':>12} {'regret':>7} {'planning':>9}")
+        for pair, (plans, seconds) in drawn.items():
+            timed = dict(zip(plans, stopwatch.time(pair, plans, 5), strict=True))
+            times = {plan: each.seconds for plan, each in timed.items() if not each.error}
+            # The least of many noisy times is too low, so the leaders are timed afresh beside the automatic plan.
+            finalists = sorted(times.keys() - {plans[0]}, key=times.__getitem__)[:_FINALISTS]
+            final = stopwatch.time(pair, [plans[0], *finalists], 15)
+            broken = dict.fromkeys(each for each in (*timed.values(), *final) if each.error)
+            failures += [f"{label(pair)}, {each.plan}: {each.error}" for each in broken]
+            if final[0].error:
+                continue
+            fastest = min(final, key=lambda each: each.seconds)
+            regrets.append(final[0].seconds / fastest.seconds)
+            planning.append(seconds)
+            figures = f"{final[0].seconds * 1e6:>9.1f} us {regrets[-1]:>7.2f} {seconds * 1e3:>6.0f} ms"
+            print(f"{label(pair):<42} {len(times) - 1:>5} {figures}", flush=True)
+            if options.plans:
+                print(f"    automatic {final[0].plan}\n    fastest   {fastest.plan}")
+    if regrets:
+        print(f"regret: geometric mean {statistics.geometric_mean(regrets):.3f}, worst {max(regrets):.2f}")
+        print(f"planning, with the making of the Tile IR: at most {max(planning) * 1e3:.0f} ms")
+    for failure in failures:
+        print(f"failed: {failure}")
+    return int(bool(failures))
+
+
+def _planned(pair: tuple[str, tuple[int, ...]], target: str, dtype: str, count: int) -> tuple[list[tm.Plan], float]:
+    """The candidates, and the seconds that the planner takes."""
     from tilemlir import compiler
-    from tilemlir.tools.bench.cpu.environment import keep_freed_memory
     from tilemlir.tools.bench.plans import Subject
 
-    pairs = [pair for pair in HELD_OUT if not options.op or pair[0] in options.op]
-    if not pairs or options.candidates < 1:
-        raise BenchError(f"this needs at least one candidate, and ops out of {', '.join(dict(HELD_OUT))}")
-    keep_freed_memory()
-    lines, regrets, planning = [f"{'case':<42} {'plans':>5} {'automatic':>12} {'regret':>7} {'planning':>9}"], [], []
-    for op, shape in tqdm(pairs, unit="case", leave=False, disable=None):
-        subject = Subject.of(op, shape)
-        plans = subject.candidates(options.candidates // 3, options.candidates - options.candidates // 3)
-        times = subject.time(plans, 5)
-        # The least of many noisy times is too low, so the leaders are timed afresh beside the automatic plan.
-        finalists = [plans[0], *sorted(plans[1:], key=dict(zip(plans, times, strict=True)).__getitem__)[:_FINALISTS]]
-        final = subject.time(finalists, 15)
-        regrets.append(final[0] / min(final))
-        request = subject.request(tm.Plan())
-        automatic = compiler.explain(request).plan
-        planning.append(
-            statistics.median(timeit.repeat(partial(compiler.explain, request), gc.enable, repeat=5, number=1))
-        )
-        figures = f"{final[0] * 1e6:>9.1f} us {regrets[-1]:>7.2f} {planning[-1] * 1e3:>6.0f} ms"
-        lines.append(f"{subject.name:<42} {len(plans) - 1:>5} {figures}")
-        if options.plans:
-            lines += [f"    automatic {automatic}", f"    fastest   {finalists[final.index(min(final))]}"]
-    lines.append(f"regret: geometric mean {statistics.geometric_mean(regrets):.3f}, worst {max(regrets):.2f}")
-    lines.append(f"planning, with the making of the Tile IR: at most {max(planning) * 1e3:.0f} ms")
-    print("\n".join(lines))
-    return 0
+    subject = Subject(pair, target, dtype)
+    plans, request = subject.candidates(count // 3, count - count // 3), subject.request(tm.Plan())
+    return plans, statistics.median(timeit.repeat(partial(compiler.explain, request), gc.enable, repeat=5, number=1))

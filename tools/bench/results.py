@@ -126,15 +126,15 @@ class Results:
         sections: dict[str, list[Row]] = {}
         for row in self.rows:
             timing = "native entry" if row.timing == "native" else "call"
-            sections.setdefault(f"{row.group}, {timing}, {count_threads(row.threads)}", []).append(row)
+            sections.setdefault(f"{row.group}, {timing}{threads_suffix(row.threads)}", []).append(row)
         return sections
 
     def save(self, path: Path) -> None:
         path.write_text(json.dumps({"version": VERSION, **dataclasses.asdict(self)}, indent=1) + "\n")
 
 
-def count_threads(threads: int) -> str:
-    return f"{threads} thread{'s' * (threads != 1)}"
+def threads_suffix(threads: int) -> str:
+    return f", {threads} thread{'s' * (threads != 1)}" if threads else ""
 
 
 def load(path: Path) -> Results:

@@ -1,6 +1,7 @@
 """Measures, and prints a table. With no filter, runs every standard case and figure."""
 
 import argparse
+import contextlib
 import dataclasses
 import datetime
 import importlib.metadata
@@ -12,14 +13,15 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from tilemlir.tools.bench import BenchError, show
+from tilemlir.tools.bench import BenchError, is_cuda, show
 from tilemlir.tools.bench.cpu import environment
 from tilemlir.tools.bench.device import Choices, Device
 from tilemlir.tools.bench.load import LoadMeter
-from tilemlir.tools.bench.method import QUICK, Method, summarise
+from tilemlir.tools.bench.method import QUICK, QUICK_ON_A_GPU, Method, summarise
 from tilemlir.tools.bench.results import Figure, Results, Row, Timing
 
 _PACKAGES = ("tilemlir", "xtc-mlir-python-bindings", "llvmlite", "numpy", "torch")
+_NOT_RUN = "not run"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,26 +29,29 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("names", nargs="*", metavar="name", help='an op, a group, a figure, or "figures" (see --list)')
     add("--list", action="store_true", help="list the names and the standard shapes")
     add("--shape", type=_shape, action="append", help="such as 128x1024, standard or not; may be repeated")
-    add("--timing", choices=("call", "native"), action="append", help="default: call, and native for the row ops")
+    add(
+        "--timing",
+        choices=("call", "native"),
+        action="append",
+        help="default: both for row ops; else call, or native on a GPU",
+    )
     add("--threads", type=_threads, help='such as "1,all"; default: all for calls, and 1 for native entries')
-    add("--target", default="cpu", help='"cpu:haswell" times AVX2 code, with the peers held to AVX2')
+    add("--target", default="cpu", help='"cuda", or "cpu:haswell" for AVX2 code with the peers held to AVX2')
+    add("--dtype", choices=("bf16", "f16"), help="of the inputs on a GPU (default: bf16)")
     add("--arrays", choices=("torch", "numpy"), default="torch", help="what tilemlir is called on (default: torch)")
     add("--unfused", action="store_true", help="add a column with fusion off")
     add("--tuned", action="store_true", help="add a column with the fastest of the planner's best few plans")
     add("--no-inductor", action="store_true", help="leave out Inductor, which compiles slowly and needs a C++ compiler")
     add("--quick", action="store_true", help="take three short samples in place of seven")
-    add("--json", type=Path, metavar="FILE", help="save the results")
+    add("--json", type=Path, metavar="FILE", help="save the results, after every case")
     show.add_report_arguments(parser)
 
 
 def main(options: argparse.Namespace) -> int:
     show.check_destinations(options.json, options.chart)
-    method = QUICK if options.quick else Method()
-    choices = Choices(options.target, method, options.arrays, not options.no_inductor, options.unfused, options.tuned)
-    environment.restart_if_needed(options.target, options.words)
-    from tilemlir.tools.bench.cpu.device import open_cpu  # It imports PyTorch, which --help should not wait for.
-
-    with open_cpu(choices) as device:
+    on_a_gpu = is_cuda(options.target)
+    method = (QUICK_ON_A_GPU if on_a_gpu else QUICK) if options.quick else Method()
+    with _open(options, method) as device:
         if options.list:
             print(_listing(device))
             return 0
@@ -59,45 +64,73 @@ def main(options: argparse.Namespace) -> int:
             method=dataclasses.asdict(method),
             rows=rows,
         )
-        _measure(device, results, figures)
-    if options.json:
-        results.save(options.json)
+        _measure(device, results, figures, options.json)
     show.report(results, options)
     return int(results.has_failures)
 
 
-def _measure(device: Device, results: Results, figures: list[str]) -> None:
-    """After Ctrl-C, what is left is listed as not run."""
-    meter, rows, figures = LoadMeter(), list(results.rows), list(figures)
-    with tqdm(total=len(rows) + len(figures), unit="case", leave=False, disable=None) as progress:
-        try:
-            while rows:
-                row = rows[0]
-                progress.set_description(f"{row.label} ({row.timing})")
+def _open(options: argparse.Namespace, method: Method) -> contextlib.AbstractContextManager[Device]:
+    """Both devices import PyTorch, which --help should not wait for."""
+    dtype = options.dtype or ("bf16" if is_cuda(options.target) else "f32")
+    inductor = not options.no_inductor
+    choices = Choices(options.target, method, options.arrays, inductor, options.unfused, options.tuned, dtype)
+    if is_cuda(options.target):
+        if options.target != "cuda" or options.threads or options.arrays != "torch":
+            raise BenchError('a GPU is the target "cuda", which takes neither --threads nor --arrays')
+        from tilemlir.tools.bench.cuda.device import open_cuda
+
+        return open_cuda(choices)
+    if options.dtype:
+        raise BenchError("--dtype needs --target cuda")
+    environment.restart_if_needed(options.target, options.words)
+    from tilemlir.tools.bench.cpu.device import open_cpu
+
+    return open_cpu(choices)
+
+
+def _measure(device: Device, results: Results, names: list[str], json: Path | None) -> None:
+    """Whatever ends the run, the saved results list what is left as not run."""
+
+    def save() -> None:
+        if json:
+            results.save(json)
+
+    meter, rows = LoadMeter(), results.rows
+    for row in rows:
+        row.error = _NOT_RUN
+    results.figures = [Figure(name, None, detail=_NOT_RUN) for name in names]
+    total = len(rows) + len(names)
+    with tqdm(total=total, unit="case", leave=False, disable=None) as progress, contextlib.suppress(KeyboardInterrupt):
+        if rows:
+            device.prepare(rows)
+            meter = LoadMeter()
+        for done, row in enumerate(rows, 1):
+            progress.set_description(f"{row.label} ({row.timing})")
+            try:
                 if results.roofline(row.threads) is None:
                     results.rooflines.append(device.roofline(row.threads))
-                try:
-                    device.measure(row)
-                except Exception as error:
-                    row.error = summarise(error)
-                if progress.disable:
-                    outcome = "failed" if row.errors else f"{ratio:.2f}" if (ratio := row.ratio()) else "no peer"
-                    print(f"[{len(rows) + len(figures) - 1} left] {row.label} {row.timing}: {outcome}", file=sys.stderr)
-                del rows[0]
-                progress.update()
-            while figures:
-                progress.set_description(figures[0])
-                try:
-                    results.figures += device.figures[figures[0]]()
-                except Exception as error:
-                    results.figures.append(Figure(figures[0], None, detail=summarise(error)))
-                del figures[0]
-                progress.update()
-        except KeyboardInterrupt:
-            for row in rows:
-                row.error = "not run"
-            results.figures += [Figure(name, None, detail="not run") for name in figures]
-    results.outside_load = meter.share()
+                device.measure(row)
+                row.error = None
+            except Exception as error:
+                row.error = summarise(error)
+            if progress.disable:
+                outcome = row.errors[0] if row.errors else f"{ratio:.2f}" if (ratio := row.ratio()) else "no peer"
+                print(f"[{total - done} left] {row.label} {row.timing}: {outcome}", file=sys.stderr)
+            save()
+            progress.update()
+        for left, name in zip(range(len(names), 0, -1), names, strict=True):
+            progress.set_description(name)
+            try:
+                found = device.figures[name]()
+            except Exception as error:
+                found = [Figure(name, None, detail=summarise(error))]
+            place = len(results.figures) - left
+            results.figures[place : place + 1] = found
+            save()
+            progress.update()
+    # A GPU's workers would count as others, and what the CPUs do beside it matters little.
+    results.outside_load = meter.share() if device.threads else None
+    save()
 
 
 def _select(device: Device, options: argparse.Namespace) -> tuple[list[Row], list[str]]:
@@ -120,12 +153,12 @@ def _select(device: Device, options: argparse.Namespace) -> tuple[list[Row], lis
             raise BenchError(f"no chosen op has a shape of {len(shape)} numbers{takes}")
 
     rows: list[Row] = []
-    timings: list[Timing] = options.timing or ["call", "native"]
+    timings: list[Timing] = options.timing or [*device.timings("rows")]
     for timing in dict.fromkeys(timings):
-        counts = options.threads or [None if timing == "call" else 1]
+        counts = options.threads or [1 if timing == "native" and device.threads else None]
         for threads in dict.fromkeys(count or device.threads for count in counts):
             for op, shape in cases:
-                if options.timing or timing == "call" or (op.group in device.native_groups and not options.no_inductor):
+                if options.timing or timing in device.timings(op.group):
                     rows.append(Row(op.group, op.name, list(shape), timing, threads))
     return rows, figures
 

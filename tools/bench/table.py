@@ -3,7 +3,7 @@
 import statistics
 from collections.abc import Sequence
 
-from tilemlir.tools.bench.results import OURS, Results, Roofline, Row, Times, count_threads
+from tilemlir.tools.bench.results import OURS, Results, Roofline, Row, Times, threads_suffix
 
 _LEGEND = (
     "A ratio is the fastest peer's time over ours: above 1 wins. Times are medians, ± half the interquartile range.\n"
@@ -46,7 +46,7 @@ def _heading(results: Results) -> str:
     lines = [results.hardware["name"], ", ".join(f"{name} {version}" for name, version in results.versions.items())]
     for each in results.rooflines:
         rates = f"copy {each.copy / 1e9:.1f} GB/s, read {each.read / 1e9:.1f} GB/s, {each.flops / 1e9:.0f} GFLOP/s"
-        lines.append(f"Roofline, {count_threads(each.threads)}: {rates}")
+        lines.append(f"Roofline{threads_suffix(each.threads)}: {rates}")
     return "\n".join(f"- {line}" for line in lines)
 
 

@@ -22,14 +22,16 @@ from tilemlir.tools.bench.cpu import environment, figures, inductor, ours, roofl
 from tilemlir.tools.bench.cpu.calls import calling
 from tilemlir.tools.bench.cpu.data import Data
 from tilemlir.tools.bench.device import Choices, Device
+from tilemlir.tools.bench.kernels import planners
 from tilemlir.tools.bench.method import Entrant, race
-from tilemlir.tools.bench.results import OURS, Figure, Roofline, Row
+from tilemlir.tools.bench.results import Figure, Roofline, Row, Timing
 
 _ROWS = [(17, 1025), (128, 1024), (1024, 4097), (4096, 4096)]
 _SHAPES: dict[str, Sequence[Shape]] = {
     "rows": _ROWS,
     "scan": _ROWS,
     "matmul": [(128,) * 3, (1024,) * 3, (4096,) * 3, (1, 4096, 4096), (16, 4096, 4096), (257, 1025, 513)],
+    "transposed": [(1024,) * 3],
     "attention": [(1, 8, 8, 512, 512, 64), (1, 16, 4, 2048, 2048, 128), (1, 32, 8, 1, 4096, 128)],
     "linear": [(1, 4096, 4096), (16, 4096, 4096), (1, 14336, 4096), (16, 14336, 4096)],
     "matmul_bias_gelu": [(1024, 1024, 1024)],
@@ -37,6 +39,7 @@ _SHAPES: dict[str, Sequence[Shape]] = {
     "add_rmsnorm": [(1024, 4097)],
     "cross_entropy": [(256, 50_000)],
     "sliding_window_attention": [(8, 2048, 64, 256)],
+    "softcap_attention": [(8, 2048, 64, 256)],
     "column_sum": [(4096, 4096)],
     "transpose": [(1024, 4097), (4096, 4096)],
 }
@@ -54,7 +57,6 @@ def open_cpu(choices: Choices) -> Iterator[Device]:
 
 class _Cpu:
     shapes: Mapping[str, Sequence[Shape]] = _SHAPES
-    native_groups: Sequence[str] = ("rows",)
 
     def __init__(self, choices: Choices) -> None:
         self._choices = choices
@@ -63,6 +65,12 @@ class _Cpu:
         self.figures: Mapping[str, Callable[[], list[Figure]]] = {
             name: functools.partial(self._figure, measure) for name, measure in figures.FIGURES.items()
         }
+
+    def timings(self, group: str) -> Sequence[Timing]:
+        return ("call", "native") if group == "rows" and self._choices.inductor else ("call",)
+
+    def prepare(self, rows: Sequence[Row]) -> None:
+        """Each case compiles its own."""
 
     def hardware(self) -> dict[str, Any]:
         host = host_cpu()
@@ -103,10 +111,8 @@ class _Cpu:
     def _ours(self, row: Row, case: Case, data: Data) -> Iterator[Entrant]:
         choices = self._choices
         prepare = ours.native if row.timing == "native" else ours.call
-        columns = [(OURS, ours.automatic, True), ("unfused", ours.unfused, choices.unfused)]
-        for name, planner, is_wanted in (*columns, ("tuned", ours.tuned, choices.tuned)):
-            if is_wanted:
-                yield Entrant(name, False, functools.partial(prepare, case, data, choices.arrays, planner))
+        for name, planner in planners(choices).items():
+            yield Entrant(name, False, functools.partial(prepare, case, data, choices.arrays, planner))
 
     def _peers(self, row: Row, case: Case, data: Data) -> list[Entrant]:
         tensors = data.inputs("torch")
@@ -126,7 +132,7 @@ class _Cpu:
                 peers["Inductor"] = lambda: inductor.call(case.pytorch, tensors)
                 for name, build in case.compiled.items():
                     peers[name] = functools.partial(lambda build: inductor.call(build(), tensors), build)
-            elif row.group in self.native_groups:  # Elsewhere its wrapper may leave the work to ATen.
+            elif row.group == "rows":  # Elsewhere its wrapper may leave the work to ATen.
                 peers["Inductor"] = lambda: inductor.native(case.pytorch, tensors)
         return [Entrant(name, True, prepare) for name, prepare in peers.items()]
 

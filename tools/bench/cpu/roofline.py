@@ -40,7 +40,7 @@ def measure(cpu: Cpu, threads: int) -> Roofline:
 
             return min(attempt() for _ in range(_TRIES))
 
-        copy = min(shortest(loop, share) for loop in (ctypes.memmove, *(native[f"copy{n}"] for n in _STREAMS)))
+        copy = min(shortest(ctypes.memmove, share), *(shortest(native[f"copy{n}"], share) for n in _STREAMS))
         read = min(shortest(native[f"read{streams}"], share) for streams in _STREAMS)
         fma = shortest(native["fma"], _FMA_STEPS)
     flops = 2 * (cpu.vector_bytes // 4) * _chains(cpu) * _FMA_STEPS

@@ -1,0 +1,1 @@
+"""An NVIDIA GPU as a device of tile-bench. Only worker processes touch it, since a failed kernel spoils its process."""
