@@ -92,6 +92,14 @@ def compare(predicate: str, left: ir.Value, right: ir.Value) -> ir.Value:
     return op(name, left, right, type=type, predicate=integer_attr(predicates.index(predicate)))
 
 
+def extract(vector: ir.Value, position: int) -> ir.Value:
+    return op("vector.extract", vector, type=vector.type.element_type, static_position=integers_attr([position]))
+
+
+def vector_of(elements: Sequence[ir.Value]) -> ir.Value:
+    return op("vector.from_elements", *elements, type=ir.VectorType.get([len(elements)], elements[0].type))
+
+
 def loop(
     start: ir.Value,
     stop: ir.Value,

@@ -23,29 +23,29 @@ class ExpandConversions(KernelPass):
         constants = Constants(function)
 
         def widen(operation: ir.Operation) -> list[ir.Value]:
-            return [_widen(Lanes(operation.operands[0], constants), xir.WidenOp(operation).format).value]
+            bits = Lanes(operation.operands[0], constants)
+            if xir.WidenOp(operation).format == "f16":
+                return [bits.as_float().convert("arith.extf", ir.F32Type.get()).value]
+            return [self.widen_bf16(bits).value]
 
         def narrow(operation: ir.Operation) -> list[ir.Value]:
-            return [_narrow(Lanes(operation.operands[0], constants), xir.NarrowOp(operation).format).value]
+            x = Lanes(operation.operands[0], constants)
+            x = _round_to_odd(x) if x.width == 64 else x
+            if xir.NarrowOp(operation).format == "f16":
+                return [x.convert("arith.truncf", ir.F16Type.get()).bits().value]
+            return [self.narrow_bf16(x).value]
 
         replace_all(function, {xir.WidenOp.name: widen, xir.NarrowOp.name: narrow})
 
+    def widen_bf16(self, bits: Lanes) -> Lanes:
+        return (bits.convert("arith.extui", build.integer(32)) << 16).as_float()
 
-def _widen(bits: Lanes, format: str) -> Lanes:
-    if format == "f16":
-        return bits.as_float().convert("arith.extf", ir.F32Type.get())
-    return (bits.convert("arith.extui", build.integer(32)) << 16).as_float()
-
-
-def _narrow(x: Lanes, format: str) -> Lanes:
-    if x.width == 64:
-        x = _round_to_odd(x)
-    if format == "f16":
-        return x.convert("arith.truncf", ir.F16Type.get()).bits()
-    bits = x.bits()
-    # Half a unit, less one where the kept part is even, carries exactly when the value should round up.
-    rounded = where((bits & 0x10000).compare("ne", 0), bits + 0x8000, bits + 0x7FFF)
-    return (where(x.is_nan(), 0x7FC00000, rounded) >> 16).convert("arith.trunci", build.integer(16))
+    def narrow_bf16(self, x: Lanes) -> Lanes:
+        """From f32. A target's subclass may have an instruction for it."""
+        bits = x.bits()
+        # Half a unit, less one where the kept part is even, carries exactly when the value should round up.
+        rounded = where((bits & 0x10000).compare("ne", 0), bits + 0x8000, bits + 0x7FFF)
+        return (where(x.is_nan(), 0x7FC00000, rounded) >> 16).convert("arith.trunci", build.integer(16))
 
 
 def _round_to_odd(x: Lanes) -> Lanes:

@@ -19,12 +19,14 @@ size, and has a scalar mask or none. A snapshot belongs to one block, and one ou
 
 from tilemlir.dialects.xir.gpu_ops import (
     BLOCK_LANES,
+    MANIFESTS,
     MATH,
     RESIDENT_BLOCKS,
     AwaitCopiesOp,
     BarrierOp,
     CommitCopiesOp,
     CopyOp,
+    GridOp,
     LaneOp,
     LoadMatricesOp,
     MmaOp,
@@ -50,6 +52,7 @@ from tilemlir.dialects.xir.ops import (
 
 __all__ = [
     "BLOCK_LANES",
+    "MANIFESTS",
     "MATH",
     "RESIDENT_BLOCKS",
     "XIR",
@@ -60,6 +63,7 @@ __all__ = [
     "CommitCopiesOp",
     "CopyOp",
     "GatherOp",
+    "GridOp",
     "LaneOp",
     "LaunchOp",
     "LoadMatricesOp",

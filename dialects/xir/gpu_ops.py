@@ -19,6 +19,20 @@ MATH_MODES = (
     "accurate",  # By any, within the documented errors.
     "coarse",  # Every float that is stored has 16 bits, so a relative error of 2^-18 in an f32 function will do.
 )
+# On a module, strings: for each kernel that was split into device kernels, its `runtime.gpu.manifest` as JSON.
+MANIFESTS = "xir.manifests"
+
+
+@XIR.op("grid")
+class GridOp(Op):
+    """In a device kernel: the number of this block in its grid, and how many the grid has."""
+
+    result_spec = {"block": I64, "blocks": I64}
+    pure = True
+
+    @classmethod
+    def create(cls) -> Self:
+        return cls._create([], [build.integer(64)] * 2)
 
 
 @XIR.op("lane")
@@ -65,7 +79,7 @@ class ShuffleOp(Op):
 class CopyOp(Op):
     """Starts copying 16 bytes from an array to a shared snapshot. Only the first `bytes` are read; the rest become 0.
 
-    Both offsets count bytes, and both addresses are multiples of 16.
+    Both offsets count bytes, and both addresses are multiples of 16. `bytes` is from 0 to 16.
     """
 
     operand_spec = {"target": POINTER, "target_offset": I64, "source": POINTER, "source_offset": I64, "bytes": I64}

@@ -50,6 +50,7 @@ class SnapshotOp(Op):
 
     It lives from here to its last use. It is used only as the base of an access, so it never escapes. On a GPU the
     optional unit `shared` puts it in the memory on the chip, where it does not outlast the start or end of a launch.
+    In a device kernel it has an `offset` in that memory, in its block's workspace, or with `per_call` in the call's.
     """
 
     result_spec = {"base": POINTER}
@@ -242,6 +243,7 @@ class PrintOp(Op):
 
     `pieces` is as for `tile.print`, with the `"shape"` of each value beside its dtype. For each value the record holds
     one `i64` length an axis and then its elements in row-major order of the shape, padded to a multiple of 8 bytes.
+    In a device kernel, `number` is its place among the prints of the manifest.
     """
 
     operand_spec = {"record": POINTER}

@@ -26,7 +26,7 @@ from tilemlir.dialects.verify import (
     verify_atomic_kind,
     verify_body,
 )
-from tilemlir.dialects.xir import ops
+from tilemlir.dialects.xir import gpu_ops, ops, verify_gpu
 
 MAX_LANES = 1024
 MAX_SNAPSHOT_BYTES = 2**40
@@ -53,10 +53,10 @@ def verify_kernel(function: ir.Operation) -> None:
     for argument in kernel_block(function).arguments:
         if str(argument.type) not in (_POINTER, "i64", "f64"):
             raise invalid(function, f"each argument of an XIR kernel to be {_POINTER}, i64 or f64", argument.type)
-    _nested(function, 0)
+    _nested(function, 0, verify_gpu.verify_attributes(function))
 
 
-def _nested(parent: ir.Operation, depth: int) -> None:
+def _nested(parent: ir.Operation, depth: int, block_lanes: int | None) -> None:
     for operation in nested_operations(parent, depth):
         cls = ops.XIR.ops.get(operation.name)
         if cls is None and not operation.name.startswith(_UPSTREAM):
@@ -71,8 +71,9 @@ def _nested(parent: ir.Operation, depth: int) -> None:
                 raise invalid(operation, "one block in each region", len(region.blocks))
         if cls in _RULES:
             _RULES[cls](cls(operation))
+        verify_gpu.verify_operation(operation, cls, block_lanes)
         if len(operation.regions):
-            _nested(operation, depth + 1)
+            _nested(operation, depth + 1, block_lanes)
 
 
 def _value_type(operation: ir.Operation, type: ir.Type) -> None:
@@ -109,7 +110,8 @@ def _snapshot(op: ops.SnapshotOp) -> None:
     for use in op.result.uses:
         user = use.owner.operation
         cls = ops.XIR.ops.get(user.name, Op)
-        if use.operand_number != 0 or not issubclass(cls, ops.Access | ops.PrefetchOp | ops.PrintOp):
+        is_base = use.operand_number == 0 and issubclass(cls, ops.Access | ops.PrefetchOp | ops.PrintOp)
+        if not is_base and cls not in (gpu_ops.CopyOp, gpu_ops.LoadMatricesOp):
             raise invalid(op.operation, "to be used only as the base of an access", f"another use by '{user.name}'")
 
 
@@ -117,11 +119,13 @@ def _access(op: ops.Access, value: ir.Value, own_offsets: bool) -> None:
     expect_element(op.operation, "the value", value, *_MEMORY_TYPES)
     if own_offsets:
         _expect_like(op, "the offset", op.offset, build.integer(64), value)
-    if op.mask is not None:
+    if op.mask is not None and not verify_gpu.is_for_gpu(op.operation):
         _expect_like(op, "the mask", op.mask, build.integer(1), value)
 
 
 def _read(op: ops.Read) -> None:
+    if Attributes(op.operation).unit("invariant") and verify_gpu.snapshot_of(op.base):
+        raise invalid(op.operation, "an array as the base of an invariant load", "a snapshot")
     _access(op, op.result, isinstance(op, ops.GatherOp))
 
 

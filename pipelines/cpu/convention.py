@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from mlir import ir
 
 from tilemlir.dialects import build
-from tilemlir.pipelines.cpu import llvm_ops
+from tilemlir.passes.functions import create_function
+from tilemlir.pipelines import llvm_ops
 
 # On a function, a unit: it is an entry point. The others are the object's own.
 ENTRY = "cpu.entry"
@@ -20,15 +21,6 @@ WORKSPACE_ALIGNMENT = 64
 _RUNTIME_FIELDS = ("parallel_for", "print", "threads", "workspace")
 
 
-def create_function(name: str, arguments: Sequence[ir.Type], results: Sequence[ir.Type] = ()) -> ir.Operation:
-    """A function with one empty block."""
-    signature = ir.FunctionType.get(list(arguments), list(results))
-    attributes = {"sym_name": ir.StringAttr.get(name), "function_type": ir.TypeAttr.get(signature)}
-    function = ir.Operation.create("func.func", [], [], attributes, None, 1).operation
-    build.append_block(function.regions[0], arguments)
-    return function
-
-
 def create_internal_function(name: str, arguments: Sequence[ir.Type], results: Sequence[ir.Type] = ()) -> ir.Operation:
     """A function that the object file does not export."""
     function = create_function(name, arguments, results)
@@ -40,15 +32,6 @@ def promise(function: ir.Operation, *facts: Sequence[str]) -> None:
     """Give each argument of a function the LLVM attributes of these names."""
     arguments = [ir.DictAttr.get({f"llvm.{fact}": ir.UnitAttr.get() for fact in each}) for each in facts]
     function.attributes["arg_attrs"] = ir.ArrayAttr.get(arguments)
-
-
-def unused_symbol(module: ir.Operation, stem: str) -> str:
-    table = ir.SymbolTable(module)
-    name, number = stem, 0
-    while name in table:
-        number += 1
-        name = f"{stem}_{number}"
-    return name
 
 
 def runtime_of(entry: ir.Operation) -> ir.Value:

@@ -1,7 +1,6 @@
 """Turns a module of the llvm dialect into optimised LLVM IR, assembly or an object file."""
 
 import contextlib
-import functools
 from collections.abc import Iterator
 
 from llvmlite import binding
@@ -13,6 +12,7 @@ from tilemlir.machine import Cpu
 from tilemlir.passes.base import error_at
 from tilemlir.passes.replace import find
 from tilemlir.pipelines.cpu import convention
+from tilemlir.pipelines.llvm_code import find_target, first_foreign, llvm_functions, optimised
 from tilemlir.plan import Plan
 from tilemlir.runtime.artifact import Artifact
 from tilemlir.runtime.lock import COMPILER_LOCK
@@ -30,7 +30,7 @@ def assembly(module: ir.Module, cpu: Cpu) -> str:
 
 def artifact(module: ir.Module, cpu: Cpu, plan: Plan) -> Artifact:
     """The position-independent object code of a module that has one kernel."""
-    entries = [function for function in _functions(module) if convention.ENTRY in function.attributes]
+    entries = [function for function in llvm_functions(module) if convention.ENTRY in function.attributes]
     if len(entries) != 1:
         raise CompileError(f"expected a module with one entry point, found {len(entries)}")
     attributes = entries[0].attributes
@@ -39,23 +39,11 @@ def artifact(module: ir.Module, cpu: Cpu, plan: Plan) -> Artifact:
         return Artifact(machine.emit_object(code), attributes["sym_name"].value, launch_bytes, worker_bytes, plan)
 
 
-def _functions(module: ir.Module) -> list[ir.Operation]:
-    operations = module.operation.regions[0].blocks[0].operations
-    return [view.operation for view in operations if view.operation.name == "llvm.func"]
-
-
 @contextlib.contextmanager
 def _optimised(module: ir.Module, cpu: Cpu) -> Iterator[tuple[binding.ModuleRef, binding.TargetMachine]]:
     text = _translate(module, cpu)
-    # A context of its own frees what the module interned.
-    with _in_source_order(), _target_machine(cpu) as machine, binding.create_context() as context:
-        try:
-            with binding.parse_assembly(text, context) as code:
-                code.triple, code.data_layout = machine.triple, str(machine.target_data)
-                _optimise(code, machine)
-                yield code, machine
-        except RuntimeError as error:
-            raise CompileError(f"LLVM refused the kernel: {error}") from None
+    with _in_source_order(), _target_machine(cpu) as machine, optimised(text, machine) as code:
+        yield code, machine
 
 
 @contextlib.contextmanager
@@ -79,7 +67,7 @@ def _translate(module: ir.Module, cpu: Cpu) -> str:
         # Left to itself, LLVM splits 512-bit vectors in two on most of Intel's CPUs.
         names = ("min-legal-vector-width", "prefer-vector-width")
         widths = ir.ArrayAttr.get([ir.ArrayAttr.get([ir.StringAttr.get(name), bits]) for name in names])
-        for function in _functions(module):
+        for function in llvm_functions(module):
             function.attributes["passthrough"] = widths
             function.attributes["no_unwind"] = ir.UnitAttr.get()
         return str(llvm.translate_module_to_llvmir(module.operation))
@@ -87,15 +75,7 @@ def _translate(module: ir.Module, cpu: Cpu) -> str:
 
 def _check_translatable(module: ir.Operation, cpu: Cpu) -> None:
     """MLIR's translation crashes on an op of another dialect, and LLVM aborts on another CPU's instruction."""
-    foreign = []
-
-    def visit(operation: ir.Operation) -> ir.WalkResult:
-        if not operation.name.startswith("llvm."):
-            foreign.append(operation)
-        return ir.WalkResult.ADVANCE
-
-    module.walk(visit)
-    if (operation := foreign[0]) != module:
+    if (operation := first_foreign(module, "llvm.")) is not None:
         raise error_at(operation, f"the CPU back end cannot translate '{operation.name}' to LLVM IR")
     for call in find(module, "llvm.call_intrinsic"):
         name = call.attributes["intrin"].value
@@ -103,28 +83,5 @@ def _check_translatable(module: ir.Operation, cpu: Cpu) -> None:
             raise error_at(call, f"the kernel was lowered for another CPU: {cpu.name} has no {name}", TargetError)
 
 
-def _optimise(code: binding.ModuleRef, machine: binding.TargetMachine) -> None:
-    """Clean up code that is already vectorised and unrolled. LLVM's -O2 takes six times as long, for the same loops."""
-    options = binding.create_pipeline_tuning_options(speed_level=1)
-    with binding.create_pass_builder(machine, options) as builder, binding.create_new_module_pass_manager() as manager:
-        manager.add_sroa_pass()
-        manager.add_instruction_combine_pass()
-        manager.add_simplify_cfg_pass()
-        manager.add_loop_rotate_pass()
-        manager.add_simplify_cfg_pass()
-        manager.run(code, builder)
-
-
 def _target_machine(cpu: Cpu) -> binding.TargetMachine:
-    _register_targets()
-    try:
-        target = binding.Target.from_triple(cpu.triple)
-    except RuntimeError as error:
-        raise TargetError(f"LLVM cannot generate code for {cpu.triple}: {error}") from None
-    return target.create_target_machine(cpu.name, cpu.features, opt=2, reloc="pic", codemodel="small")
-
-
-@functools.cache
-def _register_targets() -> None:
-    binding.initialize_all_targets()
-    binding.initialize_all_asmprinters()
+    return find_target(cpu.triple).create_target_machine(cpu.name, cpu.features, opt=2, reloc="pic", codemodel="small")

@@ -7,7 +7,7 @@ from mlir import ir
 from tilemlir.dialects import build, xir
 from tilemlir.passes.lanes import Constants
 from tilemlir.passes.replace import find, replace_all
-from tilemlir.pipelines.cpu import llvm_ops
+from tilemlir.pipelines import llvm_ops
 
 # An array may start at any byte. No CPU that we support is slower for not being told more.
 UNALIGNED = 1

@@ -1,18 +1,10 @@
 """Turns XIR's atomics into LLVM's."""
 
-from collections.abc import Callable
-
 from mlir import ir
 
 from tilemlir.dialects import build, xir
 from tilemlir.passes.replace import replace_all
-from tilemlir.pipelines.cpu import llvm_ops
-
-# The llvm dialect's numbers for the operations of `atomicrmw`, and for the relaxed memory order. That order is enough:
-# programs read nothing that others write, and the end of a launch orders all of it.
-_INTEGER_OPERATIONS = {"add": 1, "max": 7, "min": 8, "umax": 9, "umin": 10}
-_RELAXED = 2
-_FLOAT_OPERATIONS = {"add": "arith.addf", "max": "arith.maximumf", "min": "arith.minimumf"}
+from tilemlir.pipelines import atomics, llvm_ops
 
 
 def lower_atomics(function: ir.Operation) -> None:
@@ -42,38 +34,7 @@ def _update_element(
         return build.branch(mask, [], lambda: _update_element(op, offset, value))
     pointer = llvm_ops.address(op.base, offset, value.type)
     if op.format is None and isinstance(value.type, ir.IntegerType):
-        operation = build.integer_attr(_INTEGER_OPERATIONS[op.kind])
-        build.op("llvm.atomicrmw", pointer, value, bin_op=operation, ordering=build.integer_attr(_RELAXED))
+        atomics.update_integer(op.kind, pointer, value)
     else:
-        _swap_until_done(pointer, build.integer(value.type.width), lambda bits: _combine_floats(op, bits, value))
+        atomics.swap_until_done(pointer, build.integer(value.type.width), lambda bits: atomics.combine(op, bits, value))
     return []
-
-
-def _combine_floats(op: xir.AtomicOp, bits: ir.Value, value: ir.Value) -> ir.Value:
-    """The new bits of an element that held `bits`."""
-    name = _FLOAT_OPERATIONS[op.kind]
-    if op.format is None:
-        result = build.op(name, build.op("arith.bitcast", bits, type=value.type), value)
-        return build.op("arith.bitcast", result, type=bits.type)
-    result = build.op(name, xir.WidenOp.create(bits, op.format).result, xir.WidenOp.create(value, op.format).result)
-    return xir.NarrowOp.create(result, op.format).result
-
-
-def _swap_until_done(pointer: ir.Value, type: ir.Type, update: Callable[[ir.Value], ir.Value]) -> None:
-    relaxed = build.integer_attr(_RELAXED)
-    first = llvm_ops.load(type, pointer, llvm_ops.size_of(type), ordering=relaxed)
-    loop = ir.Operation.create("scf.while", [type], [first], None, None, 2)
-    attempt, again = (build.append_block(region, [type]) for region in loop.regions)
-    with ir.InsertionPoint(attempt):
-        (expected,) = attempt.arguments
-        outcome = build.op(
-            "llvm.cmpxchg",
-            *(pointer, expected, update(expected)),
-            type=ir.Type.parse(f"!llvm.struct<({type}, i1)>"),
-            success_ordering=relaxed,
-            failure_ordering=relaxed,
-        )
-        found = build.op("llvm.extractvalue", outcome, type=type, position=build.integers_attr([0]))
-        build.effect("scf.condition", build.compare("ne", found, expected), found)
-    with ir.InsertionPoint(again):
-        build.effect("scf.yield", *again.arguments)

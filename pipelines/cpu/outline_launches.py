@@ -1,15 +1,13 @@
 """Turns each launch into a task for the thread pool."""
 
-from collections.abc import Iterator, Sequence
-
 from mlir import ir
 
 from tilemlir.dialects import build, xir
+from tilemlir.passes.captures import Captures, find_captures
+from tilemlir.passes.functions import loop_over_blocks, unused_symbol
 from tilemlir.passes.replace import find
-from tilemlir.pipelines.cpu import convention, llvm_ops
-
-# For each value from outside a launch, the operands inside that read it, as an op and a position.
-_Captures = dict[ir.Value, list[tuple[ir.Operation, int]]]
+from tilemlir.pipelines import llvm_ops
+from tilemlir.pipelines.cpu import convention
 
 
 def outline_launches(entry: ir.Operation) -> list[ir.Operation]:
@@ -20,41 +18,13 @@ def outline_launches(entry: ir.Operation) -> list[ir.Operation]:
     """
     launches = find(entry, xir.LaunchOp.name)
     tasks = []
-    for launch, captures in _captures(entry, launches).items() if launches else ():
+    for launch, captures in find_captures(entry, launches).items():
         with launch.location:
             tasks.append(_outline(xir.LaunchOp(launch), captures, entry))
     return tasks
 
 
-def _captures(function: ir.Operation, launches: Sequence[ir.Operation]) -> dict[ir.Operation, _Captures]:
-    """Found from the uses of the entry's values, which are far fewer than the operands in the launches."""
-    captures: dict[ir.Operation, _Captures] = {launch: {} for launch in launches}
-    enclosing: dict[ir.Operation, ir.Operation | None] = {function: None} | {launch: launch for launch in launches}
-
-    def launch_of(parent: ir.Operation) -> ir.Operation | None:
-        if parent not in enclosing:
-            enclosing[parent] = launch_of(parent.parent)
-        return enclosing[parent]
-
-    for value in _values_outside_launches(function):
-        for use in value.uses:
-            user = use.owner.operation
-            if (launch := launch_of(user.parent)) is not None:
-                captures[launch].setdefault(value, []).append((user, use.operand_number))
-    return captures
-
-
-def _values_outside_launches(operation: ir.Operation) -> Iterator[ir.Value]:
-    for region in operation.regions:
-        for block in region.blocks:
-            yield from block.arguments
-            for view in block.operations:
-                yield from view.results
-                if view.operation.name != xir.LaunchOp.name:
-                    yield from _values_outside_launches(view.operation)
-
-
-def _outline(launch: xir.LaunchOp, captures: _Captures, entry: ir.Operation) -> ir.Operation:
+def _outline(launch: xir.LaunchOp, captures: Captures, entry: ir.Operation) -> ir.Operation:
     offsets, size = {}, 0
     for value in captures:
         if (owner := build.defining_op(value)) is None or owner.name != "arith.constant":
@@ -71,7 +41,7 @@ def _outline(launch: xir.LaunchOp, captures: _Captures, entry: ir.Operation) -> 
                 copy = value.owner.operation.clone().result
             for user, position in uses:
                 user.operands[position] = copy
-        _loop_over_blocks(launch, begin, end)
+        loop_over_blocks(launch, begin, end, build.index(1))
         build.effect("func.return")
 
     with ir.InsertionPoint(launch.operation):
@@ -85,22 +55,12 @@ def _outline(launch: xir.LaunchOp, captures: _Captures, entry: ir.Operation) -> 
 
 
 def _create_task(entry: ir.Operation) -> ir.Operation:
-    name = convention.unused_symbol(entry.parent, entry.attributes["sym_name"].value + ".task")
+    name = unused_symbol(entry.parent, entry.attributes["sym_name"].value + ".task")
     arguments = [build.pointer(), build.integer(64), build.integer(64), build.pointer()]
     with ir.InsertionPoint(entry):
         task = convention.create_internal_function(name, arguments)
     convention.promise(task, ("noalias", "readonly"), (), (), ("noalias",))
     return task
-
-
-def _loop_over_blocks(launch: xir.LaunchOp, begin: ir.Value, end: ir.Value) -> None:
-    """Build a loop whose body is the launch's block, moved whole."""
-    loop = ir.Operation.create("scf.for", [], [begin, end, build.index(1)], None, None, 1)
-    body = launch.body
-    body.operations[len(body.operations) - 1].erase()
-    body.append_to(loop.regions[0])
-    with ir.InsertionPoint(body):
-        build.effect("scf.yield")
 
 
 def _address_of(task: ir.Operation) -> ir.Value:

@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from mlir import ir
 
 from tilemlir.dialects import build, xir
-from tilemlir.passes.base import KernelPass, error_at, is_tile_kernel
+from tilemlir.passes.base import KernelPass, error_at
 from tilemlir.passes.expand_conversions import ExpandConversions
 from tilemlir.passes.expand_transpose import ExpandTranspose
-from tilemlir.passes.replace import find, replace_all
-from tilemlir.pipelines.cpu import convention, llvm_ops
+from tilemlir.passes.functions import check_no_calls, check_xir_kernel
+from tilemlir.passes.replace import replace_all
+from tilemlir.pipelines import llvm_ops
+from tilemlir.pipelines.cpu import convention
 from tilemlir.pipelines.cpu.lower_accesses import lower_accesses
 from tilemlir.pipelines.cpu.lower_atomics import lower_atomics
 from tilemlir.pipelines.cpu.outline_launches import outline_launches
@@ -29,15 +31,11 @@ class XirToCpu(KernelPass):
     store_fence: bool = False
 
     def run(self, module: ir.Operation) -> None:
-        kernels = {function.attributes["sym_name"].value for function in build.functions(module)}
-        for call in find(module, "func.call"):
-            if call.attributes["callee"].value in kernels:
-                raise error_at(call, "a kernel cannot be called, since it becomes an entry point: run inline first")
+        check_no_calls(module)
         super().run(module)
 
     def run_on_kernel(self, function: ir.Operation) -> None:
-        if is_tile_kernel(function):
-            raise error_at(function, "expected an XIR kernel, found a Tile one: run tile-to-xir first")
+        check_xir_kernel(function, for_gpu=False)
         if any(each.name == "func.constant" for each in build.walk(function)):
             raise error_at(function, "expected an XIR kernel, found the entry point that xir-to-cpu makes of one")
         PlaceSnapshots().run_on_kernel(function)

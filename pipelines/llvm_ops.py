@@ -1,4 +1,4 @@
-"""Builders for the ops of the llvm dialect that the CPU passes make."""
+"""Builders for the ops of the llvm dialect that the back ends make."""
 
 from collections.abc import Callable, Sequence
 
@@ -39,6 +39,10 @@ def load(type: ir.Type, pointer: ir.Value, alignment: int, **attributes: ir.Attr
 
 def store(value: ir.Value, pointer: ir.Value, alignment: int, **attributes: ir.Attribute) -> None:
     build.effect("llvm.store", value, pointer, alignment=build.integer_attr(alignment), **attributes)
+
+
+def member(struct: ir.Value, position: int, type: ir.Type) -> ir.Value:
+    return build.op("llvm.extractvalue", struct, type=type, position=build.integers_attr([position]))
 
 
 def stack_memory(function: ir.Operation, size: int, alignment: int) -> ir.Value:

@@ -1,0 +1,24 @@
+"""The passes that take XIR to the llvm and nvvm dialects."""
+
+from tilemlir.gpus import Gpu
+from tilemlir.passes.base import Pass
+from tilemlir.passes.gpu.split_kernel import SplitKernel
+from tilemlir.pipelines.cuda.expand_math import CudaExpandMath
+from tilemlir.pipelines.cuda.mark_kernels import MarkKernels
+from tilemlir.pipelines.cuda.xir_to_nvvm import XirToNvvm
+
+
+def passes(gpu: Gpu) -> list[Pass | str]:
+    """The passes for a GPU. They may pick its instructions, so their result must be emitted for the same one."""
+    return [
+        SplitKernel(),
+        XirToNvvm(capability=gpu.capability, shared_bytes=gpu.shared_bytes),
+        CudaExpandMath(),
+        # llvmlite offers LLVM's own hoisting only inside its slow default pipelines.
+        "loop-invariant-code-motion",
+        "cse",
+        "convert-scf-to-cf",
+        "convert-to-llvm",
+        "reconcile-unrealized-casts",
+        MarkKernels(),
+    ]

@@ -1,0 +1,74 @@
+"""Turns a module of the llvm and nvvm dialects into optimised LLVM IR or PTX."""
+
+import contextlib
+from collections.abc import Iterator
+
+from llvmlite import binding
+from mlir import ir
+from mlir.dialects import llvm
+
+from tilemlir.errors import CompileError
+from tilemlir.gpus import Gpu
+from tilemlir.passes.base import error_at
+from tilemlir.passes.gpu.split_kernel import manifests
+from tilemlir.passes.replace import find
+from tilemlir.pipelines.llvm_code import find_target, first_foreign, optimised
+from tilemlir.plan import Plan
+from tilemlir.runtime.artifact import Artifact
+from tilemlir.runtime.lock import COMPILER_LOCK
+
+# The PTX of CUDA 12.0, which is the first to know sm_90a.
+_PTX_VERSION = "+ptx80"
+# LLVM aborts on these for want of a math library. The CUDA passes expand all that a Tile kernel can hold.
+_LIBRARY_CALLS = "acos asin atan atan2 cos cosh exp exp10 exp2 log log10 log2 pow powi sin sincos sinh tan tanh"
+
+
+def llvm_text(module: ir.Module, gpu: Gpu) -> str:
+    with _optimised(module, gpu) as (code, _):
+        return str(code)
+
+
+def assembly(module: ir.Module, gpu: Gpu) -> str:
+    with _optimised(module, gpu) as (code, machine):
+        return str(machine.emit_assembly(code))
+
+
+def artifact(module: ir.Module, gpu: Gpu, plan: Plan) -> Artifact:
+    """The PTX and the manifest of a module that had one kernel."""
+    found = manifests(module.operation)
+    if len(found) != 1:
+        raise CompileError(f"expected a module with one kernel, found {len(found)}")
+    return Artifact(assembly(module, gpu).encode(), "", 0, 0, plan, found[0].to_json())
+
+
+def architecture(gpu: Gpu) -> str:
+    """What the PTX is written for. Drivers compile that of sm_80 or sm_90 for any later GPU, and sm_90a's for none."""
+    return "sm_80" if gpu.capability < 90 else "sm_90a" if gpu.capability == 90 else "sm_90"
+
+
+@contextlib.contextmanager
+def _optimised(module: ir.Module, gpu: Gpu) -> Iterator[tuple[binding.ModuleRef, binding.TargetMachine]]:
+    text = _translate(module)
+    with COMPILER_LOCK, _target_machine(gpu) as machine, optimised(text, machine) as code:
+        yield code, machine
+
+
+def _translate(module: ir.Module) -> str:
+    foreign = first_foreign(module.operation, "llvm.", "nvvm.")
+    calls = find(module.operation, *(f"llvm.intr.{name}" for name in _LIBRARY_CALLS.split()))
+    intrinsics = find(module.operation, "llvm.call_intrinsic")
+    others = [each for each in intrinsics if each.attributes["intrin"].value.startswith(("llvm.x86.", "llvm.aarch64."))]
+    for operation in filter(None, [foreign, *calls, *others]):
+        raise error_at(operation, f"the CUDA back end cannot translate '{operation.name}' to PTX")
+    with module.context:
+        return str(llvm.translate_module_to_llvmir(module.operation))
+
+
+def _target_machine(gpu: Gpu) -> binding.TargetMachine:
+    target = find_target("nvptx64-nvidia-cuda")
+    # Gives pointers to shared memory 32 bits. A target machine reads the option when it is made.
+    binding.set_option("tilemlir", "-nvptx-short-ptr=true")
+    try:
+        return target.create_target_machine(architecture(gpu), _PTX_VERSION, opt=2)
+    finally:
+        binding.set_option("tilemlir", "-nvptx-short-ptr=false")

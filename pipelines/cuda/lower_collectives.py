@@ -1,0 +1,119 @@
+"""Turns the ops by which lanes work together into the nvvm dialect's."""
+
+from mlir import ir
+
+from tilemlir.dialects import build, xir
+from tilemlir.errors import TargetError
+from tilemlir.passes.base import error_at
+from tilemlir.passes.replace import Rule
+from tilemlir.pipelines.cuda import ptx
+from tilemlir.pipelines.cuda.addresses import Addresses
+
+_WHOLE_WARP = -1
+
+
+def collective_rules(addresses: Addresses, block_lanes: int) -> dict[str, Rule]:
+    """They recognise xir.lane, so they run before it is lowered."""
+
+    def barrier(operation: ir.Operation) -> list[ir.Value]:
+        lanes = xir.BarrierOp(operation).lanes
+        if lanes == ptx.WARP_LANES:
+            build.effect("nvvm.bar.warp.sync", ptx.word(_WHOLE_WARP))
+        elif lanes == block_lanes:
+            build.effect("nvvm.barrier0")
+        else:
+            raise error_at(operation, f"a packet has {ptx.WARP_LANES} lanes on CUDA, not {lanes}", TargetError)
+        return []
+
+    def shuffle(operation: ir.Operation) -> list[ir.Value]:
+        value, lane = operation.operands
+        distance = _butterfly(lane)
+        if distance is None:
+            return [_shuffle(value, "idx", addresses.low_word(lane))]
+        return [_shuffle(value, "bfly", ptx.word(distance % ptx.WARP_LANES))]
+
+    def copy(operation: ir.Operation) -> list[ir.Value]:
+        target, target_offset, source, source_offset, size = operation.operands
+        byte = build.integer(8)
+        operands = [addresses.pointer(target, target_offset, byte), addresses.pointer(source, source_offset, byte)]
+        if build.constant_of(size) != 16:
+            operands.append(addresses.low_word(size))
+        past_l1 = ir.Attribute.parse("#nvvm<load_cache_modifier cg>")
+        build.effect("nvvm.cp.async.shared.global", *operands, size=ptx.word_attr(16), modifier=past_l1)
+        return []
+
+    def commit_copies(_: ir.Operation) -> list[ir.Value]:
+        build.effect("nvvm.cp.async.commit.group")
+        return []
+
+    def await_copies(operation: ir.Operation) -> list[ir.Value]:
+        build.effect("nvvm.cp.async.wait.group", n=ptx.word_attr(xir.AwaitCopiesOp(operation).pending))
+        return []
+
+    def load_matrices(operation: ir.Operation) -> list[ir.Value]:
+        base, offset = operation.operands
+        types = [build.integer(32)] * 4
+        fragments = build.op(
+            "nvvm.ldmatrix",
+            addresses.pointer(base, offset, build.integer(8)),
+            type=ptx.struct_of(types),
+            num=ptx.word_attr(4),
+            layout=ir.Attribute.parse(
+                f"#nvvm.mma_layout<{'col' if xir.LoadMatricesOp(operation).transposed else 'row'}>"
+            ),
+            shape=ir.Attribute.parse("#nvvm.ld_st_matrix_shape<m = 8, n = 8>"),
+            eltType=ir.Attribute.parse("#nvvm.ld_st_matrix_elt_type<b16>"),
+        )
+        return [build.vector_of(ptx.unpack(fragments, types))]
+
+    return {
+        xir.AwaitCopiesOp.name: await_copies,
+        xir.BarrierOp.name: barrier,
+        xir.CommitCopiesOp.name: commit_copies,
+        xir.CopyOp.name: copy,
+        xir.LoadMatricesOp.name: load_matrices,
+        xir.MmaOp.name: _mma,
+        xir.ShuffleOp.name: shuffle,
+    }
+
+
+def _is_own_lane(value: ir.Value) -> bool:
+    """Whether a value is the number of this lane, modulo a warp."""
+    owner = build.defining_op(value)
+    if owner is not None and owner.name in ("arith.andi", "arith.remui"):
+        bound = build.constant_of(owner.operands[1])
+        keeps = bound is not None and (bound + (owner.name == "arith.andi")) % ptx.WARP_LANES == 0
+        return keeps and _is_own_lane(owner.operands[0])
+    return owner is not None and owner.name == xir.LaneOp.name
+
+
+def _butterfly(lane: ir.Value) -> int | None:
+    """The constant in `lane ^ constant`."""
+    owner = build.defining_op(lane)
+    if owner is None or owner.name != "arith.xori" or not _is_own_lane(owner.operands[0]):
+        return None
+    distance = build.constant_of(owner.operands[1])
+    return None if distance is None else int(distance)
+
+
+def _shuffle(value: ir.Value, kind: str, lane: ir.Value) -> ir.Value:
+    def exchange(word: ir.Value) -> ir.Value:
+        operands = (ptx.word(_WHOLE_WARP), word, lane, ptx.word(ptx.WARP_LANES - 1))
+        return build.op(
+            "nvvm.shfl.sync", *operands, type=word.type, kind=ir.Attribute.parse(f"#nvvm<shfl_kind {kind}>")
+        )
+
+    bits = value.type.width
+    if bits == 64:
+        halves = ptx.reinterpret(value, ir.VectorType.get([2], build.integer(32)))
+        return ptx.reinterpret(ptx.each_element(halves, exchange), value.type)
+    return exchange(value) if bits == 32 else ptx.resize(exchange(ptx.resize(value, 32)), bits)
+
+
+def _mma(operation: ir.Operation) -> list[ir.Value]:
+    """LLVM takes its own intrinsic for a pure function, and could sink it into a branch that only some lanes take."""
+    format = xir.MmaOp(operation).format
+    fragments = ", ".join(ptx.registers(first, count) for first, count in ((0, 4), (4, 4), (8, 2), (10, 4)))
+    text = f"mma.sync.aligned.m16n8k16.row.col.f32.{format}.{format}.f32 {fragments};"
+    operands = [element for operand in operation.operands for element in ptx.elements(operand)]
+    return [build.vector_of(ptx.assemble(text, operands, [ir.F32Type.get()] * 4))]

@@ -1,0 +1,88 @@
+"""Builders for what the CUDA passes share: address spaces, 32-bit registers and inline PTX."""
+
+from collections.abc import Callable, Sequence
+
+from mlir import ir
+
+from tilemlir.dialects import build
+from tilemlir.pipelines import llvm_ops
+
+WARP_LANES = 32
+GLOBAL, SHARED = 1, 3
+_REGISTERS = {"i1": "b", "i16": "h", "i32": "r", "i64": "l", "f32": "f", "f64": "d"}
+_REGISTERS |= {f"!llvm.ptr<{GLOBAL}>": "l", f"!llvm.ptr<{SHARED}>": "r"}
+
+
+def pointer(space: int) -> ir.Type:
+    return ir.Type.parse(f"!llvm.ptr<{space}>")
+
+
+def space_of(address: ir.Value) -> str:
+    """As PTX spells it."""
+    return "shared" if address.type == pointer(SHARED) else "global"
+
+
+def word(number: int) -> ir.Value:
+    return build.constant(number, build.integer(32))
+
+
+def word_attr(number: int) -> ir.Attribute:
+    return ir.IntegerAttr.get(build.integer(32), number)
+
+
+def resize(value: ir.Value, bits: int) -> ir.Value:
+    """An integer, truncated or extended with zeros."""
+    if value.type.width == bits:
+        return value
+    return build.op("arith.trunci" if bits < value.type.width else "arith.extui", value, type=build.integer(bits))
+
+
+def reinterpret(value: ir.Value, type: ir.Type) -> ir.Value:
+    return value if value.type == type else build.op("llvm.bitcast", value, type=type)
+
+
+def elements(value: ir.Value) -> list[ir.Value]:
+    if not isinstance(value.type, ir.VectorType):
+        return [value]
+    return [build.extract(value, position) for position in range(value.type.shape[0])]
+
+
+def each_element(value: ir.Value, apply: Callable[[ir.Value], ir.Value]) -> ir.Value:
+    results = [apply(element) for element in elements(value)]
+    return build.vector_of(results) if isinstance(value.type, ir.VectorType) else results[0]
+
+
+def unpack(struct: ir.Value, types: Sequence[ir.Type]) -> list[ir.Value]:
+    return [llvm_ops.member(struct, position, type) for position, type in enumerate(types)]
+
+
+def struct_of(types: Sequence[ir.Type]) -> ir.Type:
+    return ir.Type.parse(f"!llvm.struct<({', '.join(map(str, types))})>")
+
+
+def assemble(text: str, operands: Sequence[ir.Value], results: Sequence[ir.Type] = ()) -> list[ir.Value]:
+    """Inline PTX, which LLVM neither moves nor removes. `$0`, `$1`... name the results and then the operands."""
+    outputs = [f"={_REGISTERS[str(type)]}" for type in results]
+    inputs = [_REGISTERS[str(operand.type)] for operand in operands]
+    attributes = {
+        "asm_string": ir.StringAttr.get(text),
+        "constraints": ir.StringAttr.get(",".join([*outputs, *inputs])),
+        "has_side_effects": ir.UnitAttr.get(),
+    }
+    types = [struct_of(results)] if len(results) > 1 else list(results)
+    operation = ir.Operation.create("llvm.inline_asm", types, list(operands), attributes)
+    return unpack(operation.result, results) if len(results) > 1 else list(operation.results)
+
+
+def registers(first: int, count: int) -> str:
+    """Operands of inline PTX, as a vector if there are several."""
+    names = ", ".join(f"${number}" for number in range(first, first + count))
+    return f"{{{names}}}" if count > 1 else names
+
+
+def guarded(text: str, operands: Sequence[ir.Value], mask: ir.Value | None) -> None:
+    """One instruction without results, under a predicate if there is a mask."""
+    if mask is None:
+        assemble(text, operands)
+    else:
+        assemble(f"@${len(operands)} {text}", [*operands, mask])
