@@ -31,7 +31,7 @@ class MapLanes(TilePass):
         graph = Graph(function)
         graph.require_sizes()
         lanes = recorded_plan(function).local_lanes if self.lanes is None else self.lanes
-        if reason := map_lanes(graph, lanes, Hardware.of(function).packet_width):
+        if reason := map_lanes(graph, lanes, Hardware.of(function)):
             raise error_at(function, reason, PlanError)
         for root in graph.roots:
             root.operation.attributes[attributes.LOCAL_LANES] = build.integer_attr(root.local_lanes or 1)

@@ -10,6 +10,8 @@ from tilemlir.passes.analysis.hardware import Hardware
 from tilemlir.passes.analysis.readers import Readers
 from tilemlir.passes.analysis.recorded_plan import recorded_plan
 from tilemlir.passes.base import TilePass, error_at
+from tilemlir.passes.gpu.lowering.kernel import lower_for_lanes
+from tilemlir.passes.gpu.schedule.kernel import schedule_kernel
 from tilemlir.passes.lowering.kernel import lower_kernel
 from tilemlir.passes.planner.geometry import check_counts
 from tilemlir.passes.schedule.kernel import Schedule
@@ -23,6 +25,8 @@ class TileToXir(TilePass):
     A tile with no fusion mark gets a snapshot and a loop of its own. `unroll` is the most packets in one step of a
     loop, `partitions` the accumulators of an unordered reduction, and `stages` above 1 prefetches what comes next.
     With `stream`, stores to a large array that the kernel does not read bypass the caches.
+
+    On a GPU, `unroll` is the neighbouring elements that a lane takes, and `stages` the depth of an `mma`'s copies.
     """
 
     name = "tile-to-xir"
@@ -39,8 +43,14 @@ class TileToXir(TilePass):
             stream_stores=self.stream,
         )
         plan, hardware = given._over(recorded_plan(function)), Hardware.of(function)
-        if reason := check_counts(plan, hardware.packet_width):
+        if reason := check_counts(plan, hardware):
             raise error_at(function, reason, PlanError)
         graph = Graph(function)
         graph.require_sizes()
-        lower_kernel(Schedule(graph, Readers.of(graph), hardware, plan))
+        if not hardware.block_lanes:
+            lower_kernel(Schedule(graph, Readers.of(graph), hardware, plan))
+            return
+        schedule = schedule_kernel(graph, Readers.of(graph), hardware, plan)
+        if reason := schedule.refusal():
+            raise error_at(function, reason, PlanError)
+        lower_for_lanes(schedule)

@@ -64,9 +64,10 @@ def _cpu(cpu: Cpu, weights: Mapping[str, float]) -> _BackEnd:
 
 @_back_end.register
 def _cuda(gpu: Gpu, weights: Mapping[str, float]) -> _BackEnd:
-    from tilemlir.pipelines.cuda import backend, emit, target
+    from tilemlir.pipelines.cuda import backend, emit, policy, target
 
-    return _BackEnd(target.target_info(gpu), [*REWRITE, TileToXir()], backend.passes(gpu), emit)
+    info = target.target_info(gpu, policy.GpuPolicy(policy.WEIGHTS | dict(weights)))
+    return _BackEnd(info, [*REWRITE, TileToXir()], backend.passes(gpu), emit)
 
 
 def compile(request: Request) -> Artifact:

@@ -8,6 +8,8 @@ from tilemlir.dialects import build
 from tilemlir.dialects.tile import attributes
 from tilemlir.errors import TargetError
 
+_OF_GPUS = ("block_lanes", "shared_bytes", "matrix_lanes")
+
 
 @dataclass(frozen=True, kw_only=True)
 class Hardware:
@@ -22,6 +24,12 @@ class Hardware:
     l2_bytes: int = 512 << 10
     l3_bytes: int = 8 << 20
     line_bytes: int = 64
+    block_lanes: int = 0
+    """On a GPU, where each lane is a thread: the most lanes of a block. `threads` then counts its multiprocessors."""
+    shared_bytes: int = 0
+    """The memory on the chip that a GPU's block can have."""
+    matrix_lanes: int = 0
+    """The most lanes that share one instruction on matrices of 16-bit floats: 0, 32 or 128."""
 
     def __post_init__(self) -> None:
         if self.packet_width not in (1, 2, 4, 8, 16, 32, 64):
@@ -29,9 +37,14 @@ class Hardware:
         for name in ("registers", "threads", "l1_bytes", "l2_bytes", "l3_bytes", "line_bytes"):
             if getattr(self, name) < 1:
                 raise TargetError(f"a target's {name} is positive, not {getattr(self, name)}")
+        if self.block_lanes < 0 or self.block_lanes % self.packet_width or self.shared_bytes < 0:
+            raise TargetError("a target's block_lanes is a multiple of its packet width, and shared_bytes not negative")
+        if self.matrix_lanes not in ((0, 32, 128) if self.packet_width == 32 else (0,)):
+            raise TargetError(f"matrix_lanes is 0, or with packets of 32 also 32 or 128, not {self.matrix_lanes}")
 
     def attach(self, module: ir.Operation) -> None:
-        facts = {name: build.integer_attr(int(value)) for name, value in asdict(self).items()}
+        given = {name: value for name, value in asdict(self).items() if self.block_lanes or name not in _OF_GPUS}
+        facts = {name: build.integer_attr(int(value)) for name, value in given.items()}
         module.attributes[attributes.TARGET] = ir.DictAttr.get(facts)
 
     @classmethod

@@ -1,30 +1,20 @@
-"""Evaluates a tile at a packet of positions: from its snapshot, or through its inline ops down to memory."""
+"""The evaluator for targets whose packets are vectors: tiles are kept in snapshots, and may be read in squares."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from math import prod
 from typing import NamedTuple
 
 from mlir import ir
 
 from tilemlir.dialects import xir
-from tilemlir.passes.analysis.expression import reshaped_axes
 from tilemlir.passes.analysis.graph import Node, Value
 from tilemlir.passes.analysis.readers import is_inline
-from tilemlir.passes.base import error_at
 from tilemlir.passes.lowering import elementwise, memory
 from tilemlir.passes.lowering.emitter import ONE, TRUE, Emitter, Packet, index
 from tilemlir.passes.lowering.memory import Buffer, Mask
+from tilemlir.passes.lowering.tiles import Position, TileEvaluator
 from tilemlir.passes.schedule.forms import Snapshot
 from tilemlir.passes.schedule.kernel import Schedule
-
-Position = tuple[Packet, ...]
-
-
-class ArrayParts(NamedTuple):
-    base: ir.Value
-    extents: list[Packet]
-    strides: list[Packet]
 
 
 class Trip(NamedTuple):
@@ -42,82 +32,27 @@ class Square:
     row: int
 
 
-class Evaluator:
+class Evaluator(TileEvaluator):
     def __init__(self, emit: Emitter, schedule: Schedule) -> None:
-        self.emit, self.schedule = emit, schedule
-        self.scalars: dict[Value, Packet] = {}
-        self.arrays: dict[Value, ArrayParts] = {}
+        super().__init__(emit)
+        self.schedule = schedule
         self.buffers: dict[Snapshot, Buffer] = {}
         self.programs = Mask()
         """The lanes that have a program."""
-        self.own_programs = False
         self.inside: frozenset[Node] = frozenset()
         """Accesses whose whole tile is known to be inside its array, here."""
         self.square: Square | None = None
         self.streaming = False
         """Whether array stores are aligned here, and should bypass the caches."""
         self.trips: dict[Node, Trip] = {}
-        self.epoch = 0
-        """Counts sinks. A tile evaluated for one is not reused by the next, which may come after a store."""
-
-    def scalar(self, value: Value) -> Packet:
-        if value.constant is not None:
-            return elementwise.constant(self.emit, value.constant, value.element)
-        return self.scalars[value]
-
-    def length(self, size: int, length: Value | None) -> Packet:
-        return index(size) if length is None else self.scalar(length)
 
     def buffer(self, value: Value) -> Buffer:
         return self.buffers[self.schedule.snapshots[value]]
 
     def at(self, value: Value, position: Position, mask: Mask) -> Packet:
-        if not value.shape:
-            return self.scalar(value)
-        key = (self.epoch, value, position, mask)
-        known: Packet | None = self.emit.recall(key)
-        if known:
-            return known
         if self.square and value in self.square.tiles and (packet := self._transposed(value, position)):
             return packet
-        if value.node is not None and is_inline(value):
-            return self.compute(value.node, position, mask)
-        return self.emit.remember(key, self.buffer(value).read(position, mask))
-
-    def supply(self, value: Value, position: Position, mask: Mask, packet: Packet) -> None:
-        """Say what a tile holds at a position, for the rest of this sink."""
-        self.emit.remember((self.epoch, value, position, mask), packet)
-
-    def compute(self, node: Node, position: Position, mask: Mask) -> Packet:
-        """Run one op at a position, whether or not its result has a snapshot."""
-        with node.operation.location:
-            if node.name == "tile.load":
-                packet = self._load(node, position, mask)
-            elif node.name == "tile.reindex":
-                packet = self.at(node.operands[0], self.coordinates(node, position, mask), mask)
-            elif node.name == "tile.gather":
-                packet = self._gather(node, position, mask)
-            elif node.name == "tile.reshape":
-                packet = self.at(node.operands[0], self._reshaped(node, position), mask)
-            elif node.name == "tile.iota":
-                packet = position[0]
-            elif node.name == "arith.constant":
-                packet = self._constant_tile(node, position)
-            else:
-                packet = elementwise.apply(self.emit, node, [self.at(each, position, mask) for each in node.operands])
-        return self.emit.remember((self.epoch, node.result, position, mask), packet) if position else packet
-
-    def address(self, node: Node, position: Position, mask: Mask) -> tuple[Packet, Packet, Mask]:
-        """The offset of an array access, where it is inside the array, and `mask` narrowed to there."""
-        assert node.subscript
-        emit, array = self.emit, self.arrays[node.operands[0]]
-        coordinates = self.coordinates(node, position, mask)
-        within = TRUE
-        for axis, (coordinate, extent) in enumerate(zip(coordinates, array.extents, strict=True)):
-            if not node.subscript.in_bounds[axis] and (node not in self.inside or _is_indexed(node, axis)):
-                test = emit.compare("ult", coordinate, extent)
-                within, mask = emit.both(within, test), mask.where(emit, test)
-        return memory.linear(emit, coordinates, array.strides), within, mask
+        return super().at(value, position, mask)
 
     def all_inside(self, accesses: Iterable[Node]) -> Packet:
         """Whether each access is inside its array at every position, leaving aside the axes that a tile indexes."""
@@ -135,89 +70,15 @@ class Evaluator:
                     result = emit.both(result, emit.compare("ult", end, self.arrays[node.operands[0]].extents[axis]))
         return result
 
-    def coordinates(self, node: Node, position: Position, mask: Mask) -> Position:
-        assert node.subscript
-        emit, coordinates = self.emit, []
-        for start, axis, step in zip(node.subscript.indices, node.subscript.axes, node.subscript.steps, strict=True):
-            coordinate = index(start) if isinstance(start, int) else self.at(start, position, mask)
-            coordinates.append(
-                coordinate if axis < 0 else emit.add(coordinate, emit.multiply(position[axis], index(step)))
-            )
-        return tuple(coordinates)
+    def _read_kept(self, value: Value, position: Position, mask: Mask) -> Packet:
+        return self.buffer(value).read(position, mask)
 
-    def _load(self, node: Node, position: Position, mask: Mask) -> Packet:
-        array, fill = node.operands[:2]
-        offset, within, narrowed = self.address(node, position, mask)
-        packet = memory.read(self.emit, self.arrays[array].base, offset, array.element, narrowed)
-        # A masked read gives zero bits by itself, except where lanes that share one address differ in their mask.
-        if within == TRUE or (str(fill.constant) in ("0", "0.0", "False") and (offset.varies or not within.varies)):
-            return packet
-        return self.emit.select(within, packet, self.at(fill, position, mask))
+    def _read_array(self, load: Node, offset: Packet, mask: Mask) -> Packet:
+        array = load.operands[0]
+        return memory.read(self.emit, self.arrays[array].base, offset, array.element, mask)
 
-    def _gather(self, node: Node, position: Position, mask: Mask) -> Packet:
-        emit, source = self.emit, node.operands[0]
-        lengths = [self.scalar(each) for each in node.operands[1 : 1 + len(source.shape)]]
-        coordinates = self.coordinates(node, position, mask)
-        assert node.subscript
-        within, narrowed = TRUE, mask
-        for axis, (coordinate, length) in enumerate(zip(coordinates, lengths, strict=True)):
-            if not node.subscript.in_bounds[axis]:
-                within = emit.both(within, emit.compare("ult", coordinate, length))
-                narrowed = narrowed.below(emit, coordinate, length)
-        zero = elementwise.constant(emit, 0, source.element)
-        if within.constant == 0:
-            return zero
-        packet = self._shuffled(source, coordinates, lengths[-1], narrowed) or self.at(source, coordinates, narrowed)
-        return emit.select(within, packet, zero)
-
-    def _shuffled(self, source: Value, coordinates: Position, length: Packet, mask: Mask) -> Packet | None:
-        """Constant positions along the last axis, picked from at most two whole packets of the source."""
-        *leading, last = coordinates
-        width, count = self.emit.width, length.constant
-        if self.own_programs or any(each.varies for each in leading) or count is None:
-            return None
-        if last.value is not None or isinstance(last.offset, int):
-            return None
-        starts = sorted({each // width * width for each in last.offset if 0 <= each < count})
-        if not 1 <= len(starts) <= 2 or (not is_inline(source) and memory.direction(last) and mask.valid == TRUE):
-            return None
-        packets = []
-        for start in starts:
-            whole = Mask(self.emit.first_lanes(index(count - start), width), TRUE, mask.guard)
-            packets.append(self.at(source, (*leading, self.emit.lanes(index(start), width)), whole))
-        picks = [
-            starts.index(each // width * width) * width + each % width if 0 <= each < count else lane
-            for lane, each in enumerate(last.offset)
-        ]
-        return packets[0] if picks == list(range(width)) else self.emit.shuffle(packets[0], packets[-1], picks)
-
-    def _reshaped(self, node: Node, position: Position) -> Position:
-        source, result = node.operands[0].shape, node.shape
-        front, back = reshaped_axes(source, result)
-        end = len(result) - back
-        flat = memory.linear(self.emit, position[front:end], _row_major(result[front:end]))
-        middle: list[Packet] = []
-        for size in reversed(source[front + 1 : len(source) - back]):
-            flat, coordinate = self.emit.divide(flat, index(max(1, size)))
-            middle.append(coordinate)
-        if front < len(source) - back:
-            middle.append(flat)
-        return (*position[:front], *reversed(middle), *position[end:])
-
-    def _constant_tile(self, node: Node, position: Position) -> Packet:
-        """A constant tile has no snapshot: reading it at a run-time position is a chain of selects."""
-        emit, attribute, element = self.emit, node.attribute("value"), node.result.element
-        if isinstance(attribute, ir.DenseElementsAttr) and attribute.is_splat:
-            return elementwise.constant(emit, attribute.get_splat_value().value, element)
-        if element in elementwise.HALVES or not isinstance(attribute, ir.DenseIntElementsAttr | ir.DenseFPElementsAttr):
-            raise error_at(node.operation, "expected a constant tile to be a splat, or dense and not of 16-bit floats")
-        flat = memory.linear(emit, position, _row_major(node.shape))
-        packet = emit.number(0, element)
-        for number in range(node.result.size):
-            packet = emit.select(
-                emit.compare("eq", flat, index(number)), emit.number(attribute[number], element), packet
-            )
-        return packet
+    def _needs_test(self, access: Node, axis: int) -> bool:
+        return super()._needs_test(access, axis) and (access not in self.inside or _is_indexed(access, axis))
 
     def _transposed(self, value: Value, position: Position) -> Packet | None:
         assert self.square
@@ -256,7 +117,3 @@ def _is_indexed(node: Node, axis: int) -> bool:
     start = node.subscript.indices[axis]
     # The last position of a walk with a huge step could wrap around to the inside.
     return (isinstance(start, Value) and bool(start.shape)) or abs(node.subscript.steps[axis]) >= 1 << 32
-
-
-def _row_major(shape: Sequence[int]) -> list[Packet]:
-    return [index(prod(shape[axis + 1 :])) for axis in range(len(shape))]

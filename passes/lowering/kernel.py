@@ -1,72 +1,34 @@
 """Walks a kernel's blocks, with one rule for each kind of op."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 
 from mlir import ir
 
-from tilemlir.dialects import build, tile, xir
-from tilemlir.passes.analysis.graph import Block, Node, Value, is_root
-from tilemlir.passes.base import error_at
+from tilemlir.dialects import xir
+from tilemlir.passes.analysis.graph import Block, Node, is_root
 from tilemlir.passes.lowering import loops, sinks
 from tilemlir.passes.lowering.elementwise import held_as
 from tilemlir.passes.lowering.emitter import ONE, TRUE, ZERO, Emitter, Packet, index
-from tilemlir.passes.lowering.evaluator import ArrayParts, Evaluator, Trip
+from tilemlir.passes.lowering.evaluator import Evaluator, Trip
 from tilemlir.passes.lowering.memory import Buffer, Mask
 from tilemlir.passes.lowering.products import Multiplier
 from tilemlir.passes.lowering.reductions import Reducer
+from tilemlir.passes.lowering.walker import Walker, replace_kernel
 from tilemlir.passes.schedule.kernel import Schedule
 
 
 def lower_kernel(schedule: Schedule) -> None:
-    """Put the XIR function in the place of the Tile one."""
-    source, arguments = schedule.graph.function, schedule.graph.body.arguments
-    types = [type for argument in arguments for type in _words(argument)]
-    attributes = {
-        "sym_name": source.attributes["sym_name"],
-        "function_type": ir.TypeAttr.get(ir.FunctionType.get(types, [])),
-    }
-    function = ir.Operation.create("func.func", [], [], attributes, None, 1, ip=ir.InsertionPoint(source))
-    try:
-        entry = build.append_block(function.regions[0], types)
-        with ir.InsertionPoint(entry):
-            _Walker(schedule, entry).block(schedule.graph.body)
-            build.effect("func.return")
-    except BaseException:
-        function.erase()
-        raise
-    source.erase()
+    replace_kernel(schedule.graph, partial(_Walker, schedule))
 
 
-def _words(argument: Value) -> list[ir.Type]:
-    if argument.array is None:
-        return [argument.handle.type]
-    return [build.pointer(), *[build.integer(64)] * (2 * len(argument.array.extents))]
-
-
-class _Walker:
+class _Walker(Walker):
     def __init__(self, schedule: Schedule, entry: ir.Block) -> None:
-        self.schedule = schedule
-        self.emit = Emitter(entry)
+        self.schedule, self.ev = schedule, Evaluator(Emitter(entry), schedule)
+        super().__init__(schedule.graph, entry, self.ev)
         self.emit.width = schedule.hardware.packet_width
-        self.ev = Evaluator(self.emit, schedule)
-        words = iter(entry.arguments)
-
-        def facts(known: Sequence[int | None]) -> list[Packet]:
-            return [
-                Packet("i64", word) if each is None else index(each) for each, word in zip(known, words, strict=False)
-            ]
-
-        for argument in schedule.graph.body.arguments:
-            if argument.array:
-                self.ev.arrays[argument] = ArrayParts(
-                    next(words), facts(argument.array.extents), facts(argument.array.strides)
-                )
-            else:
-                self.ev.scalars[argument] = Packet(argument.element, next(words))
 
     def block(self, block: Block) -> list[Packet]:
-        """Emit a block. Returns the scalars that it yields."""
         for node in block.nodes:
             with node.operation.location:
                 self.ev.epoch += 1
@@ -87,44 +49,14 @@ class _Walker:
 
         self.emit.branch(self.emit.compare("sge", *self._scalars(loop.operands[:2])) if loop else TRUE, run)
 
-    def _scalars(self, values: Sequence[Value]) -> list[Packet]:
-        return [self.ev.scalar(value) for value in values if not value.shape]
-
-    def _bind(self, values: Sequence[Value], packets: Sequence[Packet]) -> None:
-        self.ev.scalars.update(zip((value for value in values if not value.shape), packets, strict=True))
-
     def _other(self, node: Node) -> None:
         step = self.schedule.steps.get(node)
         if step and step.sweep:
             loops.sweep_over(
                 self.ev, step.sweep, lambda position, mask: sinks.produce(self.ev, step.members, position, mask)
             )
-        elif node.blocks or not (node.results or node.name == "tile.store"):
-            raise error_at(node.operation, f"'{node.name}' cannot be lowered")
-        elif node.results and not node.result.shape and node.result.constant is None:
-            self._bind(node.results[:1], [self.ev.compute(node, (), self.ev.programs)])
-
-    def _nothing(self, node: Node) -> None:
-        pass
-
-    def _dim(self, node: Node) -> None:
-        self._bind(node.results, [self.ev.arrays[node.operands[0]].extents[tile.DimOp(node.operation).axis]])
-
-    def _workers(self, node: Node) -> None:
-        self._bind(node.results, [Packet("i64", xir.WorkersOp.create().result)])
-
-    def _count(self, node: Node) -> None:
-        self._bind(node.results, [self._ceiling(*self._scalars(node.operands))])
-
-    def _ceiling(self, extent: Packet, size: Packet) -> Packet:
-        """Unsigned division keeps this right for the largest extents."""
-        emit = self.emit
-        return emit.divide(emit.add(emit.maximum(extent, ZERO), emit.subtract(size, ONE)), size)[0]
-
-    def _range(self, node: Node) -> None:
-        extent, size, number = self._scalars(node.operands)
-        start = self.emit.multiply(number, size)
-        self._bind(node.results, [start, self.emit.minimum(self.emit.subtract(extent, start), size)])
+        else:
+            self.scalar_op(node, self.ev.programs)
 
     def _for(self, node: Node) -> None:
         body = node.blocks[0]
@@ -164,10 +96,7 @@ class _Walker:
 
     def _launch(self, node: Node) -> None:
         emit, ev, plan, lanes = self.emit, self.ev, self.schedule.plan, self.schedule.sites[node].lanes
-        counts = [emit.maximum(count, ZERO) for count in self._scalars(node.operands)]
-        total = ONE
-        for count in counts:
-            total = emit.multiply(total, count)
+        counts, total = self._counts(node)
 
         def packet(number: ir.Value) -> None:
             first = emit.multiply(Packet("i64", number), index(lanes.programs))
@@ -175,11 +104,7 @@ class _Walker:
             with emit.scope():
                 if lanes.own_programs:
                     ev.programs = Mask(emit.first_lanes(emit.subtract(total, first), lanes.width))
-                rest, indices = emit.lanes(first, lanes.programs), []
-                for count in reversed(counts[1:]):
-                    rest, coordinate = emit.divide(rest, emit.maximum(count, ONE))
-                    indices.append(coordinate)
-                self._bind(node.blocks[0].arguments, [rest, *reversed(indices)][: len(counts)])
+                self._enter(node, counts, emit.lanes(first, lanes.programs))
                 self.block(node.blocks[0])
             emit.width, ev.own_programs, ev.programs = outer_width, False, Mask()
 
@@ -196,20 +121,15 @@ class _Walker:
         Multiplier(self.ev, node, product).run()
 
     def _print(self, node: Node) -> None:
-        sinks.print_line(self.ev, node, self.ev.buffers[self.schedule.steps[node].allocates[0]])
+        sinks.print_line(self.ev, node, self.ev.buffers[self.schedule.steps[node].allocates[0]].base)
 
 
 _RULES: dict[str, Callable[[_Walker, Node], None]] = {
-    **dict.fromkeys(("func.return", "scf.yield", "vector.yield", "tile.assume"), _Walker._nothing),
     "scf.for": _Walker._for,
     "scf.if": _Walker._if,
-    "tile.count": _Walker._count,
-    "tile.dim": _Walker._dim,
     "tile.mma": _Walker._mma,
     "tile.parallel": _Walker._parallel,
     "tile.print": _Walker._print,
-    "tile.range": _Walker._range,
     "tile.reduce": _Walker._reduce,
     "tile.reduce_tuple": _Walker._reduce,
-    "tile.workers": _Walker._workers,
 }

@@ -6,8 +6,9 @@ from typing import NamedTuple
 from tilemlir.passes.analysis.expression import Expression
 from tilemlir.passes.lowering import overlap
 from tilemlir.passes.lowering.emitter import ZERO, Packet, index
-from tilemlir.passes.lowering.evaluator import Evaluator, Position, Square, unproven_axes
+from tilemlir.passes.lowering.evaluator import Evaluator, Square, unproven_axes
 from tilemlir.passes.lowering.memory import Mask
+from tilemlir.passes.lowering.tiles import Position, TileEvaluator
 from tilemlir.passes.schedule.forms import Sweep
 
 Carries = list[Packet]
@@ -82,7 +83,7 @@ def along(
 
 
 def nest(
-    ev: Evaluator,
+    ev: TileEvaluator,
     axes: Sequence[int],
     spans: Sequence[Span],
     place: Place,

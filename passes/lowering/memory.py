@@ -51,7 +51,7 @@ def direction(offset: Packet) -> int:
     return step if step in (1, -1) and lanes == tuple(range(lanes[0], lanes[0] + step * len(lanes), step)) else 0
 
 
-def _stored_as(element: str) -> str:
+def stored_as(element: str) -> str:
     return "i8" if element == "i1" else held_as(element)
 
 
@@ -64,7 +64,7 @@ def _reversed(emit: Emitter, packet: Packet) -> Packet:
 
 
 def read(emit: Emitter, base: ir.Value, offset: Packet, element: str, mask: Mask) -> Packet:
-    stored, wide, step = _stored_as(element), offset.varies, direction(offset)
+    stored, wide, step = stored_as(element), offset.varies, direction(offset)
     lanes = mask.lanes(emit) if wide else mask.guard
     if lanes == FALSE:
         return emit.number(0, held_as(element))

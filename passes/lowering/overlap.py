@@ -5,8 +5,9 @@ from tilemlir.passes.analysis.graph import Node, Value, is_elementwise
 from tilemlir.passes.analysis.readers import is_inline
 from tilemlir.passes.lowering import memory
 from tilemlir.passes.lowering.emitter import ONE, TRUE, ZERO, Packet, index
-from tilemlir.passes.lowering.evaluator import Evaluator, Position
+from tilemlir.passes.lowering.evaluator import Evaluator
 from tilemlir.passes.lowering.memory import Mask
+from tilemlir.passes.lowering.tiles import Position
 from tilemlir.passes.schedule.forms import Sweep
 from tilemlir.passes.schedule.overlap import ROW_DISTANCE_BYTES
 

@@ -7,10 +7,11 @@ from tilemlir.dialects import build
 from tilemlir.passes.analysis.graph import Node, Value
 from tilemlir.passes.lowering import elementwise, loops, overlap, sinks
 from tilemlir.passes.lowering.emitter import FALSE, ONE, ZERO, Packet, index
-from tilemlir.passes.lowering.evaluator import Evaluator, Position, Trip
+from tilemlir.passes.lowering.evaluator import Evaluator, Trip
 from tilemlir.passes.lowering.loops import Carries, Place, Span, Stop
 from tilemlir.passes.lowering.memory import Buffer, Mask
 from tilemlir.passes.lowering.reductions import split_neighbours
+from tilemlir.passes.lowering.tiles import Position
 from tilemlir.passes.schedule.forms import Packing, Product
 
 _A, _B, _ACCUMULATOR = range(3)

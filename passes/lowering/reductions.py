@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 from math import ceil, prod
 
-from tilemlir.passes.analysis.graph import Block, Node, Value
+from tilemlir.passes.analysis.graph import Node
 from tilemlir.passes.lowering import elementwise, loops, overlap, sinks
+from tilemlir.passes.lowering.combiners import choose, combine
 from tilemlir.passes.lowering.emitter import ONE, ZERO, Emitter, Packet, index
-from tilemlir.passes.lowering.evaluator import Evaluator, Position
+from tilemlir.passes.lowering.evaluator import Evaluator
 from tilemlir.passes.lowering.loops import Carries, Place, Span, Stop, position_of
 from tilemlir.passes.lowering.memory import Mask
+from tilemlir.passes.lowering.tiles import Position
 from tilemlir.passes.schedule.forms import Method, Step
 
 
@@ -111,7 +113,9 @@ class Reducer:
                 for number, (coordinate, where) in enumerate(stops):
                     taken = self._contribution(position_of(reduced, lane_axis, coordinate), where)
                     merged = self._combine(partitions[number], taken)
-                    partitions[number] = self._choose(where.edge, merged, partitions[number]) if width > 1 else merged
+                    partitions[number] = (
+                        choose(self.emit, where.edge, merged, partitions[number]) if width > 1 else merged
+                    )
                 return [packet for partition in partitions for packet in partition]
 
             return self._along(lane_axis, self.sweep.unroll, step, carries)
@@ -152,7 +156,7 @@ class Reducer:
         emit.loop(ZERO, index(max(0, most - 1).bit_length()), 1, [count], halve)
         seeds = self._seeds(place, mask)
         merged = self._combine(seeds, [each.read([ZERO], Mask()) for each in levels])
-        return self._choose(emit.compare("sgt", count, ZERO), merged, seeds)
+        return choose(self.emit, emit.compare("sgt", count, ZERO), merged, seeds)
 
     def _first_level(self, place: Place, mask: Mask, width: int) -> Packet:
         """Write the contributions out in order, with each `chunk` of them paired up already. Returns how many."""
@@ -199,8 +203,8 @@ class Reducer:
         if width > 1:
             halves = [split_neighbours(self.emit, one, other) for one, other in zip(low, high, strict=True)]
             low, high = [even for even, _ in halves], [odd for _, odd in halves]
-        return self._choose(
-            self.emit.first_lanes(self.emit.subtract(count, ONE), width, 2), self._combine(low, high), low
+        return choose(
+            self.emit, self.emit.first_lanes(self.emit.subtract(count, ONE), width, 2), self._combine(low, high), low
         )
 
     def _contribution(self, position: Position, mask: Mask) -> Carries:
@@ -216,19 +220,7 @@ class Reducer:
             self.ev.buffer(value).write(position_of(place), packet, mask)
 
     def _combine(self, left: Carries, right: Carries) -> Carries:
-        block: Block = self.node.blocks[0]
-        known: dict[Value, Packet] = dict(zip(block.arguments, (*left, *right), strict=True))
-
-        def read(values: Sequence[Value]) -> Carries:
-            return [known.get(each) or self.ev.scalar(each) for each in values]
-
-        for node in block.nodes[:-1]:
-            if node.name != "arith.constant":
-                known[node.result] = elementwise.apply(self.emit, node, read(node.operands))
-        return read(block.yields)
-
-    def _choose(self, condition: Packet, then: Carries, otherwise: Carries) -> Carries:
-        return [self.emit.select(condition, one, other) for one, other in zip(then, otherwise, strict=True)]
+        return combine(self.ev, self.node, left, right)
 
     def _split(self, packets: Carries) -> list[Carries]:
         return [packets[first : first + self.count] for first in range(0, len(packets), self.count)]

@@ -10,8 +10,9 @@ from tilemlir.dialects import tile, xir
 from tilemlir.passes.analysis.graph import Node, Value
 from tilemlir.passes.lowering import elementwise, loops, memory
 from tilemlir.passes.lowering.emitter import FALSE, TRUE, ZERO, Packet, index
-from tilemlir.passes.lowering.evaluator import Evaluator, Position
-from tilemlir.passes.lowering.memory import Buffer, Mask
+from tilemlir.passes.lowering.evaluator import Evaluator
+from tilemlir.passes.lowering.memory import Mask
+from tilemlir.passes.lowering.tiles import Position, TileEvaluator
 from tilemlir.passes.schedule.forms import Copy, round_up
 
 
@@ -70,29 +71,29 @@ def copy(ev: Evaluator, step: Copy) -> None:
     loops.sweep_over(ev, step.sweep, visit)
 
 
-def print_line(ev: Evaluator, node: Node, record: Buffer) -> None:
+def print_line(ev: TileEvaluator, node: Node, record: ir.Value) -> None:
     op = tile.PrintOp(node.operation)
     values, lengths = node.operands[: len(op.values)], iter(node.operands[len(op.values) :])
     used = 0
     for value in values:
         spans = [loops.Span(ZERO, ev.scalar(next(lengths)), size) for size in value.shape]
         for span in spans:
-            memory.write(ev.emit, record.base, index(used // 8), span.stop, Mask())
+            memory.write(ev.emit, record, index(used // 8), span.stop, Mask())
             used += 8
         _record_elements(ev, value, spans, record, used // value.itemsize)
         used += round_up(value.size * value.itemsize, 8)
     shapes = (list(value.shape) for value in values)
     pieces = [each if isinstance(each, str) else {**each, "shape": next(shapes)} for each in json.loads(op.pieces)]
-    xir.PrintOp.create(record.base, json.dumps(pieces))
+    xir.PrintOp.create(record, json.dumps(pieces))
 
 
-def _record_elements(ev: Evaluator, value: Value, spans: list[loops.Span], record: Buffer, first: int) -> None:
+def _record_elements(ev: TileEvaluator, value: Value, spans: list[loops.Span], record: ir.Value, first: int) -> None:
     strides = [index(prod(value.shape[axis + 1 :])) for axis in range(len(spans))]
 
     def element(place: loops.Place, _: loops.Carries) -> loops.Carries:
         position = loops.position_of(place)
         offset = ev.emit.add(index(first), memory.linear(ev.emit, position, strides))
-        memory.write(ev.emit, record.base, offset, ev.at(value, position, Mask()), Mask())
+        memory.write(ev.emit, record, offset, ev.at(value, position, Mask()), Mask())
         return []
 
     loops.nest(ev, range(len(spans)), spans, {}, element)

@@ -21,7 +21,7 @@ from tilemlir.plan import Plan
 _GRAINS = tuple(1 << power for power in range(13))
 # The share of a task for which the other threads wait at the end. Real extents are uneven, and so are cores.
 _USUAL_WAIT = 0.03
-_UNEVEN_WAIT = 0.5
+UNEVEN_WAIT = 0.5
 
 
 class Judge:
@@ -42,8 +42,8 @@ class Judge:
             ceil(sum(each.size_in_bytes for each in schedule.allocations(root)) / site.lanes.width)
             for root, site in schedule.sites.items()
         )
-        if self.target.snapshot_budget and size > (budget := self.target.snapshot_budget(plan)):
-            return Rejection(plan, f"its snapshots take {size} bytes a lane, and the budget is {budget}")
+        if reason := self._over_budget(plan, size):
+            return Rejection(plan, reason)
         grains: Sequence[int] = (grain,) if grain else _GRAINS
         if self.target.rules:
             reasons = {each: self._refusal(replace(plan, blocks_per_task=each)) for each in grains}
@@ -59,15 +59,20 @@ class Judge:
     def _apply(self, plan: Plan) -> str | None:
         graph, width = self.graph, self.hardware.packet_width
         reason = (
-            geometry.check_counts(plan, width)
+            geometry.check_counts(plan, self.hardware)
             or geometry.check_sizes(graph, plan.tile_sizes or ())
             or geometry.check_traversal(graph, plan)
-            or geometry.map_lanes(graph, plan.local_lanes, width)
+            or geometry.map_lanes(graph, plan.local_lanes, self.hardware)
         )
         if reason is None:
             geometry.cap_products(graph, plan.snapshot_cap or 0)
             geometry.block_products(graph, plan.mma_output_block or 1, width)
         return reason
+
+    def _over_budget(self, plan: Plan, size: int) -> str | None:
+        if self.target.snapshot_budget and size > (budget := self.target.snapshot_budget(plan)):
+            return f"its snapshots take {size} bytes a lane, and the budget is {budget}"
+        return None
 
     def _refusal(self, plan: Plan) -> str | None:
         return next(filter(None, (rule(plan) for rule in self.target.rules)), None)
@@ -107,7 +112,7 @@ class Judge:
                 count = ceil(blocks / part)
                 cut = max(count, fewest)
                 if cut > grain:
-                    waited = _UNEVEN_WAIT if root in self.uneven else _USUAL_WAIT
+                    waited = UNEVEN_WAIT if root in self.uneven else _USUAL_WAIT
                     score *= 1 + waited * (threads - 1) * grain / cut
                 found = self.target.schedule(cut, score * count / cut, grain, threads)
                 total += outside.times[root] * self._checked(found, "schedule model", None)

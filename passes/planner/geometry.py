@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from tilemlir.dialects import tile
 from tilemlir.passes.analysis.graph import Graph, Node, static_length
+from tilemlir.passes.analysis.hardware import Hardware
 from tilemlir.passes.analysis.lanes import widest_tile
 from tilemlir.passes.schedule.products import UNROLL_BUDGET, admitted_block
 from tilemlir.plan import Plan
@@ -37,12 +38,20 @@ def check_sizes(graph: Graph, sizes: Sequence[int]) -> str | None:
     return None
 
 
-def check_counts(plan: Plan, width: int) -> str | None:
+def check_counts(plan: Plan, hardware: Hardware) -> str | None:
+    width, block = hardware.packet_width, plan.block_size
     for name, most in _MOST.items():
         if (getattr(plan, name) or 1) > most:
             return f"{name} is at most {most}, not {getattr(plan, name)}"
     if (plan.block_size or width) % width:
         return f"block_size must be a multiple of the packet width {width}, not {plan.block_size}"
+    if block and hardware.block_lanes:
+        if block > hardware.block_lanes or block.bit_count() > 1:
+            return f"block_size is a power of two up to {hardware.block_lanes} on this target, not {block}"
+        if plan.local_lanes and width < plan.local_lanes != block:
+            return (
+                f"a program of several packets is a block, and local_lanes={plan.local_lanes} is not block_size={block}"
+            )
     return None
 
 
@@ -83,8 +92,16 @@ def traversal(root: Node, plan: Plan) -> list[Digit]:
     return digits
 
 
-def map_lanes(graph: Graph, lanes: int | None, width: int) -> str | None:
-    if lanes not in (None, 1, width):
+def map_lanes(graph: Graph, lanes: int | None, hardware: Hardware) -> str | None:
+    width = hardware.packet_width
+    if (
+        hardware.block_lanes
+        and lanes
+        and lanes > 1
+        and not (width <= lanes <= hardware.block_lanes and lanes.bit_count() == 1)
+    ):
+        return f"local_lanes is 1 or a power of two from {width} to {hardware.block_lanes} on this target, not {lanes}"
+    if not hardware.block_lanes and lanes not in (None, 1, width):
         return f"local_lanes is 1 or the packet width {width} on this target, not {lanes}"
     widest = {root: widest_tile(graph, root) for root in graph.roots}
     if lanes is not None and lanes > 1 and widest and max(widest.values()) < width:
@@ -92,7 +109,7 @@ def map_lanes(graph: Graph, lanes: int | None, width: int) -> str | None:
             f"local_lanes={lanes} needs a tile of at least {width} elements, and the widest has {max(widest.values())}"
         )
     for root, elements in widest.items():
-        root.local_lanes = 1 if lanes == 1 or elements < width else width
+        root.local_lanes = 1 if lanes == 1 or elements < width else lanes or width
     return None
 
 

@@ -6,6 +6,8 @@ from math import inf
 
 from tilemlir.dialects.tile import attributes
 from tilemlir.passes.analysis.graph import Graph
+from tilemlir.passes.gpu.planner.judge import GpuJudge
+from tilemlir.passes.gpu.planner.space import GpuSpace
 from tilemlir.passes.planner.evaluation import Judge
 from tilemlir.passes.planner.report import Candidate, Rejection, Report
 from tilemlir.passes.planner.space import Space
@@ -46,7 +48,8 @@ def solve(graph: Graph, target: TargetInfo, pinned: Plan, thorough: bool = False
 
 class _Search:
     def __init__(self, graph: Graph, target: TargetInfo, pinned: Plan) -> None:
-        self.judge, self.space, self.pinned = Judge(graph, target), Space(graph, target, pinned), pinned
+        judge, space = (GpuJudge, GpuSpace) if target.hardware.block_lanes else (Judge, Space)
+        self.judge, self.space, self.pinned = judge(graph, target), space(graph, target, pinned), pinned
         self.outcomes: dict[Plan, Candidate | Rejection] = {}
         self.ends: list[Plan] = []
         self.budget = max(_FEWEST_CANDIDATES, _EFFORT // len(graph.nodes))

@@ -64,4 +64,13 @@ class Work:
     """Prefetch instructions."""
     code_size: float = 0
     """Instructions emitted."""
+    lanes: int = 0
+    """This and the next five are for a GPU, where lines are counted for a block, and the rest for a lane."""
+    blocks: float = 0
+    """Of the launch."""
+    registers: int = 0
+    shared_bytes: int = 0
+    barriers: float = 0
+    matrix_steps: float = 0
+    """Products of 16 x 16 and 16 x 8 matrices that the lane's packet does."""
     mma_per_packet: MmaWork = field(default_factory=MmaWork)

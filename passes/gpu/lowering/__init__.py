@@ -1,0 +1,1 @@
+"""Writes a GPU schedule out as the code of one lane."""

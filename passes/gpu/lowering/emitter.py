@@ -1,0 +1,80 @@
+"""The emitter for code in which a vector is some of one lane's elements, so that vectors of many widths meet."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from math import gcd
+
+from mlir import ir
+
+from tilemlir.dialects import build
+from tilemlir.passes.lowering.emitter import Emitter, Packet
+
+# Powers of two that divide a number survive wrapping, and none above this one is of any use.
+_LARGEST_DIVISOR = 1 << 16
+_KEEP_DIVISORS = ("arith.addi", "arith.subi", "arith.minsi", "arith.maxsi", "arith.select")
+
+
+class LaneEmitter(Emitter):
+    def __init__(self, entry: ir.Block) -> None:
+        super().__init__(entry)
+        self._divisors: dict[ir.Value, int] = {}
+        self._elements: dict[ir.Value, Sequence[Packet]] = {}
+
+    @contextmanager
+    def vectors_of(self, width: int) -> Iterator[None]:
+        outer, self.width = self.width, width
+        try:
+            yield
+        finally:
+            self.width = outer
+
+    def promise(self, packet: Packet, divisor: int, is_natural: bool = False) -> Packet:
+        """Say what divides the run-time part of a scalar, and whether that part is a small natural number."""
+        if packet.value is not None:
+            (self._multiples if is_natural else self._divisors)[packet.value] = divisor
+        return packet
+
+    def divisor(self, packet: Packet) -> int:
+        """A power of two that divides an `i64` scalar."""
+        assert isinstance(packet.offset, int)
+        return gcd(_LARGEST_DIVISOR, packet.offset, 0 if packet.value is None else self._divisor(packet.value, 24))
+
+    def assemble(self, scalars: Sequence[Packet]) -> Packet:
+        """A packet of the current width."""
+        first = scalars[0]
+        if all(each == first for each in scalars):
+            return first
+        if first.element[0] == "i" and all(each.value is first.value for each in scalars):
+            return first._replace(offset=tuple(each.offset for each in scalars))  # type: ignore[misc]
+        value = self._op("vector.from_elements", tuple(map(self.scalar, scalars)), first.element, True)
+        self._elements[value] = scalars
+        return Packet(first.element, value, 0, True)
+
+    def extract(self, packet: Packet, lane: int) -> Packet:
+        if packet.wide and packet.value in self._elements:
+            return self._elements[packet.value][lane]
+        return super().extract(packet, lane)
+
+    def split(self, packet: Packet) -> list[Packet]:
+        return [self.extract(packet, lane) for lane in range(self.width)]
+
+    def recast(self, packet: Packet, element: str, width: int) -> Packet:
+        """The bits of a vector of the current width, as `width` other elements."""
+        value = self.vector(packet)
+        with self.vectors_of(width):
+            return Packet(element, self._op("vector.bitcast", (value,), element, True), 0, True)
+
+    def narrow_index(self, packet: Packet) -> Packet:
+        """A number that fits in 32 bits, which is what a lane computes in."""
+        return self.apply("arith.trunci", packet, element="i32")
+
+    def _divisor(self, value: ir.Value, depth: int) -> int:
+        if value not in self._divisors:
+            source, found = build.defining_op(value), self._multiples.get(value, 1)
+            if source is not None and source.name == "arith.constant":
+                found = source.attributes["value"].value
+            elif source is not None and depth and source.name in ("arith.muli", *_KEEP_DIVISORS):
+                left, right = (self._divisor(each, depth - 1) for each in list(source.operands)[-2:])
+                found = left * right if source.name == "arith.muli" else gcd(left, right)
+            self._divisors[value] = gcd(_LARGEST_DIVISOR, found)
+        return self._divisors[value]

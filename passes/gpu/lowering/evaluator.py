@@ -1,0 +1,171 @@
+"""The state of one program's lowering: its lanes, the tiles that they hold, and its snapshots."""
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+from math import gcd
+
+from mlir import ir
+
+from tilemlir.dialects import xir
+from tilemlir.passes.analysis.graph import ELEMENT_BYTES, Node, Value
+from tilemlir.passes.gpu.lowering.emitter import LaneEmitter
+from tilemlir.passes.gpu.lowering.hazards import Hazards
+from tilemlir.passes.gpu.lowering.memory import Memory, Region
+from tilemlir.passes.gpu.schedule.accesses import is_invariant
+from tilemlir.passes.gpu.schedule.forms import ACCESS_BYTES, PANEL, Snapshot, Sweep
+from tilemlir.passes.gpu.schedule.kernel import Schedule
+from tilemlir.passes.gpu.schedule.layout import Digit
+from tilemlir.passes.gpu.schedule.site import Site
+from tilemlir.passes.lowering import elementwise, memory
+from tilemlir.passes.lowering.emitter import TRUE, ZERO, Offset, Packet, index
+from tilemlir.passes.lowering.memory import Mask
+from tilemlir.passes.lowering.tiles import Position, TileEvaluator
+
+
+def lanes_of(offsets: Sequence[Offset], width: int) -> list[tuple[int, ...]]:
+    """The offsets on every axis, for each element of a vector."""
+    return (
+        list(zip(*(each if isinstance(each, tuple) else (each,) * width for each in offsets), strict=False))
+        or [()] * width
+    )
+
+
+class Registers:
+    """What one lane holds of a tile."""
+
+    def __init__(self, parts: Sequence[ir.Value | None], width: int) -> None:
+        """`parts` are what the lane's number adds to each coordinate."""
+        self.parts, self.width = parts, width
+        self.packets: dict[tuple[Offset, ...], Packet] = {}
+        self._elements: dict[tuple[int, ...], tuple[Packet, int]] = {}
+
+    def put(self, offsets: tuple[Offset, ...], packet: Packet) -> None:
+        self.packets[offsets] = packet
+        self._elements |= {place: (packet, lane) for lane, place in enumerate(lanes_of(offsets, self.width))}
+
+    def find(self, emit: LaneEmitter, value: Value, position: Position) -> Packet | None:
+        if any(each.wide or each.value is not part for each, part in zip(position, self.parts, strict=True)):
+            return None
+        offsets = tuple(each.offset for each in position)
+        if offsets in self.packets:
+            return self.packets[offsets]
+        scalars = []
+        for place in lanes_of(offsets, emit.width):
+            if place in self._elements:
+                scalars.append(emit.extract(*self._elements[place]))
+            elif any(offset >= size for offset, size in zip(place, value.shape, strict=True)):
+                scalars.append(elementwise.constant(emit, 0, value.element))
+            else:
+                return None
+        return emit.assemble(scalars)
+
+
+class Buffer:
+    """A program's snapshot, once allocated."""
+
+    def __init__(self, emit: LaneEmitter, snapshot: Snapshot, site: Site, program: Packet) -> None:
+        self.emit, self.snapshot = emit, snapshot
+        base = xir.SnapshotOp.create(snapshot.size_in_bytes * site.programs, snapshot.is_shared).result
+        self.region = Region(base, snapshot.element)
+        own = emit.multiply(program, index(snapshot.size_in_bytes // ELEMENT_BYTES[snapshot.element]))
+        self._first = emit.add(own, index(snapshot.first))
+        self.stage = ZERO
+
+    def offset(self, position: Sequence[Packet]) -> Packet:
+        emit, snapshot = self.emit, self.snapshot
+        first = emit.add(self._first, emit.multiply(self.stage, index(snapshot.elements)))
+        if not snapshot.panel_stride:
+            return emit.add(first, memory.linear(emit, position, [index(each) for each in snapshot.strides]))
+        assert snapshot.minor is not None
+        row, column = position[1 - snapshot.minor], position[snapshot.minor]
+        assert isinstance(row.offset, int) and isinstance(column.offset, int)
+        # Only the constants' low bits enter the arithmetic that is not linear, so most positions share it.
+        panels, inside = divmod(column.offset, PANEL)
+        panel, place = emit.divide(column._replace(offset=inside), index(PANEL))
+        twist = emit.multiply(emit.both(row._replace(offset=row.offset % 8), index(7)), index(8))
+        twisted = emit.promise(emit.apply("arith.xori", place, twist), min(8, emit.divisor(column)))
+        strides = [index(each) for each in (snapshot.panel_stride, PANEL, 1)]
+        return emit.add(first, memory.linear(emit, [emit.add(panel, index(panels)), row, twisted], strides))
+
+
+class Evaluator(TileEvaluator):
+    emit: LaneEmitter
+
+    def __init__(self, emit: LaneEmitter, schedule: Schedule) -> None:
+        super().__init__(emit)
+        self.schedule, self.homes, self.memory = schedule, schedule.homes, Memory(emit)
+        self.site = schedule.sites[None]
+        self.hazards = Hazards(lambda: self.site.lanes > 1 and xir.BarrierOp.create(self.site.lanes))
+        self.registers: dict[Value, Registers] = {}
+        self.buffers: dict[Snapshot, Buffer] = {}
+        self._regions: dict[Node, Region] = {}
+
+    @property
+    def lane_of_block(self) -> Packet:
+        lane: Packet = self.emit.recall("lane") or self.emit.remember("lane", Packet("i64", xir.LaneOp.create().result))
+        return self.emit.promise(lane, 1, True)
+
+    def part(self, digits: Sequence[Digit]) -> Packet:
+        """What the lane's number adds to a coordinate."""
+        emit, total = self.emit, ZERO
+        for divisor, count, stride in digits:
+            digit = emit.both(emit.quotient(self.lane_of_block, divisor), index(count - 1)) if count > 1 else ZERO
+            total = emit.add(total, emit.multiply(emit.promise(digit, 1, True), index(stride)))
+        return emit.promise(total, reduce(gcd, (digit.stride for digit in digits), 0), True)
+
+    def is_first(self, used_bits: int) -> Packet:
+        """Whether this lane is the first of the replicas that agree in `used_bits` of their numbers."""
+        others = (self.site.lanes - 1) & ~used_bits
+        return self.emit.compare("eq", self.emit.both(self.lane_of_block, index(others)), ZERO) if others else TRUE
+
+    def region(self, access: Node) -> Region:
+        if access not in self._regions:
+            array = access.operands[0]
+            assert array.array
+            invariant = access.name == "tile.load" and is_invariant(self.schedule.graph, access)
+            aligned = array.array.align >= ACCESS_BYTES
+            self._regions[access] = Region(self.arrays[array].base, array.element, aligned, invariant)
+        return self._regions[access]
+
+    def touch(self, sweep: Sweep, writes: Sequence[Node | Snapshot] = (), reads: Sequence[Snapshot] = ()) -> None:
+        """Declare what a sweep reads, and more."""
+        loads = [each.node for each in sweep.expression.reads if each.node and not self.region(each.node).is_invariant]
+        self.hazards.touch([*loads, *sweep.snapshots, *reads], writes)
+
+    def loop(
+        self,
+        start: Packet,
+        stop: Packet,
+        step: int,
+        initial: Sequence[Packet],
+        body: Callable[[Packet, list[Packet]], Sequence[Packet]],
+        wide: bool = False,
+    ) -> list[Packet]:
+        """A loop that all lanes of the program run together."""
+
+        def trip(number: Packet, carries: list[Packet]) -> Sequence[Packet]:
+            with self.hazards.trip():
+                return body(number, carries)
+
+        return self.emit.loop(start, stop, step, initial, trip, wide)
+
+    def _read_kept(self, value: Value, position: Position, mask: Mask) -> Packet:
+        if value in self.registers and (packet := self.registers[value].find(self.emit, value, position)):
+            return packet
+        buffer = self.buffers[self.homes.snapshots[value]]
+        return self.memory.read(buffer.region, buffer.offset(position), mask)
+
+    def _read_array(self, load: Node, offset: Packet, mask: Mask) -> Packet:
+        return self.memory.read(self.region(load), offset, mask)
+
+    def _offset(self, coordinates: Position, strides: Sequence[Packet]) -> Packet:
+        """A coordinate's constant is multiplied apart, so that a lane's positions share the costly product."""
+        apart = [isinstance(each.offset, int) and not each.wide for each in coordinates]
+        varying = [
+            each._replace(offset=0) if is_apart else each for each, is_apart in zip(coordinates, apart, strict=False)
+        ]
+        constants = [
+            Packet("i64", None, each.offset if is_apart else 0)
+            for each, is_apart in zip(coordinates, apart, strict=False)
+        ]
+        return self.emit.add(*(memory.linear(self.emit, part, strides) for part in (varying, constants)))

@@ -1,0 +1,202 @@
+"""Walks a kernel's blocks, with one rule for each kind of op."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from mlir import ir
+
+from tilemlir.dialects import build, xir
+from tilemlir.dialects.tile import attributes
+from tilemlir.passes.analysis.graph import Block, Node
+from tilemlir.passes.gpu.lowering import operands
+from tilemlir.passes.gpu.lowering.carries import Carrier
+from tilemlir.passes.gpu.lowering.emitter import LaneEmitter
+from tilemlir.passes.gpu.lowering.evaluator import Buffer, Evaluator
+from tilemlir.passes.gpu.lowering.products import multiply
+from tilemlir.passes.gpu.lowering.reductions import Reducer
+from tilemlir.passes.gpu.lowering.relays import run_relayed
+from tilemlir.passes.gpu.lowering.sweeps import declare, sweep_over
+from tilemlir.passes.gpu.schedule.forms import ACCESS_BYTES, Feed, Step
+from tilemlir.passes.gpu.schedule.kernel import Schedule
+from tilemlir.passes.gpu.schedule.products import scalars_behind
+from tilemlir.passes.gpu.schedule.site import Site
+from tilemlir.passes.lowering import sinks
+from tilemlir.passes.lowering.elementwise import HALVES
+from tilemlir.passes.lowering.emitter import ONE, TRUE, ZERO, Packet, index
+from tilemlir.passes.lowering.memory import Mask
+from tilemlir.passes.lowering.walker import Walker, replace_kernel
+
+
+def lower_for_lanes(schedule: Schedule) -> None:
+    marks = {xir.BLOCK_LANES: build.integer_attr(schedule.block_lanes), xir.MATH: ir.StringAttr.get(_math(schedule))}
+    replace_kernel(schedule.graph, partial(_Walker, schedule), marks)
+
+
+def _math(schedule: Schedule) -> str:
+    graph = schedule.graph
+    if attributes.REPRODUCIBLE in graph.function.attributes:
+        return "portable"
+    is_coarse = all(node.operands[0].element in HALVES for node in graph.writes) and not graph.named("tile.print")
+    return "coarse" if is_coarse and not graph.precise else "accurate"
+
+
+class _Walker(Walker):
+    def __init__(self, schedule: Schedule, entry: ir.Block) -> None:
+        self.schedule, self.ev = schedule, Evaluator(LaneEmitter(entry), schedule)
+        super().__init__(schedule.graph, entry, self.ev)
+        for array, parts in self.ev.arrays.items():
+            assert array.array
+            for stride in parts.strides if array.array.align >= ACCESS_BYTES else ():
+                self.ev.emit.promise(stride, ACCESS_BYTES // array.itemsize)
+        self._allocate(self.ev.site, ZERO)
+
+    def block(self, block: Block) -> list[Packet]:
+        """Also returns what the block yields of tiles, as `Carrier` lists it."""
+        for node in block.nodes:
+            with node.operation.location:
+                self.ev.epoch += 1
+                if (
+                    self.ev.site.root is None
+                    and (node in self.schedule.steps or node.blocks)
+                    and node.name != "scf.yield"
+                ):
+                    # Only scalars may outlive a step here, since a launch may come between it and the next.
+                    with self.emit.scope():
+                        self._run(node)
+                else:
+                    self._run(node)
+        step = self.schedule.steps.get(block.nodes[-1])
+        if step is None or block.owner is None:
+            return []
+        return Carrier(self.ev, block.owner).hand_over(block.yields, step.copies)
+
+    def _run(self, node: Node) -> None:
+        ev, step = self.ev, self.schedule.steps.get(node)
+        if node.name == "tile.parallel":
+            self._nested(node, []) if ev.site.root else self._launch(node)
+        elif step is None or node.name == "scf.yield":
+            self.scalar_op(node, Mask())
+        elif node.name == "scf.for":
+            self._for(node, step)
+        elif node.name == "scf.if":
+            self._if(node)
+        elif step.product:
+            multiply(ev, node, step.product)
+        elif step.reduction:
+            Reducer(ev, node, step).run()
+        elif step.record:
+            self._print(node, step)
+        elif step.sweep:
+            declare(ev, step.sweep, [each for each in step.members if all(each is not r.store for r in step.relays)])
+            run_relayed(ev, step) if step.relays else sweep_over(
+                ev, step.sweep, lambda visit: visit.produce(step.members)
+            )
+
+    def _allocate(self, site: Site, program: Packet) -> None:
+        self.ev.buffers |= {each: Buffer(self.ev.emit, each, site, program) for each in site.snapshots}
+
+    def _launch(self, node: Node) -> None:
+        ev, emit, site, outside = self.ev, self.emit, self.schedule.sites[node], self.ev.site
+        counts, total = self._counts(node)
+
+        def block(number: ir.Value) -> None:
+            with emit.scope():
+                own = (
+                    ev.emit.promise(emit.quotient(ev.lane_of_block, site.lanes), 1, True) if site.programs > 1 else ZERO
+                )
+                program = emit.add(emit.multiply(Packet("i64", number), index(site.programs)), own)
+                self._allocate(site, own)
+                # Held tiles are found by these very values, so they must be there for all the code.
+                for digits in dict.fromkeys(each.digits for sweep in site.sweeps for each in sweep.layout.spreads):
+                    ev.part(digits)
+                emit.branch(emit.compare("slt", program, total) if site.programs > 1 else TRUE, partial(run, program))
+
+        def run(program: Packet) -> list[Packet]:
+            self._enter(node, counts, program)
+            return self.block(node.blocks[0])
+
+        ev.site = site
+        ev.hazards.forget()
+        xir.LaunchOp.create(emit.scalar(self._ceiling(total, index(site.programs))), emit.scalar(ONE), block)
+        ev.hazards.forget()
+        ev.site = outside
+
+    def _nested(self, node: Node, indices: list[Packet]) -> list[Packet]:
+        if len(indices) == len(node.operands):
+            self._bind(node.blocks[0].arguments, indices)
+            return self.block(node.blocks[0])
+        count = self.ev.scalar(node.operands[len(indices)])
+        return self.ev.loop(ZERO, count, 1, (), lambda number, _: self._nested(node, [*indices, number]))
+
+    def _for(self, node: Node, step: Step) -> None:
+        ev, body, carrier = self.ev, node.blocks[0], Carrier(self.ev, node)
+        start, stop = self._scalars(node.operands[:2])
+        for operand in step.operands:
+            operands.fill(ev, operand)
+        snapshots = [feed.operand.snapshot for feed in step.feeds if feed.operand.snapshot]
+        stages = snapshots[0].stages if snapshots else 1
+        ev.hazards.touch(writes=snapshots)
+        for ahead in range(stages - 1):
+            self._feed(node, step.feeds, index(ahead), index(ahead))
+
+        def trip(number: Packet, carries: list[Packet]) -> list[Packet]:
+            if snapshots:
+                # After this barrier the trip's own copies are there, and nobody reads those of the trip before.
+                xir.AwaitCopiesOp.create(stages - 2)
+                ev.hazards.barrier()
+                ahead = self.emit.add(number, index(stages - 1))
+                self._feed(node, step.feeds, ahead, self._stage(ahead, stages))
+                for snapshot in snapshots:
+                    ev.buffers[snapshot].stage = self._stage(number, stages)
+            self._bind(body.arguments[:1], [number])
+            carrier.take_over(body.arguments[1:], carries)
+            return self.block(body)
+
+        initial = carrier.hand_over(node.operands[3:], step.copies)
+        carrier.take_over(node.results, ev.loop(start, stop, 1, initial, trip))
+
+    def _stage(self, trip: Packet, stages: int) -> Packet:
+        emit = self.ev.emit
+        if trip.constant is not None:
+            return index(trip.constant % stages)
+        stage = emit.apply("arith.remui", emit.narrow_index(trip), emit.number(stages, "i32"))
+        return emit.apply("arith.extui", stage, element="i64")
+
+    def _feed(self, loop: Node, feeds: Sequence[Feed], trip: Packet, stage: Packet) -> None:
+        """Start the copies for a trip, if there is such a trip."""
+
+        def start() -> list[Packet]:
+            self._bind(loop.blocks[0].arguments[:1], [trip])
+            for feed in feeds:
+                for node in scalars_behind(feed.load) or ():
+                    self.scalar_op(node, Mask())
+                operands.start_copies(self.ev, feed, stage)
+            return []
+
+        self.emit.branch(self.emit.compare("slt", trip, self.ev.scalar(loop.operands[1])), start)
+        xir.CommitCopiesOp.create()
+
+    def _if(self, node: Node) -> None:
+        carrier = Carrier(self.ev, node)
+        with self.ev.hazards.arms() as arm:
+
+            def run(block: Block) -> list[Packet]:
+                with arm():
+                    return self.block(block)
+
+            then, *otherwise = (partial(run, block) for block in node.blocks)
+            condition = self.ev.scalar(node.operands[0])
+            results = self.emit.branch(condition, then, otherwise[0] if otherwise else None, carrier.types())
+        carrier.take_over(node.results, results)
+
+    def _print(self, node: Node, step: Step) -> None:
+        ev = self.ev
+        assert step.sweep and step.record
+        record = ev.buffers[step.record].region.base
+
+        def write() -> list[Packet]:
+            sinks.print_line(ev, node, record)
+            return []
+
+        ev.touch(step.sweep)
+        self.emit.branch(ev.is_first(0), write)

@@ -1,0 +1,149 @@
+"""`mma` on FMAs, and on the matrix instruction of a packet."""
+
+from collections.abc import Sequence
+from itertools import product as pairs
+
+from mlir import ir
+
+from tilemlir.dialects import xir
+from tilemlir.passes.analysis.graph import Node
+from tilemlir.passes.gpu.lowering import operands
+from tilemlir.passes.gpu.lowering.evaluator import Evaluator, lanes_of
+from tilemlir.passes.gpu.lowering.sweeps import Carries, Visit, declare, sweep_over
+from tilemlir.passes.gpu.schedule.forms import Operand, Product, Unit
+from tilemlir.passes.gpu.schedule.layout import Digit
+from tilemlir.passes.gpu.schedule.products import FMA_RUN
+from tilemlir.passes.lowering.emitter import ZERO, Packet, index
+
+Elements = dict[tuple[int, ...], Packet]
+"""A lane's scalars of a matrix, by their offsets."""
+# The offsets of the pairs in each fragment of `xir.mma`: along m or n, and along k.
+_PAIRS_OF_A = ((0, 0), (8, 0), (0, 8), (8, 8))
+_OUTPUTS = ((0, 0), (0, 1), (8, 0), (8, 1))
+
+
+def multiply(ev: Evaluator, node: Node, product: Product) -> None:
+    for operand in (product.a, product.b):
+        if operand.snapshot and not operand.is_placed:
+            operands.fill(ev, operand)
+    held = None if product.a.snapshot else _held_pairs(ev, product.a)
+    declare(ev, product.sweep, [node], list(filter(None, (product.a.snapshot, product.b.snapshot))))
+
+    def block(visit: Visit) -> None:
+        seeds = visit.read(node.operands[2])
+        if product.unit is Unit.FMA:
+            visit.define(node.result, _on_fmas(ev, node, product, visit, seeds))
+        else:
+            totals = _on_atoms(ev, product, elements_of(visit, seeds), held)
+            visit.define(node.result, packets_of(visit, totals))
+
+    sweep_over(ev, product.sweep, block)
+
+
+def elements_of(visit: Visit, packets: Sequence[Packet]) -> Elements:
+    places = (place for spot in visit.spots for place in lanes_of(spot.offsets, visit.emit.width))
+    return dict(zip(places, (scalar for packet in packets for scalar in visit.emit.split(packet)), strict=True))
+
+
+def packets_of(visit: Visit, elements: Elements) -> list[Packet]:
+    emit = visit.emit
+    return [emit.assemble([elements[place] for place in lanes_of(spot.offsets, emit.width)]) for spot in visit.spots]
+
+
+def _on_fmas(ev: Evaluator, node: Node, product: Product, visit: Visit, seeds: Carries) -> Carries:
+    """Each output takes its terms in ascending order."""
+    emit, rank = ev.emit, len(node.shape)
+    assert product.a.snapshot and product.b.snapshot
+    a, b = ev.buffers[product.a.snapshot], ev.buffers[product.b.snapshot]
+    size = node.operands[0].shape[-1]
+
+    def terms(first: Packet, totals: Carries, count: int) -> Carries:
+        rows: dict[object, list[Packet]] = {}
+        columns: dict[object, list[Packet]] = {}
+        following = []
+        for spot, total in zip(visit.spots, totals, strict=True):
+            *batch, row, column = spot.position
+            if (key := spot.offsets[:-1]) not in rows:
+                mask = visit.mask(spot, range(rank - 1))
+                with emit.vectors_of(count):
+                    rows[key] = emit.split(
+                        ev.memory.read(a.region, a.offset([*batch, row, emit.lanes(first, count)]), mask)
+                    )
+            if (other := (*spot.offsets[:-2], spot.offsets[-1])) not in columns:
+                mask = visit.mask(spot, [*range(rank - 2), rank - 1])
+                places = ([*batch, emit.add(first, index(each)), column] for each in range(count))
+                columns[other] = [ev.memory.read(b.region, b.offset(place), mask) for place in places]
+            for left, right in zip(rows[key], columns[other], strict=True):
+                is_integer = total.element[0] == "i"
+                total = (
+                    emit.add(total, emit.multiply(left, right))
+                    if is_integer
+                    else emit.apply("math.fma", left, right, total)
+                )
+            following.append(total)
+        return following
+
+    length = ev.length(size, node.lengths[-1])
+    whole = emit.round_down(length, FMA_RUN) if size >= FMA_RUN else ZERO
+    totals = emit.loop(ZERO, whole, FMA_RUN, seeds, lambda first, totals: terms(first, totals, FMA_RUN), True)
+    return emit.loop(whole, length, 1, totals, lambda first, totals: terms(first, totals, 1), True)
+
+
+def _held_pairs(ev: Evaluator, operand: Operand) -> Elements:
+    """An operand that stays in registers, as an `i32` at the offsets of the first of each two terms."""
+    emit, found = ev.emit, Elements()
+    ev.touch(operand.sweep)
+    with emit.vectors_of(operand.sweep.layout.width):
+        visit = Visit(ev, operand.sweep)
+        for spot, packet in zip(visit.spots, operands.padded_terms(visit, operand), strict=True):
+            words = emit.recast(packet, "i32", emit.width // 2)
+            found |= {place: emit.extract(words, n) for n, place in enumerate(lanes_of(spot.offsets, emit.width)[::2])}
+    return found
+
+
+def fragment(ev: Evaluator, scalars: Sequence[Packet]) -> ir.Value:
+    with ev.emit.vectors_of(len(scalars)):
+        return ev.emit.vector(ev.emit.assemble(scalars))
+
+
+def _on_atoms(ev: Evaluator, product: Product, totals: Elements, held: Elements | None) -> Elements:
+    emit, (down, across) = ev.emit, product.sweep.layout.spreads
+    rows, columns = down.offsets[::2], across.offsets[::4]
+    atoms = {
+        (row, column): fragment(ev, [totals[row + r, column + c] for r, c in _OUTPUTS])
+        for row, column in pairs(rows, across.offsets[::2])
+    }
+    assert product.b.snapshot
+    for k in range(0, product.b.sweep.shape[0], 16):
+        if held is None:
+            lefts = [_matrices(ev, product.a, down.digits, row, k).value for row in rows]
+        else:
+            lefts = [fragment(ev, [held[row + r, k + c] for r, c in _PAIRS_OF_A]) for row in rows]
+        for column in columns:
+            both = _matrices(ev, product.b, across.digits, column, k)
+            for half in range(2):
+                with emit.vectors_of(2):
+                    right = emit.shuffle(both, both, (2 * half, 2 * half + 1)).value
+                for row, left in zip(rows, lefts, strict=True):
+                    place = row, column + 8 * half
+                    atoms[place] = xir.MmaOp.create(left, right, atoms[place], product.a.value.element).result
+    return {
+        (row + r, column + c): emit.extract(Packet("f32", atom, 0, True), number)
+        for (row, column), atom in atoms.items()
+        for number, (r, c) in enumerate(_OUTPUTS)
+    }
+
+
+def _matrices(ev: Evaluator, operand: Operand, digits: Sequence[Digit], outer: int, k: int) -> Packet:
+    """The fragments of a square of 16, which for A go down first and for B along k first."""
+    emit, snapshot, width = ev.emit, operand.snapshot, ev.schedule.hardware.packet_width
+    assert snapshot and snapshot.minor is not None
+    spreads = [[Digit(8, 2, 8)], [Digit(16, 2, 8)]]
+    spreads[1 - operand.k_axis] += [digit for digit in digits if digit.divisor >= width]
+    spreads[1 - snapshot.minor].append(Digit(1, 8, 1))
+    starts = (outer, k) if operand.k_axis else (k, outer)
+    buffer = ev.buffers[snapshot]
+    offset = buffer.offset([emit.add(ev.part(each), index(start)) for each, start in zip(spreads, starts, strict=True)])
+    is_across = snapshot.minor != operand.k_axis
+    loaded = xir.LoadMatricesOp.create(buffer.region.base, emit.scalar(emit.multiply(offset, index(2))), is_across)
+    return Packet("i32", loaded.result, 0, True)

@@ -1,0 +1,221 @@
+"""Reductions, by each of the three methods."""
+
+from collections.abc import Sequence
+from math import prod
+
+from tilemlir.dialects import xir
+from tilemlir.passes.analysis.graph import Node
+from tilemlir.passes.gpu.lowering.evaluator import Evaluator, lanes_of
+from tilemlir.passes.gpu.lowering.sweeps import Carries, Origins, Visit, declare, sweep_over, walk
+from tilemlir.passes.gpu.schedule.forms import Method, Step
+from tilemlir.passes.gpu.schedule.layout import Digit
+from tilemlir.passes.gpu.schedule.reductions import exchanged_digits
+from tilemlir.passes.lowering import elementwise, memory
+from tilemlir.passes.lowering.combiners import choose, combine
+from tilemlir.passes.lowering.emitter import ONE, ZERO, Offset, Packet, index
+from tilemlir.passes.lowering.memory import Mask
+
+# Lanes that combine the same two values get the same bits from these, whichever comes first.
+_SYMMETRIC = ("addf", "mulf", "maximumf", "minimumf", "addi", "muli", "andi", "ori", "maxsi", "minsi", "maxui", "minui")
+
+
+class Reducer:
+    def __init__(self, ev: Evaluator, node: Node, step: Step) -> None:
+        assert step.reduction
+        self.ev, self.emit, self.node, self.members = ev, ev.emit, node, step.members
+        self.form, self.sweep, self.axes = step.reduction, step.reduction.sweep, step.reduction.axes
+        self.count = len(node.results)
+        self.kept = [axis for axis in range(len(node.shape)) if axis not in self.axes]
+        self.buffers = [ev.buffers[each] for each in self.form.partials]
+
+    def run(self) -> None:
+        ev = self.ev
+        if self.form.method is Method.TREE:
+            self._tree()
+            return
+
+        def outputs(origins: Origins, _: Carries) -> Carries:
+            (self._sequential if self.form.method is Method.SEQUENTIAL else self._exchanged)(origins)
+            return []
+
+        with self.emit.vectors_of(self.sweep.layout.width):
+            walk(ev, self.sweep, self.kept, {}, outputs)
+
+    def _results(self, origins: Origins) -> Visit:
+        return Visit(self.ev, self.form.results, {self.kept.index(axis): each for axis, each in origins.items()})
+
+    def _seeds(self, results: Visit) -> list[Carries]:
+        """For each spot."""
+        seeds = self.node.operands[self.count : 2 * self.count]
+        return [list(packets) for packets in zip(*map(results.read, seeds), strict=True)]
+
+    def _define(self, results: Visit, totals: Sequence[Carries]) -> None:
+        for number, value in enumerate(self.node.results):
+            results.define(value, [total[number] for total in totals])
+
+    def _accumulate(
+        self, origins: Origins, initial: dict[tuple[Offset, ...], Carries], identity: Carries | None
+    ) -> dict[tuple[Offset, ...], Carries]:
+        """Take all of a lane's contributions into one accumulator for each of its offsets on the kept axes."""
+        emit, backwards = self.emit, self.form.backwards
+
+        def regroup(packets: Sequence[Packet]) -> dict[tuple[Offset, ...], Carries]:
+            return {key: list(packets[n * self.count :][: self.count]) for n, key in enumerate(initial)}
+
+        def trip(origins: Origins, carries: Carries) -> Carries:
+            visit, totals = Visit(self.ev, self.sweep, origins), regroup(carries)
+            taken = zip(
+                visit.spots,
+                zip(*visit.produce(self.members, self.node.operands[: self.count]), strict=False),
+                strict=True,
+            )
+            for spot, packets in reversed(list(taken)) if backwards else taken:
+                key, exists = tuple(spot.offsets[axis] for axis in self.kept), visit.mask(spot, self.axes).lanes(emit)
+                so_far = totals[key]
+                if identity is None:
+                    merged = self._combine(packets, so_far) if backwards else self._combine(so_far, packets)
+                    totals[key] = choose(emit, exists, merged, so_far)
+                else:
+                    padded = choose(emit, exists, packets, identity)
+                    totals[key] = padded if so_far == identity else self._combine(so_far, padded)
+            return [packet for total in totals.values() for packet in total]
+
+        declare(self.ev, self.sweep, self.members)
+        flat = [packet for total in initial.values() for packet in total]
+        return regroup(walk(self.ev, self.sweep, self.axes, origins, trip, flat, backwards))
+
+    def _sequential(self, origins: Origins) -> None:
+        results = self._results(origins)
+        self.ev.touch(self.form.results)
+        seeds = dict(zip((spot.offsets for spot in results.spots), self._seeds(results), strict=True))
+        totals = self._accumulate(origins, seeds, None)
+        declare(self.ev, self.form.results, [self.node])
+        self._define(results, list(totals.values()))
+
+    def _exchanged(self, origins: Origins) -> None:
+        emit, layout = self.emit, self.sweep.layout
+        given = zip(self.node.attribute("identity"), self.node.results, strict=True)
+        identity = [elementwise.constant(emit, attribute.value, result.element) for attribute, result in given]
+        with emit.vectors_of(self.form.results.layout.width):
+            results = self._results(origins)
+            places = [lanes_of(spot.offsets, emit.width) for spot in results.spots]
+        is_across = layout.lane_axis in self.axes
+        keys = [place for each in places for place in each] if is_across else [spot.offsets for spot in results.spots]
+        partials: dict[tuple[Offset, ...], Carries] = {}
+        for key, total in self._accumulate(origins, dict.fromkeys(keys, identity), identity).items():
+            lanes = [list(each) for each in zip(*map(emit.split, total), strict=True)]
+            partials.update(
+                {key: self._halve(lanes)} if is_across else zip(lanes_of(key, emit.width), lanes, strict=False)
+            )
+        within, above = exchanged_digits(layout, self.axes, self.ev.schedule.hardware.packet_width)
+        for bit in within:
+            partials = {place: self._exchange(own, bit) for place, own in partials.items()}
+        if above:
+            partials = dict(zip(partials, self._among_packets(list(partials.values()), above), strict=True))
+        declare(self.ev, self.form.results, [self.node])
+        with emit.vectors_of(self.form.results.layout.width):
+            totals = (
+                [emit.assemble(lanes) for lanes in zip(*(partials[place] for place in each), strict=False)]
+                for each in places
+            )
+            self._define(results, list(map(self._combine, self._seeds(results), totals)))
+
+    def _halve(self, parts: list[Carries]) -> Carries:
+        while len(parts) > 1:
+            parts = [*parts[2:], self._combine(*parts[:2])]
+        return parts[0]
+
+    def _exchange(self, own: Carries, bit: int) -> Carries:
+        emit, lane = self.emit, self.ev.lane_of_block
+        partner = emit.scalar(emit.apply("arith.xori", lane, index(bit)))
+        other = [Packet(each.element, xir.ShuffleOp.create(emit.scalar(each), partner).result) for each in own]
+        if all(node.name[6:] in _SYMMETRIC for node in self.node.blocks[0].nodes[:-1]) and self._is_direct():
+            return self._combine(own, other)
+        is_lower = emit.compare("eq", emit.both(lane, index(bit)), ZERO)
+        return self._combine(choose(emit, is_lower, own, other), choose(emit, is_lower, other, own))
+
+    def _is_direct(self) -> bool:
+        """Whether each result is one op on its own two arguments."""
+        block = self.node.blocks[0]
+        pairs = zip(block.yields, block.arguments, block.arguments[self.count :], strict=False)
+        return all(result.node and set(result.node.operands) == {left, right} for result, left, right in pairs)
+
+    def _among_packets(self, partials: list[Carries], above: Sequence[Digit]) -> list[Carries]:
+        """Every lane combines what the packets found for its outputs, and all in the same order."""
+        ev, emit, kept_bits = self.ev, self.emit, self.form.results.layout.used_bits
+        bits = [1 << place for place in range(kept_bits.bit_length()) if kept_bits >> place & 1]
+        own = ev.part([Digit(bit, 2, 1 << place) for place, bit in enumerate(bits)])
+        rows = [emit.add(own, index(number << len(bits))) for number in range(len(partials))]
+        writes = Mask().where(emit, ev.is_first(kept_bits | sum(digit.divisor for digit in above)))
+        ev.hazards.touch(writes=self.form.partials)
+        for row, packets in zip(rows, partials, strict=True):
+            for buffer, packet in zip(self.buffers, packets, strict=True):
+                ev.memory.write(buffer.region, buffer.offset([row, ev.part(above)]), packet, writes)
+        ev.hazards.touch(reads=self.form.partials)
+        totals = []
+        with emit.vectors_of(1 << len(above)):
+            for row in rows:
+                place = [row, emit.lanes(ZERO, emit.width)]
+                found = [emit.split(ev.memory.read(each.region, each.offset(place), Mask())) for each in self.buffers]
+                totals.append(self._halve([list(each) for each in zip(*found, strict=True)]))
+        return totals
+
+    def _tree(self) -> None:
+        """Node i of level l lies at i * 2^l, so a level overwrites only what it has read."""
+        ev, emit, shape = self.ev, self.emit, self.node.shape
+        strides, count = [], ONE
+        for axis in reversed(self.axes):
+            strides.append(count)
+            count = emit.multiply(count, ev.length(shape[axis], self.node.lengths[axis]))
+        outputs = [shape[axis] for axis in self.kept]
+        rows = [index(prod(outputs[axis + 1 :])) for axis in range(len(outputs))]
+
+        def leaves(visit: Visit) -> None:
+            for buffer, packets in zip(
+                self.buffers, visit.produce(self.members, self.node.operands[: self.count]), strict=False
+            ):
+                for spot, packet in zip(visit.spots, packets, strict=True):
+                    row = memory.linear(emit, [spot.position[axis] for axis in self.kept], rows)
+                    column = memory.linear(emit, [spot.position[axis] for axis in reversed(self.axes)], strides)
+                    ev.memory.write(buffer.region, buffer.offset([row, column]), packet, visit.owned(visit.mask(spot)))
+
+        def level(number: Packet, _: Carries) -> Carries:
+            ev.hazards.touch(self.form.partials, self.form.partials)
+            self._pair_up(emit.apply("arith.shli", ONE, number), count, prod(outputs))
+            return []
+
+        def roots(results: Visit) -> None:
+            totals = []
+            for spot, seeds in zip(results.spots, self._seeds(results), strict=True):
+                place = [memory.linear(emit, spot.position, rows), ZERO]
+                root = [ev.memory.read(each.region, each.offset(place), results.mask(spot)) for each in self.buffers]
+                totals.append(choose(emit, emit.compare("sgt", count, ZERO), self._combine(seeds, root), seeds))
+            self._define(results, totals)
+
+        declare(ev, self.sweep, self.members, writes=self.form.partials)
+        sweep_over(ev, self.sweep, leaves)
+        ev.loop(ZERO, index(max(0, prod(shape[axis] for axis in self.axes) - 1).bit_length()), 1, (), level)
+        declare(ev, self.form.results, [self.node], self.form.partials)
+        sweep_over(ev, self.form.results, roots)
+
+    def _pair_up(self, distance: Packet, count: Packet, outputs: int) -> None:
+        ev, emit = self.ev, self.emit
+        stride = emit.multiply(distance, index(2))
+        pairs = emit.divide(emit.add(count, emit.subtract(distance, ONE)), stride)[0]
+
+        def pair(number: Packet, _: Carries) -> Carries:
+            row, place = emit.divide(number, emit.maximum(pairs, ONE)) if outputs > 1 else (ZERO, number)
+            first = emit.multiply(place, stride)
+            left, right = (
+                [ev.memory.read(each.region, each.offset([row, column]), Mask()) for each in self.buffers]
+                for column in (first, emit.add(first, distance))
+            )
+            for buffer, packet in zip(self.buffers, self._combine(left, right), strict=True):
+                ev.memory.write(buffer.region, buffer.offset([row, first]), packet, Mask())
+            return []
+
+        lane = ev.part([Digit(1, ev.site.lanes, 1)])
+        emit.loop(lane, emit.multiply(pairs, index(outputs)), ev.site.lanes, (), pair)
+
+    def _combine(self, left: Sequence[Packet], right: Sequence[Packet]) -> Carries:
+        return combine(self.ev, self.node, left, right)

@@ -1,0 +1,228 @@
+"""Counts the work of one block."""
+
+from collections.abc import Mapping, Sequence
+from math import ceil, prod
+
+from tilemlir.passes.analysis.expression import Access, Slopes
+from tilemlir.passes.analysis.graph import ELEMENT_BYTES, Block, Node, Value, is_elementwise
+from tilemlir.passes.analysis.operations import instructions
+from tilemlir.passes.analysis.typical import Typical
+from tilemlir.passes.gpu.planner.registers import registers_needed
+from tilemlir.passes.gpu.schedule.accesses import contiguous_axis, is_aligned
+from tilemlir.passes.gpu.schedule.forms import ACCESS_BYTES, Method, Operand, Product, Reduction, Step, Sweep, Unit
+from tilemlir.passes.gpu.schedule.kernel import Schedule
+from tilemlir.passes.gpu.schedule.reductions import exchanged_digits
+from tilemlir.passes.planner.work import Work
+from tilemlir.passes.schedule.reductions import combiner_instructions
+
+_SECTOR_BYTES = 32
+_SHIFT_INSTRUCTIONS = 18
+# A GPU has instructions for most of these, and none for integer division.
+_INSTRUCTIONS = {"math.exp": 3, "math.exp2": 2, "math.rsqrt": 4, "math.tanh": 8, "arith.divf": 9, "arith.truncf": 0.5}
+
+
+class BlockCounter:
+    """Walks one root nest, or with None the code outside them all. Instructions are those of one lane."""
+
+    def __init__(
+        self, schedule: Schedule, typical: Typical, root: Node | None, dependence: Mapping[Node, frozenset[int]]
+    ) -> None:
+        self.schedule, self.typical, self.site, self.dependence = schedule, typical, schedule.sites[root], dependence
+        self.counts = [max(1.0, typical.of(count)) for count in root.operands] if root else []
+        self.work = Work(calls=1 if root else 0, lanes=schedule.block_lanes, shared_bytes=schedule.shared_bytes[root])
+        self.work.blocks = ceil(prod(self.counts) / self.site.programs)
+        self.work.registers = registers_needed(schedule, self.site)
+        self.times: dict[Node, float] = {}
+        self._loaded: set[Node] = set()
+        self._block(root.blocks[0] if root else schedule.graph.body, 1.0)
+
+    def _block(self, block: Block, times: float) -> None:
+        for node in block.nodes:
+            self.times[node] = times
+            if step := self.schedule.steps.get(node):
+                self._step(node, step, times)
+            elif is_elementwise(node) and not node.result.shape:
+                self.work.arithmetic += times * 2
+            if node.name == "scf.if":
+                for arm in node.blocks:
+                    self._block(arm, times / 2)
+            elif node.name == "scf.for" or (node.name == "tile.parallel" and node not in self.schedule.sites):
+                counts = node.operands[1:2] if node.name == "scf.for" else node.operands
+                trips = times * prod(max(0.0, self.typical.of(count)) for count in counts)
+                self.work.loop_steps += trips
+                if step and step.feeds:
+                    self._feeds(step, times, trips)
+                self._block(node.blocks[0], trips)
+
+    def _feeds(self, step: Step, times: float, trips: float) -> None:
+        snapshot = step.feeds[0].operand.snapshot
+        assert snapshot
+        self.work.dependent_steps += times
+        self.work.overlapped_lines += trips / (snapshot.stages - 1)
+        self.work.barriers += trips
+        for feed in step.feeds:
+            sweep = feed.operand.sweep
+            self.work.arithmetic += trips * 5 * sweep.layout.elements / 8
+            self.work.snapshot_writes += trips * sweep.layout.elements * 2 / ACCESS_BYTES
+            self._traffic(sweep, sweep.expression.reads[0], trips)
+
+    def _step(self, node: Node, step: Step, times: float) -> None:
+        sweeps = [step.sweep, *(copy.sweep for copy in step.copies), *(relay.sweep for relay in step.relays)]
+        for relay in step.relays:
+            self._keep(relay.store.operands[1], step.sweep, times)
+            spans = ceil(relay.store.shape[relay.snapshot.minor or 0] / relay.span)
+            pieces = times * spans * relay.sweep.layout.elements * relay.store.operands[1].itemsize / ACCESS_BYTES
+            self.work.snapshot_reads += pieces * (1 + relay.is_shifted)
+            self.work.arithmetic += pieces * relay.is_shifted * 2 * _SHIFT_INSTRUCTIONS
+            self.work.barriers += times * (2 * spans - 1)
+        for operand in step.operands:
+            self._fill(operand, times)
+        if step.product:
+            self._product(node, step.product, times)
+        if step.reduction:
+            sweeps += [step.reduction.sweep, step.reduction.results]
+            self._reduction(node, step.reduction, times)
+        for sweep in filter(None, sweeps):
+            self._sweep(sweep, times, bool(step.relays))
+        for tile in (each for member in (*step.members, node) for each in member.results):
+            if tile in self.schedule.homes.snapshots:
+                self._keep(tile, step.sweep, times)
+
+    def _lengths(self, sweep: Sweep) -> list[float]:
+        return [self.typical.length(size, length) for size, length in zip(sweep.shape, sweep.lengths, strict=True)]
+
+    def _trips(self, sweep: Sweep) -> float:
+        spreads = zip(sweep.layout.spreads, self._lengths(sweep), strict=True)
+        return prod(ceil(length / spread.period) for spread, length in spreads if spread.period)
+
+    @staticmethod
+    def _instances(sweep: Sweep, slopes: Slopes) -> int:
+        """How many different elements of a tile one trip meets."""
+        spreads = enumerate(sweep.layout.spreads)
+        return prod(len(spread.offsets) for axis, spread in spreads if any(slope[axis] != 0 for slope in slopes))
+
+    def _sweep(self, sweep: Sweep, times: float, is_relayed: bool = False) -> None:
+        work, trips = self.work, times * self._trips(sweep)
+        for node, slopes in sweep.expression.operations:
+            wide = max(each.itemsize for each in (*node.results, *node.operands)) > 4
+            each = 0 if node.name == "arith.constant" else _INSTRUCTIONS.get(node.name, instructions(node)) * (1 + wide)
+            work.arithmetic += trips * self._instances(sweep, slopes) * each
+            work.code_size += self._instances(sweep, slopes) * each
+        waits = 0.0
+        for access in sweep.expression.reads:
+            if access.node is None:
+                if self.schedule.homes.snapshots.get(access.source) in sweep.snapshots:
+                    self._read_kept(sweep, access, trips)
+            elif sweep.layout.is_looped or access.node not in self._loaded:
+                self._loaded.add(access.node)
+                self._access(sweep, access, trips, is_aligned(self.schedule.graph, access.node), True)
+                self._traffic(sweep, access, times)
+                waits = max(waits, 1.0 if self.dependence.get(access.node) else 0.3)
+        for access in sweep.expression.writes:
+            assert access.node
+            self._access(sweep, access, trips, is_relayed or is_aligned(self.schedule.graph, access.node), False)
+            self._traffic(sweep, access, times)
+        work.dependent_steps += trips * waits
+        work.barriers += times * bool(sweep.snapshots)
+
+    def _read_kept(self, sweep: Sweep, access: Access, trips: float) -> None:
+        snapshot, axis = self.schedule.homes.snapshots[access.source], sweep.layout.lane_axis
+        count = trips * self._instances(sweep, access.slopes)
+        is_contiguous = axis is not None and access.step(axis, [snapshot.minor or 0]) == 1
+        self.work.snapshot_reads += count / (_piece(sweep, access.source.itemsize) if is_contiguous else 1)
+        if not snapshot.is_shared:
+            self.work.shared_lines += (
+                count * self.work.lanes * access.source.itemsize / self.schedule.hardware.line_bytes
+            )
+            self.work.dependent_steps += trips / 2
+
+    def _keep(self, tile: Value, sweep: Sweep | None, times: float) -> None:
+        piece = _piece(sweep, tile.itemsize) if sweep and sweep.shape == tile.shape else 1
+        self.work.snapshot_writes += times * ceil(tile.size / self.site.lanes / piece)
+
+    def _access(self, sweep: Sweep, access: Access, trips: float, aligned: bool, reads: bool) -> None:
+        work, count, axis = self.work, trips * self._instances(sweep, access.slopes), sweep.layout.lane_axis
+        piece = _piece(sweep, access.source.itemsize)
+        if axis is None or not access.moves(axis):
+            work.broadcast_accesses += count
+        elif contiguous_axis(access, sweep.shape) != axis or not sweep.layout.spreads[axis].digits:
+            work.gathered_accesses += count / (piece if aligned and contiguous_axis(access, sweep.shape) == axis else 1)
+        elif aligned or piece == 1:
+            work.contiguous_accesses += count / piece
+        elif reads and piece >= 4:
+            work.contiguous_accesses += 2 * count / piece
+            work.arithmetic += _SHIFT_INSTRUCTIONS * count / piece
+        else:
+            work.contiguous_accesses += count * piece / 2
+
+    def _traffic(self, sweep: Sweep, access: Access, times: float) -> None:
+        """Programs that read the same tile find it in the shared cache, all but the first."""
+        assert access.node
+        lengths, along = self._lengths(sweep), contiguous_axis(access, sweep.shape)
+        if len(access.node.shape) == len(lengths) and access.node.name != "tile.load":
+            lengths = [self.typical.length(*each) for each in zip(access.node.shape, access.node.lengths, strict=True)]
+        row = (1 if along is None else lengths[along]) * access.source.itemsize
+        rows = prod(length for axis, length in enumerate(lengths) if axis != along and access.moves(axis))
+        if self.site.lanes > 1:
+            row = ceil(row / _SECTOR_BYTES) * _SECTOR_BYTES + _SECTOR_BYTES * (rows > 1 and row < 4 * _SECTOR_BYTES)
+        lines = times * self.site.programs * rows * row / self.schedule.hardware.line_bytes
+        axes = self.dependence.get(access.node, frozenset())
+        sharers = prod(count for axis, count in enumerate(self.counts) if axis not in axes)
+        self.work.shared_lines += lines if axes else lines / 4
+        self.work.memory_lines += lines / min(sharers, self._neighbours(axes))
+
+    def _neighbours(self, axes: frozenset[int]) -> float:
+        """How many of the programs that share a tile run close enough in time, in the plan's order."""
+        rank, threads = len(self.counts), self.schedule.hardware.threads
+        if not axes or rank - 1 not in axes or rank < 2:
+            return prod(self.counts)
+        factors: Sequence[int] = self.schedule.plan.root_axis_tiles or (1, 1)
+        return max(factors[-2], 2 * threads / self.counts[-1], 1)
+
+    def _reduction(self, node: Node, reduction: Reduction, times: float) -> None:
+        work, sweep, combine = self.work, reduction.sweep, combiner_instructions(node)
+        steps = times * self._trips(sweep) * sweep.layout.elements
+        work.arithmetic += steps * (min(combine, 1) if combine == 3 else combine)
+        outputs = times * self._trips(reduction.results) * reduction.results.layout.elements
+        if reduction.method is Method.EXCHANGED:
+            within, above = exchanged_digits(sweep.layout, reduction.axes, self.schedule.hardware.packet_width)
+            work.exchanges += outputs * len(within) * len(node.results)
+            work.arithmetic += outputs * (len(within) + (1 << len(above))) * combine
+            work.snapshot_reads += outputs * bool(above) * (1 << len(above)) / 16
+            work.barriers += times * bool(above)
+        elif reduction.method is Method.TREE:
+            work.snapshot_reads += 2 * steps
+            work.snapshot_writes += 2 * steps
+            work.barriers += times * prod(sweep.shape[axis] for axis in reduction.axes).bit_length()
+
+    def _fill(self, operand: Operand, times: float) -> None:
+        self._sweep(operand.sweep, times)
+        if operand.snapshot:
+            piece = _piece(operand.sweep, ELEMENT_BYTES[operand.snapshot.element])
+            self.work.snapshot_writes += times * self._trips(operand.sweep) * operand.sweep.layout.elements / piece
+            self.work.barriers += times
+
+    def _product(self, node: Node, product: Product, times: float) -> None:
+        work, layout = self.work, product.sweep.layout
+        for operand in (product.a, product.b):
+            if not operand.is_placed:
+                self._fill(operand, times)
+        self._sweep(product.sweep, times)
+        *_, rows, columns = (len(spread.offsets) for spread in layout.spreads)
+        if product.unit is Unit.FMA:
+            terms = (
+                times * self._trips(product.sweep) * self.typical.length(node.operands[0].shape[-1], node.lengths[-1])
+            )
+            work.arithmetic += terms * layout.elements
+            work.snapshot_reads += terms * (rows + columns) / 8
+            work.mma_per_packet.multiply_adds += terms * layout.elements
+            return
+        steps = times * product.b.sweep.shape[0] / 16
+        work.matrix_steps += steps * layout.elements / 4
+        work.snapshot_reads += steps * (columns / 4 + rows / 2 * bool(product.a.snapshot))
+
+
+def _piece(sweep: Sweep, itemsize: int) -> int:
+    """The elements of one aligned access."""
+    axis = sweep.layout.lane_axis
+    return 1 if axis is None else max(1, min(sweep.layout.spreads[axis].run, ACCESS_BYTES // itemsize))

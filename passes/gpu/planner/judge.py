@@ -1,0 +1,39 @@
+"""Judges one candidate for a GPU."""
+
+from dataclasses import replace
+from math import ceil
+
+from tilemlir.passes.analysis.typical import Typical
+from tilemlir.passes.gpu.planner.counting import BlockCounter
+from tilemlir.passes.gpu.schedule.kernel import schedule_kernel, usual_block
+from tilemlir.passes.planner.evaluation import UNEVEN_WAIT, Judge
+from tilemlir.passes.planner.report import Candidate, Rejection
+from tilemlir.plan import Plan
+
+
+class GpuJudge(Judge):
+    def judge(self, plan: Plan, grain: int | None) -> Candidate | Rejection:
+        hardware = self.hardware
+        plan = replace(plan, block_size=plan.block_size or usual_block(plan.local_lanes or 1, hardware))
+        if reason := self._apply(plan) or self._refusal(plan):
+            return Rejection(plan, reason)
+        schedule = schedule_kernel(self.graph, self._fuse(plan.fusion or frozenset()), hardware, plan)
+        if reason := schedule.refusal():
+            return Rejection(plan, reason)
+        size = max(
+            ceil(sum(each.size_in_bytes for each in site.snapshots) / site.lanes) for site in schedule.sites.values()
+        )
+        if reason := self._over_budget(plan, size):
+            return Rejection(plan, reason)
+        typical = Typical(self.graph)
+        outside, works = BlockCounter(schedule, typical, None, self.dependence), []
+        total = self._checked(self.target.policy(outside.work, hardware), "cost policy", None)
+        for root in self.graph.roots:
+            works.append(work := BlockCounter(schedule, typical, root, self.dependence).work)
+            score = self._checked(self.target.policy(work, hardware), "cost policy", root)
+            path = self._checked(
+                self.target.schedule(round(work.blocks), score, 1, hardware.threads), "schedule model", None
+            )
+            total += outside.times[root] * (path + UNEVEN_WAIT * score * (root in self.uneven))
+        packets = [work.blocks * outside.times[root] for work, root in zip(works, self.graph.roots, strict=True)]
+        return Candidate(plan, total, size, works, packets)

@@ -1,0 +1,175 @@
+"""The parts of a GPU schedule."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+from tilemlir.passes.analysis.expression import Expression
+from tilemlir.passes.analysis.graph import ELEMENT_BYTES, Node, Value
+from tilemlir.passes.gpu.schedule.layout import Layout
+from tilemlir.passes.schedule.forms import round_up
+
+ACCESS_BYTES = 16
+"""The widest access of one lane."""
+PANEL = 64
+"""The 16-bit elements in a row of a swizzled snapshot."""
+_LONGEST_RUN = 16
+
+
+@dataclass(eq=False)
+class Snapshot:
+    """Memory for a tile, one for each program of a block."""
+
+    element: str
+    strides: tuple[int, ...]
+    minor: int | None
+    elements: int
+    """Of one stage."""
+    row: int = 1
+    """The length of the minor axis, rounded up to whole runs."""
+    first: int = 0
+    """The offset of the first position."""
+    panel_stride: int = 0
+    """If not 0, it is swizzled: the minor axis is cut into panels this far apart, and row r of a panel has its pieces
+    of 16 bytes in the order of their numbers xor r % 8. Eight rows can then be read at once, at any column."""
+    stages: int = 1
+    is_shared: bool = False
+    must_be_shared: bool = False
+
+    @property
+    def size_in_bytes(self) -> int:
+        return round_up(self.elements * self.stages * ELEMENT_BYTES[self.element], ACCESS_BYTES)
+
+    @classmethod
+    def plain(cls, element: str, shape: Sequence[int], minor: int | None, margin: bool = False) -> "Snapshot":
+        """Rows are padded to whole runs, and away from a stride that would put a column into one bank."""
+        piece, strides, total = ACCESS_BYTES // ELEMENT_BYTES[element], [0] * len(shape), 1
+        row = 1
+        for axis in sorted(range(len(shape)), key=lambda axis: (axis != minor, -axis)):
+            strides[axis] = total
+            total *= shape[axis]
+            if axis == minor and total > 1:
+                total = row = round_up(total, min(_LONGEST_RUN, 1 << (total - 1).bit_length()))
+                total += piece * (len(shape) > 1 and total % (2 * piece) == 0)
+        return cls(element, tuple(strides), minor, max(1, total) + 3 * piece * margin, row, piece * margin)
+
+    @classmethod
+    def swizzled(cls, element: str, shape: Sequence[int], minor: int) -> "Snapshot":
+        stride = round_up(shape[1 - minor], 8) * PANEL
+        elements = stride * round_up(shape[minor], PANEL) // PANEL
+        return cls(element, (), minor, elements, PANEL, panel_stride=stride, must_be_shared=True)
+
+
+@dataclass
+class Sweep:
+    """One pass of a program's lanes over a domain."""
+
+    shape: tuple[int, ...]
+    lengths: tuple[Value | None, ...]
+    layout: Layout
+    expression: Expression
+    snapshots: list[Snapshot] = field(default_factory=list)
+    """Those that it reads."""
+
+
+@dataclass
+class Relay:
+    """A store that hands its values to other lanes first, which then write whole, aligned pieces."""
+
+    store: Node
+    snapshot: Snapshot
+    sweep: Sweep
+    """Over what the snapshot holds at a time."""
+    span: int
+    """How much of the store's contiguous axis that is."""
+    is_shifted: bool
+    """Whether rows may start anywhere, so that the lanes start from the aligned address before each."""
+
+
+class Method(Enum):
+    EXCHANGED = auto()
+    """Each lane combines what it holds, then the lanes of a packet, and then the packets."""
+    SEQUENTIAL = auto()
+    """One lane takes all the contributions of an output, in order."""
+    TREE = auto()
+    """Neighbours are paired level by level, in a snapshot."""
+
+
+@dataclass
+class Reduction:
+    method: Method
+    sweep: Sweep
+    axes: tuple[int, ...]
+    results: Sweep
+    """Over the outputs. It reads the seeds."""
+    backwards: bool = False
+    partials: list[Snapshot] = field(default_factory=list)
+    """For each tile: the nodes of a tree, or what the packets exchange."""
+
+
+@dataclass
+class Operand:
+    """A or B on its way to the multipliers: through a snapshot, or with none in the registers of `sweep`."""
+
+    value: Value
+    k_axis: int
+    sweep: Sweep
+    snapshot: Snapshot | None = None
+    is_unsigned: bool = False
+    is_placed: bool = False
+    """Whether a loop around the `mma` fills the snapshot, before it starts or some trips ahead."""
+
+
+@dataclass
+class Feed:
+    """An operand that is a plain load, which is copied some trips of its loop ahead."""
+
+    operand: Operand
+    load: Node
+    axes: tuple[int, ...]
+    """For each axis of the operand, that of the load."""
+
+
+class Unit(Enum):
+    FMA = auto()
+    PACKET = auto()
+    """A packet multiplies matrices that its lanes hold."""
+    GROUP = auto()
+    """Four packets multiply matrices that lie in snapshots, while they go on with other work."""
+
+
+@dataclass
+class Product:
+    unit: Unit
+    sweep: Sweep
+    """Over the outputs. It reads the seed."""
+    a: Operand
+    b: Operand
+
+
+@dataclass
+class Copy:
+    """Makes `source` the next tile of a loop's carry, or the result of a branch."""
+
+    source: Value
+    sweep: Sweep
+    spare: Snapshot | None = None
+
+
+@dataclass
+class Step:
+    """What one sink does, beyond its own op."""
+
+    members: list[Node] = field(default_factory=list)
+    """The stores and tiles that its sweep produces, in program order."""
+    sweep: Sweep | None = None
+    relays: list[Relay] = field(default_factory=list)
+    reduction: Reduction | None = None
+    product: Product | None = None
+    copies: list[Copy] = field(default_factory=list)
+    """One for each tile that a loop starts from, or that a block yields."""
+    operands: list[Operand] = field(default_factory=list)
+    """Those that a loop fills once, before it starts."""
+    feeds: list[Feed] = field(default_factory=list)
+    record: Snapshot | None = None
+    """Of a print."""

@@ -1,0 +1,194 @@
+"""Schedules a whole kernel, sink by sink in program order."""
+
+from collections.abc import Mapping, Sequence
+
+from tilemlir.passes.analysis.expression import Expression
+from tilemlir.passes.analysis.graph import ELEMENT_BYTES, REDUCTIONS, WRITES, Block, Graph, Node, Value
+from tilemlir.passes.analysis.hardware import Hardware
+from tilemlir.passes.analysis.readers import Readers, is_inline
+from tilemlir.passes.gpu.schedule.accesses import Reading
+from tilemlir.passes.gpu.schedule.forms import Copy, Snapshot, Step
+from tilemlir.passes.gpu.schedule.layout import Layout
+from tilemlir.passes.gpu.schedule.products import plan_product
+from tilemlir.passes.gpu.schedule.reductions import plan_reduction
+from tilemlir.passes.gpu.schedule.site import Homes, Site
+from tilemlir.passes.gpu.schedule.stores import plan_relay
+from tilemlir.passes.schedule.forms import round_up
+from tilemlir.passes.schedule.sweeps import natural_axis
+from tilemlir.plan import Plan
+
+_ATTEMPTS = 4
+_USUAL_BLOCK = 128
+_SHARED_ALIGNMENT = 128
+
+
+def schedule_kernel(graph: Graph, readers: Readers, hardware: Hardware, plan: Plan) -> "Schedule":
+    """A loop's carries are laid out before its body is seen, so each attempt starts from what the last one wanted."""
+    wanted: dict[Value, Layout] = {}
+    for _ in range(_ATTEMPTS):
+        schedule = Schedule(graph, readers, hardware, plan, wanted)
+        if schedule.homes.wanted.keys() == wanted.keys():
+            break
+        wanted = schedule.homes.wanted
+    return schedule
+
+
+def usual_block(lanes: int, hardware: Hardware) -> int:
+    return lanes if lanes > hardware.packet_width else min(_USUAL_BLOCK, hardware.block_lanes)
+
+
+class Schedule:
+    def __init__(
+        self, graph: Graph, readers: Readers, hardware: Hardware, plan: Plan, wanted: Mapping[Value, Layout]
+    ) -> None:
+        self.graph, self.readers, self.hardware, self.plan = graph, readers, hardware, plan
+        self.block_lanes = plan.block_size or usual_block(
+            max([1, *(root.local_lanes or 1 for root in graph.roots)]), hardware
+        )
+        self.homes = Homes(wanted=dict(wanted))
+        self.steps: dict[Node, Step] = {}
+        self.sites: dict[Node | None, Site] = {}
+        """For each root nest, and under None for the code outside them."""
+        self._members: dict[Node, list[Node]] = {}
+        for member, leader in reversed(readers.leader.items()):
+            self._members.setdefault(leader, []).append(member)
+        self._schedule(graph.body, self._site(None))
+        self.shared_bytes = {root: self._share(site) for root, site in self.sites.items()}
+        """Of one block."""
+
+    def refusal(self) -> str | None:
+        if (size := max(self.shared_bytes.values())) > self.hardware.shared_bytes:
+            return f"a block needs {size} bytes of shared memory, and the target has {self.hardware.shared_bytes}"
+        return None
+
+    def _site(self, root: Node | None) -> Site:
+        lanes = self.block_lanes
+        # A print has one record a block, and more lanes than a packet's can only wait for the whole block.
+        if root and not any(node.name == "tile.print" for node in self.graph.inside(root)):
+            wanted = root.local_lanes or self.hardware.packet_width
+            lanes = wanted if wanted <= self.hardware.packet_width else lanes
+        run = 1 << (self.plan.unroll or 4).bit_length() - 1
+        site = Site(self.graph, self.hardware, self.homes, root, lanes, self.block_lanes // lanes, run)
+        self.sites[root] = site
+        return site
+
+    def _share(self, site: Site) -> int:
+        """The smallest snapshots get the memory on the chip, after those that have to."""
+        used = self._share_outside() if site.root else 0
+        for snapshot in sorted(site.snapshots, key=lambda each: (not each.must_be_shared, each.size_in_bytes)):
+            size = round_up(snapshot.size_in_bytes * site.programs, _SHARED_ALIGNMENT)
+            if snapshot.must_be_shared or (site.root and used + size <= self.hardware.shared_bytes):
+                snapshot.is_shared = True
+                used += size
+        return used
+
+    def _share_outside(self) -> int:
+        return sum(each.size_in_bytes for each in self.sites[None].snapshots if each.must_be_shared)
+
+    def _schedule(self, block: Block, site: Site) -> None:
+        for node in block.nodes:
+            if node.name == "tile.parallel":
+                self._schedule(node.blocks[0], site if site.root else self._site(node))
+            elif node.name in ("scf.for", "scf.if"):
+                self._control(node, site)
+            elif node.name == "scf.yield":
+                assert block.owner
+                self.steps[node] = Step(copies=self._copies(node.operands, block.owner.results, site, block.arguments))
+            elif node.name == "tile.print":
+                self._print(node, site)
+            elif node.name == "tile.mma":
+                product = plan_product(site, node, self.steps, self.plan.pipeline_stages or 1)
+                self.steps[node] = Step(product=product)
+                site.define(node.result, product.sweep.layout)
+            elif node.name in REDUCTIONS:
+                self._reduction(node, site)
+            elif node not in self.readers.leader and self._is_sink(node):
+                self._sweep(node, site)
+
+    @staticmethod
+    def _is_sink(node: Node) -> bool:
+        if node.name in WRITES or len(node.results) != 1:
+            return node.name in WRITES
+        if node.result.shape:
+            return not is_inline(node.result)
+        return node.name == "tile.load" or any(each.shape for each in node.operands)
+
+    @staticmethod
+    def _reading(node: Node, members: Sequence[Node]) -> Expression:
+        reading = Reading(len(node.shape))
+        for member in members:
+            reading.run(member)
+        return reading
+
+    def _sweep(self, node: Node, site: Site) -> None:
+        step = self.steps[node] = Step([*self._members.get(node, ()), node])
+        reading, tiles = self._reading(node, step.members), [each for member in step.members for each in member.results]
+        layout = site.layout_for(node.shape, reading, tiles)
+        stores = [access for access in reading.writes if access.node]
+        step.relays = list(filter(None, (plan_relay(site, each.node, each, layout) for each in stores if each.node)))
+        if step.relays:
+            # The lanes that write evaluate the mask and the indices.
+            relayed = [relay.store for relay in step.relays]
+            reading = Reading(len(node.shape))
+            for member in step.members:
+                reading.read(member.operands[1]) if member in relayed else reading.run(member)
+        step.sweep = site.sweep(node.shape, node.lengths, reading, layout)
+        for tile in tiles if node.shape else ():
+            site.define(tile, layout)
+
+    def _reduction(self, node: Node, site: Site) -> None:
+        step = self.steps[node] = Step(self._members.get(node, []))
+        reading = self._reading(node, step.members)
+        for operand in node.operands[: len(node.results)]:
+            reading.read(operand)
+        step.reduction = plan_reduction(site, node, reading)
+        for member in step.members:
+            site.define(member.result, step.reduction.sweep.layout)
+        for result in node.results if node.result.shape else ():
+            site.define(result, step.reduction.results.layout)
+
+    def _control(self, node: Node, site: Site) -> None:
+        step = self.steps[node] = Step()
+        carries = node.blocks[0].arguments[1:] if node.name == "scf.for" else node.results
+        for result, carry in zip(node.results, carries, strict=True):
+            if result.shape:
+                wanted = self.homes.wanted.get(result, self.homes.wanted.get(carry)) if site.root else None
+                layout = wanted or site.blocked(result.shape, natural_axis(result.shape), Reading(0))
+                site.define(result, layout)
+                if result in self.homes.snapshots:
+                    self.homes.snapshots[carry] = self.homes.snapshots[result]
+                site.define(carry, layout)
+        if node.name == "scf.for":
+            step.copies = self._copies(node.operands[3:], node.results, site, ())
+        for block in node.blocks:
+            self._schedule(block, site)
+            for value, result in zip(block.yields, node.results, strict=True):
+                if value in self.homes.held and self.homes.layouts[value].is_fixed:
+                    self.homes.wanted.setdefault(result, self.homes.layouts[value])
+
+    def _copies(
+        self, sources: Sequence[Value], targets: Sequence[Value], site: Site, carries: Sequence[Value]
+    ) -> list[Copy]:
+        copies = []
+        for source, target in zip(sources, targets, strict=True):
+            if target.shape:
+                reading = Reading(len(source.shape))
+                reading.read(source)
+                lengths = tuple(own or other for own, other in zip(source.lengths, target.lengths, strict=True))
+                copy = Copy(source, site.sweep(source.shape, lengths, reading, self.homes.layouts[target]))
+                if source in carries and not self.homes.held & {source, target}:
+                    # Carries that trade places go through a spare snapshot, before any of them is overwritten.
+                    copy.spare = site.allocate(
+                        Snapshot.plain(source.element, source.shape, copy.sweep.layout.lane_axis)
+                    )
+                copies.append(copy)
+        return copies
+
+    def _print(self, node: Node, site: Site) -> None:
+        values = node.operands[: sum(tuple(node.attribute("operandSegmentSizes"))[:-1])]
+        size = sum(8 * len(each.shape) + round_up(each.size * ELEMENT_BYTES[each.element], 8) for each in values)
+        step = self.steps[node] = Step(record=site.allocate(Snapshot("i8", (1,), 0, max(8, size))))
+        reading = Reading(0)
+        for value in values:
+            reading.read(value, ((),) * len(value.shape), False)
+        step.sweep = site.sweep((), (), reading, Layout((), None))

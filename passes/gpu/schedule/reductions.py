@@ -1,0 +1,49 @@
+"""Chooses how a reduction runs."""
+
+from math import prod
+
+from tilemlir.dialects import tile
+from tilemlir.passes.analysis.expression import Expression
+from tilemlir.passes.analysis.graph import Node
+from tilemlir.passes.gpu.schedule.accesses import Reading
+from tilemlir.passes.gpu.schedule.forms import Method, Reduction, Snapshot
+from tilemlir.passes.gpu.schedule.layout import Digit, Layout
+from tilemlir.passes.gpu.schedule.site import Site
+from tilemlir.passes.schedule.sweeps import natural_axis
+
+
+def plan_reduction(site: Site, node: Node, expression: Expression) -> Reduction:
+    op, shape, count = tile.ReduceOp(node.operation), node.shape, len(node.results)
+    axes, policy = op.axes, op.policy
+    kept = [axis for axis in range(len(shape)) if axis not in axes]
+    if policy in ("fold_left", "fold_right"):
+        axis = site.preferred_axis(shape, expression)
+        method, layout = Method.SEQUENTIAL, site.blocked(shape, axis if axis in kept else None, expression, axes)
+    else:
+        is_free = policy == "unordered_tree" and node.attribute("identity") is not None
+        method, layout = Method.EXCHANGED if is_free else Method.TREE, site.layout_for(shape, expression)
+    seeds, outputs = Reading(len(kept)), node.result.shape
+    for seed in node.operands[count : 2 * count]:
+        seeds.read(seed)
+    after = site.blocked(outputs, natural_axis(outputs), seeds) if method is Method.TREE else layout.arranged(kept)
+    sweep = site.sweep(shape, node.lengths, expression, layout)
+    results = site.sweep(outputs, node.result.lengths, seeds, after)
+    reduction = Reduction(method, sweep, axes, results, policy == "fold_right")
+    sizes = None
+    if method is Method.TREE:
+        sizes = (prod(outputs), max(1, prod(shape[axis] for axis in axes)))
+    elif packets := prod(digit.radix for digit in exchanged_digits(layout, axes, site.hardware.packet_width)[1]) - 1:
+        sizes = (after.elements << after.used_bits.bit_count(), packets + 1)
+    if sizes:
+        reduction.partials = [
+            site.allocate(Snapshot(each.element, (sizes[1], 1), 1, max(1, prod(sizes)))) for each in node.results
+        ]
+    return reduction
+
+
+def exchanged_digits(layout: Layout, axes: tuple[int, ...], width: int) -> tuple[list[int], list[Digit]]:
+    """The bits of a lane's number over which a reduction is spread: those within a packet, and digits for the rest."""
+    bits = layout.arranged(axes).used_bits
+    spread = [1 << place for place in range(bits.bit_length()) if bits >> place & 1]
+    above = [bit for bit in spread if bit >= width]
+    return [bit for bit in spread if bit < width], [Digit(bit, 2, 1 << place) for place, bit in enumerate(above)]

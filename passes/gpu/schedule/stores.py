@@ -1,0 +1,41 @@
+"""Finds the stores whose lanes would write in small or scattered pieces, and relays them through a snapshot."""
+
+from tilemlir.passes.analysis.expression import Access, identity
+from tilemlir.passes.analysis.graph import Node
+from tilemlir.passes.gpu.schedule.accesses import Reading, contiguous_axis, has_scalar_indices, is_aligned
+from tilemlir.passes.gpu.schedule.forms import ACCESS_BYTES, PANEL, Relay, Snapshot
+from tilemlir.passes.gpu.schedule.layout import Layout, blocked
+from tilemlir.passes.gpu.schedule.site import Site
+
+_FEWEST_ELEMENTS = 256
+_SHORTEST_SHIFTED_ROW = 64
+
+
+def plan_relay(site: Site, store: Node, write: Access, layout: Layout) -> Relay | None:
+    shape, value = store.shape, store.operands[1]
+    axis = contiguous_axis(write, shape)
+    if store.name != "tile.store" or axis is None or site.lanes == 1 or layout.is_looped or layout.lane_axis is None:
+        return None
+    piece = ACCESS_BYTES // value.itemsize
+    if value.size < _FEWEST_ELEMENTS or shape[axis] < piece:
+        return None
+    is_plain = has_scalar_indices(store) and not store.operands[2].shape
+    is_shifted = is_plain and not is_aligned(site.graph, store) and shape[axis] >= _SHORTEST_SHIFTED_ROW
+    run = layout.spreads[axis].run if axis == layout.lane_axis else 0
+    if not (run == 0 or (layout.is_fixed and run * value.itemsize < 8) or (is_shifted and run >= piece)):
+        return None
+    span = shape[axis]
+    if layout.is_fixed and axis == layout.lane_axis:
+        offsets = layout.spreads[axis].offsets
+        span = min(span, max(PANEL, offsets[layout.width])) if len(offsets) > layout.width else span
+    held = (*shape[:axis], span, *shape[axis + 1 :])
+    visited = (*shape[:axis], span + (piece - 1) * is_shifted, *shape[axis + 1 :])
+    reading = Reading(len(shape))
+    reading.read(store.operands[2])
+    reading.writes.append(Access(store.operands[0], store, *reading._subscripted(store, identity(len(shape)), True)))
+    if span < shape[axis]:
+        reading.reads = [access._replace(exact=False) if access.moves(axis) else access for access in reading.reads]
+    # A shifted row has one more piece than is usual, which is no reason for twice the lanes.
+    along = 1 << max(0, span // piece - 1).bit_length()
+    sweep = site.sweep(visited, store.lengths, reading, blocked(visited, site.lanes, axis, piece, 256, (), along))
+    return Relay(store, site.allocate(Snapshot.plain(value.element, held, axis, is_shifted)), sweep, span, is_shifted)

@@ -1,0 +1,25 @@
+"""Applies a reduction's combiner to packets."""
+
+from collections.abc import Sequence
+
+from tilemlir.passes.analysis.graph import Node, Value
+from tilemlir.passes.lowering import elementwise
+from tilemlir.passes.lowering.emitter import Emitter, Packet
+from tilemlir.passes.lowering.tiles import TileEvaluator
+
+
+def combine(ev: TileEvaluator, reduction: Node, left: Sequence[Packet], right: Sequence[Packet]) -> list[Packet]:
+    block = reduction.blocks[0]
+    known: dict[Value, Packet] = dict(zip(block.arguments, (*left, *right), strict=True))
+
+    def read(values: Sequence[Value]) -> list[Packet]:
+        return [known.get(each) or ev.scalar(each) for each in values]
+
+    for node in block.nodes[:-1]:
+        if node.name != "arith.constant":
+            known[node.result] = elementwise.apply(ev.emit, node, read(node.operands))
+    return read(block.yields)
+
+
+def choose(emit: Emitter, condition: Packet, then: Sequence[Packet], otherwise: Sequence[Packet]) -> list[Packet]:
+    return [emit.select(condition, one, other) for one, other in zip(then, otherwise, strict=True)]

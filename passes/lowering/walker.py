@@ -1,0 +1,111 @@
+"""What lowering a kernel takes on every target: its signature, and the ops that only compute scalars."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+
+from mlir import ir
+
+from tilemlir.dialects import build, tile, xir
+from tilemlir.passes.analysis.graph import Block, Graph, Node, Value
+from tilemlir.passes.base import error_at
+from tilemlir.passes.lowering.emitter import ONE, ZERO, Packet, index
+from tilemlir.passes.lowering.memory import Mask
+from tilemlir.passes.lowering.tiles import ArrayParts, TileEvaluator
+
+_NOTHING = ("func.return", "scf.yield", "vector.yield", "tile.assume")
+
+
+def replace_kernel(
+    graph: Graph, walker: Callable[[ir.Block], "Walker"], marks: Mapping[str, ir.Attribute] | None = None
+) -> None:
+    """Put the XIR function in the place of the Tile one."""
+    source, arguments = graph.function, graph.body.arguments
+    types = [type for argument in arguments for type in _words(argument)]
+    attributes = {
+        "sym_name": source.attributes["sym_name"],
+        "function_type": ir.TypeAttr.get(ir.FunctionType.get(types, [])),
+        **(marks or {}),
+    }
+    function = ir.Operation.create("func.func", [], [], attributes, None, 1, ip=ir.InsertionPoint(source))
+    try:
+        entry = build.append_block(function.regions[0], types)
+        with ir.InsertionPoint(entry):
+            walker(entry).block(graph.body)
+            build.effect("func.return")
+    except BaseException:
+        function.erase()
+        raise
+    source.erase()
+
+
+def _words(argument: Value) -> list[ir.Type]:
+    if argument.array is None:
+        return [argument.handle.type]
+    return [build.pointer(), *[build.integer(64)] * (2 * len(argument.array.extents))]
+
+
+class Walker(ABC):
+    def __init__(self, graph: Graph, entry: ir.Block, ev: TileEvaluator) -> None:
+        self.emit, self.tiles = ev.emit, ev
+        words = iter(entry.arguments)
+
+        def facts(known: Sequence[int | None]) -> list[Packet]:
+            return [
+                Packet("i64", word) if each is None else index(each) for each, word in zip(known, words, strict=False)
+            ]
+
+        for argument in graph.body.arguments:
+            if argument.array:
+                ev.arrays[argument] = ArrayParts(
+                    next(words), facts(argument.array.extents), facts(argument.array.strides)
+                )
+            else:
+                ev.scalars[argument] = Packet(argument.element, next(words))
+
+    @abstractmethod
+    def block(self, block: Block) -> list[Packet]:
+        """Emit a block. Returns the scalars that it yields."""
+
+    def scalar_op(self, node: Node, mask: Mask) -> None:
+        """Any op that has no loop of its own. An inline tile needs nothing here."""
+        emit = self.emit
+        if node.name == "tile.dim":
+            self._bind(node.results, [self.tiles.arrays[node.operands[0]].extents[tile.DimOp(node.operation).axis]])
+        elif node.name == "tile.workers":
+            self._bind(node.results, [Packet("i64", xir.WorkersOp.create().result)])
+        elif node.name == "tile.count":
+            self._bind(node.results, [self._ceiling(*self._scalars(node.operands))])
+        elif node.name == "tile.range":
+            extent, size, number = self._scalars(node.operands)
+            start = emit.multiply(number, size)
+            self._bind(node.results, [start, emit.minimum(emit.subtract(extent, start), size)])
+        elif node.blocks or not (node.results or node.name in ("tile.store", *_NOTHING)):
+            raise error_at(node.operation, f"'{node.name}' cannot be lowered")
+        elif node.results and not node.result.shape and node.result.constant is None:
+            self._bind(node.results[:1], [self.tiles.compute(node, (), mask)])
+
+    def _scalars(self, values: Sequence[Value]) -> list[Packet]:
+        return [self.tiles.scalar(value) for value in values if not value.shape]
+
+    def _bind(self, values: Sequence[Value], packets: Sequence[Packet]) -> None:
+        self.tiles.scalars.update(zip((value for value in values if not value.shape), packets, strict=True))
+
+    def _ceiling(self, extent: Packet, size: Packet) -> Packet:
+        """Unsigned division keeps this right for the largest extents."""
+        emit = self.emit
+        return emit.divide(emit.add(emit.maximum(extent, ZERO), emit.subtract(size, ONE)), size)[0]
+
+    def _counts(self, root: Node) -> tuple[list[Packet], Packet]:
+        """The programs along each axis of a root nest, and in all."""
+        counts, total = [self.emit.maximum(count, ZERO) for count in self._scalars(root.operands)], ONE
+        for count in counts:
+            total = self.emit.multiply(total, count)
+        return counts, total
+
+    def _enter(self, root: Node, counts: Sequence[Packet], number: Packet) -> None:
+        """Give a root nest's indices the values that they have in a program."""
+        indices = []
+        for count in reversed(counts[1:]):
+            number, coordinate = self.emit.divide(number, self.emit.maximum(count, ONE))
+            indices.append(coordinate)
+        self._bind(root.blocks[0].arguments, [number, *reversed(indices)][: len(counts)])

@@ -1,0 +1,73 @@
+"""The cost policy of NVIDIA GPUs: the cycles for which one block keeps a multiprocessor busy."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from math import ceil
+
+from tilemlir.passes.analysis.hardware import Hardware
+from tilemlir.passes.planner.work import Work
+
+WEIGHTS = {
+    # Of a multiprocessor's units, for each packet.
+    "instructions": 0.3,
+    "accesses": 2.0,
+    "gathered_accesses": 16.0,
+    "snapshot_accesses": 4.0,
+    "matrix_steps": 1.5,
+    # For each line. Main memory is shared with the other multiprocessors.
+    "shared_lines": 3.5,
+    "memory_lines": 10.0,
+    "blocks": 130.0,
+    # Of the time that one block takes by itself.
+    "round_trips": 900.0,
+    "overlapped_trips": 250.0,
+    "barriers": 60.0,
+    "exchanges": 25.0,
+    "serial_instructions": 1.5,
+    "serial_matrix_steps": 6.0,
+    "spills": 0.02,
+}
+_REGISTER_FILE = 65536
+_MOST_LANES = 2048
+_MOST_BLOCKS = 32
+_RESERVED_SHARED_BYTES = 1024
+
+
+def resident_blocks(work: Work, hardware: Hardware) -> int:
+    """How many blocks a multiprocessor holds at once."""
+    registers = -(-min(work.registers, hardware.registers) // 8) * 8
+    by_shared = (hardware.shared_bytes + _RESERVED_SHARED_BYTES) // (work.shared_bytes + _RESERVED_SHARED_BYTES)
+    return max(
+        1, int(min(_MOST_BLOCKS, _MOST_LANES // work.lanes, _REGISTER_FILE // (registers * work.lanes), by_shared))
+    )
+
+
+@dataclass(frozen=True)
+class GpuPolicy:
+    weights: Mapping[str, float] = field(default_factory=lambda: WEIGHTS)
+
+    def __call__(self, work: Work, hardware: Hardware, /) -> float:
+        """The units work at once, and resident blocks wait at once, so the slowest of these counts most."""
+        weight, packets = self.weights, work.lanes / hardware.packet_width
+        accesses, kept = work.contiguous_accesses + work.broadcast_accesses, work.snapshot_reads + work.snapshot_writes
+        issued = work.arithmetic + accesses + work.gathered_accesses + kept + work.exchanges + work.matrix_steps
+        memory_pipe = weight["accesses"] * accesses + weight["gathered_accesses"] * work.gathered_accesses
+        alone = (
+            weight["round_trips"] * work.dependent_steps
+            + weight["overlapped_trips"] * work.overlapped_lines
+            + weight["barriers"] * work.barriers
+            + weight["exchanges"] * work.exchanges
+            + weight["serial_instructions"] * issued * max(1, packets / 8)
+            + weight["serial_matrix_steps"] * work.matrix_steps * max(1, packets / 4)
+        )
+        limits = (
+            weight["instructions"] * packets * issued,
+            packets * (memory_pipe + weight["snapshot_accesses"] * kept),
+            weight["matrix_steps"] * packets * work.matrix_steps,
+            weight["shared_lines"] * work.shared_lines,
+            weight["memory_lines"] * work.memory_lines * min(1, work.blocks / hardware.threads),
+            weight["blocks"] * work.calls,
+            alone / min(resident_blocks(work, hardware), ceil(max(1, work.blocks) / hardware.threads)),
+        )
+        spilled = max(0, work.registers - min(hardware.registers, _REGISTER_FILE // work.lanes))
+        return float(sum(each**3 for each in limits) ** (1 / 3) * (1 + weight["spills"] * spilled))

@@ -1,0 +1,37 @@
+"""An NVIDIA GPU as the planner sees it."""
+
+from math import ceil
+
+from tilemlir.gpus import Gpu
+from tilemlir.passes.analysis.hardware import Hardware
+from tilemlir.passes.planner.target import TargetInfo
+from tilemlir.pipelines.cuda.policy import GpuPolicy
+
+# Snapshots that do not fit on the chip go to a workspace, so this only stops a plan that could not be allocated.
+_WORKSPACE_BYTES_A_LANE = 1 << 24
+
+
+def target_info(gpu: Gpu, policy: GpuPolicy | None = None) -> TargetInfo:
+    hardware = Hardware(
+        packet_width=32,
+        registers=255,
+        cheap_masks=True,
+        threads=gpu.multiprocessors,
+        l1_bytes=gpu.shared_bytes,
+        l2_bytes=gpu.l2_bytes,
+        l3_bytes=gpu.l2_bytes,
+        line_bytes=128,
+        block_lanes=1024,
+        shared_bytes=gpu.shared_bytes,
+        matrix_lanes=32,
+    )
+    return TargetInfo(
+        hardware=hardware,
+        policy=policy or GpuPolicy(),
+        schedule=_busiest_multiprocessor,
+        snapshot_budget=lambda _: _WORKSPACE_BYTES_A_LANE,
+    )
+
+
+def _busiest_multiprocessor(blocks: int, block_score: float, blocks_per_task: int, threads: int, /) -> float:
+    return ceil(blocks / threads) * block_score
