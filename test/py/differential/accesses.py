@@ -244,6 +244,7 @@ def store(w, value):
         own = value.axes and value.dtype is not dtypes.bool and w.chance(0.4)
         w.line(f"tm.store({name}, {_as_tuple(text)}, {value}, where={f'{value} > 0' if own else condition(w, shape)})")
     elif family.dtype.kind in ("int", "uint") and w.chance(0.15):
+        family.has_atomics = True
         w.line(f"tm.atomic_{w.pick('add', 'max', 'min')}({name}, {_as_tuple(text)}, {value})")
     else:
         w.line(f"{name}[{', '.join(text) or '()'}] = {value}")
@@ -289,4 +290,5 @@ def atomic(w, value):
         entries, extents = [w.index(), *entries], [3, *extents]
     family = w.array(value.dtype, extents, "result", "small")
     mask = f", where={condition(w, axes)}" if w.chance(0.25) else ""
+    family.has_atomics = True
     w.line(f"tm.atomic_{operation}({family.names[0]}, {_as_tuple(entries)}, {value}{mask})")

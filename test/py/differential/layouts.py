@@ -30,6 +30,7 @@ class Family:
     roles: dict = field(default_factory=dict)
     """For each independent domain that has touched it: its Role, or None if all its trips may read everything."""
     ulps: int = 0
+    has_atomics: bool = False
 
     def lay_out(self, rng, buffer_name, oddness):
         """The buffer, and a view for each name."""
@@ -52,7 +53,7 @@ class Family:
         views = {
             name: self._view(buffer_name, member, pitches) for name, member in zip(self.names, members, strict=True)
         }
-        place = rng.choices(("end", "start", "odd"), (12, 6, 1))[0]
+        place = rng.choices(("end", "start", "odd"), (12, 6, not self.has_atomics))[0]
         return Buffer(self.dtype.name, count, self.data, rng.randrange(1000), place, self.ulps), views
 
     def _overlapping(self, rng, first):
