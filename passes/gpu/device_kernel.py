@@ -12,7 +12,7 @@ from tilemlir.passes.captures import Captures
 from tilemlir.passes.functions import create_function, entry_symbol, loop_over_blocks
 from tilemlir.passes.gpu.host_program import HostProgram
 from tilemlir.passes.gpu.memory_layout import CallWorkspace, lay_out, mark_per_call
-from tilemlir.passes.gpu.placement import Place, Placement
+from tilemlir.passes.gpu.placement import Placement
 from tilemlir.passes.replace import find
 from tilemlir.runtime.gpu.manifest import DeviceKernel, Parameter
 
@@ -126,12 +126,13 @@ class KernelBuilder:
 
     def _take(self, operation: ir.Operation, operands: int | None = None) -> None:
         """Move an op here, and have what it captures and its first `operands` read this kernel's values."""
-        for position, operand in enumerate(list(operation.operands)[:operands]):
-            operation.operands[position] = self._get(operand)
         for value, uses in self._source.captures.get(operation, {}).items():
             own = self._get(value)
             for user, position in uses:
                 user.operands[position] = own
+        # Last, since an op's hash depends on its operands.
+        for position, operand in enumerate(list(operation.operands)[:operands]):
+            operation.operands[position] = self._get(operand)
         operation.move_before(self._end)
         self._values.update((result, result) for result in operation.results)
 
@@ -143,7 +144,7 @@ class KernelBuilder:
             if value in self._values:
                 continue
             owner = build.defining_op(value)
-            if owner is None or not self._repeats(owner):
+            if owner is None or value not in self._source.placement.repeated:
                 with ir.InsertionPoint(self._end):
                     self._values[value] = self._fetch(value)
             elif missing := [each for each in self._inputs(owner) if each not in self._values]:
@@ -151,9 +152,6 @@ class KernelBuilder:
             else:
                 self._repeat(owner)
         return self._values[wanted]
-
-    def _repeats(self, operation: ir.Operation) -> bool:
-        return operation.name == "arith.constant" or self._source.placement.places[operation] is Place.ANYWHERE
 
     def _inputs(self, operation: ir.Operation) -> list[ir.Value]:
         return [*operation.operands, *self._source.captures.get(operation, ())]

@@ -56,6 +56,13 @@ class Placement:
         self._region(function.regions[0])
         for launch in [operation for operation, place in self.places.items() if place is Place.GRID]:
             self._hoist_divisions(launch)
+        self.repeated = {
+            result
+            for operation, place in self.places.items()
+            if place is Place.ANYWHERE or operation.name == "arith.constant"
+            for result in operation.results
+        }
+        """The values of which each device kernel makes its own."""
 
     def _region(self, region: ir.Region) -> None:
         for operation in body_of(region):
