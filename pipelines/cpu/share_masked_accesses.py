@@ -6,6 +6,7 @@ from mlir import ir
 
 from tilemlir.dialects import build
 from tilemlir.passes.base import Pass
+from tilemlir.passes.functions import unused_symbol
 from tilemlir.passes.replace import find, replace
 from tilemlir.pipelines.cpu import convention
 
@@ -57,7 +58,7 @@ def _mask(access: ir.Operation) -> ir.Value:
 
 def _function_for(access: ir.Operation, module: ir.Operation) -> ir.Attribute:
     """Add a function that does what `access` does, on its arguments, and return a reference to it."""
-    name = convention.unused_symbol(module, access.name.removeprefix("llvm.intr."))
+    name = unused_symbol(module, access.name.removeprefix("llvm.intr."))
     arguments = [operand.type for operand in access.operands]
     with ir.InsertionPoint(module.regions[0].blocks[0]):
         function = convention.create_internal_function(name, arguments, access.results.types)
