@@ -254,5 +254,5 @@ def test_a_function_that_needs_a_library_is_refused():
     body = """%v = "xir.load"(%x, %lane) : (!llvm.ptr, i64) -> f32
       %r = math.tan %v : f32
       "xir.store"(%x, %lane, %r) : (!llvm.ptr, i64, f32) -> ()"""
-    with pytest.raises(CompileError, match="cannot translate '.*tan'"):
+    with pytest.raises(CompileError, match=r"cannot translate '.*tan'"):
         ptx_of(body)

@@ -196,7 +196,8 @@ def test_the_host_computes_what_the_device_does(type):
 
 def test_a_manifest_survives_json_and_has_a_version():
     kernel = DeviceKernel("k", 64, 128, (Parameter("integer", 1), Parameter("log")), 256, 2)
-    original = Manifest((kernel,), [["dispatch", 0, None]], 512, (manifest.Print("[]", 0),))
+    maps = (manifest.TensorMap(0, 2, 2, (1, 0), (64, 8)),)
+    original = Manifest((kernel,), [["dispatch", 0, None]], 512, (manifest.Print("[]", 0),), 9, maps)
     assert Manifest.from_json(original.to_json()) == original
     with pytest.raises(CompileError, match="version"):
         Manifest.from_json(original.to_json().replace('"version":1', '"version":0'))

@@ -1,4 +1,4 @@
-"""Stands in for `tilemlir.runtime.cuda.driver.Driver`. Device addresses are the host's, and all work is done at once."""
+"""Stands in for the CUDA driver. Device addresses are the host's, and all work is done at once."""
 
 import contextlib
 import ctypes

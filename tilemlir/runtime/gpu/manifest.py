@@ -3,8 +3,8 @@
 The code holds *device kernels*. A call runs them as the *host program* says, in order, on one stream. That program
 reads only the call's integer words, so its dispatches serve every call that has the same ones.
 
-Each parameter is one 64-bit word. The workspace is uninitialised memory, aligned to 256 bytes, that no other running
-call shares. The log is memory that starts as `empty_log` gives it, to which each print appends an entry.
+Each parameter but a tensor map is one 64-bit word. The workspace is uninitialised memory, aligned to 256 bytes, that no
+other running call shares. The log is memory that starts as `empty_log` gives it, to which each print appends an entry.
 """
 
 import json
@@ -27,17 +27,18 @@ LOG_HEADER = struct.Struct("<3Q")
 class Parameter(NamedTuple):
     """One parameter of a device kernel.
 
-    | kind        | Its word is                              | Filled in by     |
-    |-------------|------------------------------------------|------------------|
-    | "integer"   | slot `source` of the host program        | `dispatches`     |
-    | "first"     | the block number of the grid's block 0   | `dispatches`     |
-    | "address"   | word `source` of the call                | the runtime      |
-    | "float"     | word `source` of the call                | the runtime      |
-    | "workspace" | the address of the workspace             | the runtime      |
-    | "log"       | the address of the log                   | the runtime      |
+    | kind         | It holds                                 | Filled in by |
+    |--------------|------------------------------------------|--------------|
+    | "integer"    | slot `source` of the host program        | `dispatches` |
+    | "first"      | the block number of the grid's block 0   | `dispatches` |
+    | "address"    | word `source` of the call                | the runtime  |
+    | "float"      | word `source` of the call                | the runtime  |
+    | "workspace"  | the address of the workspace             | the runtime  |
+    | "log"        | the address of the log                   | the runtime  |
+    | "tensor_map" | the 128 bytes of `tensor_maps[source]`   | the runtime  |
     """
 
-    kind: Literal["integer", "first", "address", "float", "workspace", "log"]
+    kind: Literal["integer", "first", "address", "float", "workspace", "log", "tensor_map"]
     source: int = 0
 
 
@@ -56,6 +57,20 @@ class DeviceKernel(NamedTuple):
     @property
     def prints(self) -> bool:
         return any(parameter.kind == "log" for parameter in self.parameters)
+
+
+class TensorMap(NamedTuple):
+    """Describes an array to the GPU's unit for bulk copies. The runtime builds it for each call."""
+
+    address_word: int
+    rank: int
+    """Of the array, whose extents and strides are the words after its address."""
+    element_bytes: int
+    axes: tuple[int, ...]
+    """The array's, the contiguous one first."""
+    box: tuple[int, ...]
+    """How many elements one copy moves along each of `axes`."""
+    swizzle: int = 128
 
 
 class Print(NamedTuple):
@@ -95,6 +110,7 @@ class Manifest:
     prints: tuple[Print, ...] = ()
     max_blocks: int = 2**31 - 1
     """The largest grid."""
+    tensor_maps: tuple[TensorMap, ...] = ()
 
     def to_json(self) -> str:
         return json.dumps({"version": VERSION, **vars(self)}, separators=(",", ":"))
@@ -108,7 +124,12 @@ class Manifest:
             DeviceKernel(symbol, lanes, shared, tuple(Parameter(*each) for each in parameters), *rest)
             for symbol, lanes, shared, parameters, *rest in fields["kernels"]
         )
-        return cls(**fields | {"kernels": kernels, "prints": tuple(Print(*each) for each in fields["prints"])})
+        maps = tuple(
+            TensorMap(word, rank, size, tuple(axes), tuple(box), swizzle)
+            for word, rank, size, axes, box, swizzle in fields["tensor_maps"]
+        )
+        prints = tuple(Print(*each) for each in fields["prints"])
+        return cls(**fields | {"kernels": kernels, "prints": prints, "tensor_maps": maps})
 
     def dispatches(self, words: Sequence[int], multiprocessors: int) -> list[Dispatch]:
         """What a call runs. It does not matter what `words` holds in the places of addresses and floats."""
