@@ -17,6 +17,15 @@ There are no gathers or scatters, and atomics take scalars. A vector access has 
 size, and has a scalar mask or none. A snapshot belongs to one block, and one outside the launches may be read in them.
 """
 
+from tilemlir.dialects.xir.bulk_ops import (
+    ArriveOp,
+    AwaitSignalOp,
+    CopyTileOp,
+    FenceOp,
+    GroupMmaOp,
+    InitSignalOp,
+    SetRegistersOp,
+)
 from tilemlir.dialects.xir.gpu_ops import (
     BLOCK_LANES,
     MANIFESTS,
@@ -57,13 +66,19 @@ __all__ = [
     "RESIDENT_BLOCKS",
     "XIR",
     "AddressOp",
+    "ArriveOp",
     "AtomicOp",
     "AwaitCopiesOp",
+    "AwaitSignalOp",
     "BarrierOp",
     "CommitCopiesOp",
     "CopyOp",
+    "CopyTileOp",
+    "FenceOp",
     "GatherOp",
     "GridOp",
+    "GroupMmaOp",
+    "InitSignalOp",
     "LaneOp",
     "LaunchOp",
     "LoadMatricesOp",
@@ -73,6 +88,7 @@ __all__ = [
     "PrefetchOp",
     "PrintOp",
     "ScatterOp",
+    "SetRegistersOp",
     "ShuffleOp",
     "SnapshotOp",
     "StoreOp",

@@ -49,7 +49,7 @@ class LaneOp(Op):
 
 @XIR.op("barrier")
 class BarrierOp(Op):
-    """Waits for `lanes` lanes: this packet's, or the block's. Each then sees what the others wrote to any memory."""
+    """Waits for `lanes` lanes: this packet's, or the block's first. Each then sees all that the others wrote."""
 
     attribute_spec = {"lanes": INTEGER_ATTR}
 

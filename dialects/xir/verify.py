@@ -32,8 +32,8 @@ MAX_LANES = 1024
 MAX_SNAPSHOT_BYTES = 2**40
 _POINTER = "!llvm.ptr"
 _MEMORY_TYPES = ("i8", "i16", "i32", "i64", "f32", "f64")
-# No XIR op takes or gives an f16, but expanding a conversion leaves one between two `arith` ops.
-_ELEMENT_TYPES = (*INTEGER_TYPES, "f16", "f32", "f64")
+# No XIR op takes or gives a 16-bit float, but expanding a conversion leaves one between two `arith` ops.
+_ELEMENT_TYPES = (*INTEGER_TYPES, "f16", "bf16", "f32", "f64")
 _FORMATS = ("f16", "bf16")
 # Upstream's folding makes `ub.poison`. A back end may add these `llvm` ops before it removes the XIR ops.
 _UPSTREAM = (

@@ -8,13 +8,13 @@ from mlir import ir
 from tilemlir.dialects import build
 from tilemlir.dialects.definition import Op
 from tilemlir.dialects.verify import INTEGER_TYPES, Attributes, alternatives, invalid
-from tilemlir.dialects.xir import gpu_ops, ops
+from tilemlir.dialects.xir import bulk_ops, gpu_ops, ops, verify_bulk
 
 MAX_BLOCK_LANES = 1024
 MAX_ACCESS_BYTES = 16
 _MAX_PACKET_LANES = 64
 _MAX_PENDING = 63
-_GPU_ONLY = {cls for cls in ops.XIR.ops.values() if cls.__module__ == gpu_ops.__name__}
+_GPU_ONLY = {cls for cls in ops.XIR.ops.values() if cls.__module__ in (gpu_ops.__name__, bulk_ops.__name__)}
 
 
 def verify_attributes(function: ir.Operation) -> int | None:
@@ -60,8 +60,10 @@ def _expect_shared(op: Op, what: str, base: ir.Value) -> None:
 
 def _barrier(op: gpu_ops.BarrierOp, block_lanes: int) -> None:
     lanes = Attributes(op.operation).integer("lanes", 1, block_lanes) or 0
-    if lanes != block_lanes and (lanes.bit_count() != 1 or lanes > _MAX_PACKET_LANES or block_lanes % lanes):
-        raise invalid(op.operation, f"'lanes' to be those of a packet, or of the block ({block_lanes})", lanes)
+    if lanes != block_lanes and (lanes.bit_count() != 1 or (lanes <= _MAX_PACKET_LANES and block_lanes % lanes)):
+        raise invalid(
+            op.operation, f"'lanes' to be those of a packet, a larger power of two, or the block's {block_lanes}", lanes
+        )
 
 
 def _access(op: ops.Access, value: ir.Value) -> None:
@@ -135,6 +137,7 @@ def _print(op: ops.PrintOp) -> None:
 
 
 _RULES: dict[type[Op], Callable[[Any], None]] = {
+    **verify_bulk.RULES,
     ops.AtomicOp: _atomic,
     ops.GatherOp: _indexed,
     ops.LoadOp: lambda op: _access(op, op.result),

@@ -77,6 +77,10 @@ class Expression:
         self.read(node.operands[2])
         self.writes.append(Access(node.operands[0], node, *self._subscripted(node, slopes, True)))
 
+    def index_slope(self, value: Value, slopes: Slopes) -> Slope:
+        """The slope of an index tile's values."""
+        return self._index_slope(value, slopes, 8)
+
     def _evaluate(self, node: Node, slopes: Slopes, exact: bool) -> None:
         if node.name == "tile.load":
             self.read(node.operands[1], slopes, exact)
@@ -100,7 +104,7 @@ class Expression:
             row = self._still if axis < 0 else _scaled(slopes[axis], step)
             if isinstance(index, Value) and index.shape:
                 self.read(index, slopes, exact)
-                row, exact = _sum(row, self._index_slope(index, slopes, 8)), False
+                row, exact = _sum(row, self.index_slope(index, slopes)), False
             rows.append(row)
         return tuple(rows), exact
 
@@ -109,7 +113,6 @@ class Expression:
         return (0,) * self.rank
 
     def _index_slope(self, value: Value, slopes: Slopes, depth: int) -> Slope:
-        """The slope of an index tile's values."""
         node = value.node
         if not value.shape:
             return self._still

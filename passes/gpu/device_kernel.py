@@ -14,7 +14,7 @@ from tilemlir.passes.gpu.host_program import HostProgram
 from tilemlir.passes.gpu.memory_layout import CallWorkspace, lay_out, mark_per_call
 from tilemlir.passes.gpu.placement import Placement
 from tilemlir.passes.replace import find
-from tilemlir.runtime.gpu.manifest import DeviceKernel, Parameter
+from tilemlir.runtime.gpu.manifest import DeviceKernel, Parameter, TensorMap
 
 # A condition that only the device knows, and the value that it must have.
 Guard = tuple[ir.Value, bool]
@@ -31,6 +31,9 @@ class Source:
     workspace: CallWorkspace = field(default_factory=CallWorkspace)
     cells: dict[ir.Value, int] = field(default_factory=dict)
     """For each value that crosses between device kernels, its offset in the workspace. Each lane keeps its own."""
+
+    tensor_maps: dict[TensorMap, int] = field(default_factory=dict)
+    """With the number of each."""
 
     @property
     def lanes(self) -> int:
@@ -107,12 +110,23 @@ class KernelBuilder:
             self._parameter(Parameter("workspace"), build.pointer())
         if find(self._function, xir.PrintOp.name):
             self._parameter(Parameter("log"), build.pointer())
+        self._pass_tensor_maps()
         signature = ir.FunctionType.get([each.type for each in self._entry.arguments], [])
         self._function.attributes["function_type"] = ir.TypeAttr.get(signature)
         symbol, parameters = self._function.attributes["sym_name"].value, tuple(self._parameters)
         return DeviceKernel(
             symbol, self._source.lanes, lay_out(shared), parameters, lay_out(own), self._resident_blocks
         )
+
+    def _pass_tensor_maps(self) -> None:
+        """A tile copy reads its array through a description that the runtime builds."""
+        known, passed = self._source.tensor_maps, {}
+        for copy in map(xir.CopyTileOp, find(self._function, xir.CopyTileOp.name)):
+            word = self._parameters[ir.BlockArgument(copy.operands[copy.ARRAY]).arg_number].source
+            number = known.setdefault(TensorMap(word, len(copy.axes), 2, copy.axes, copy.box), len(known))
+            if number not in passed:
+                passed[number] = self._parameter(Parameter("tensor_map", number), build.pointer())
+            copy.operation.operands[copy.ARRAY] = passed[number]
 
     def _loop(self, launch: xir.LaunchOp, begin: ir.Value, step: ir.Value, barrier: bool) -> None:
         copies = find(launch.operation, xir.CopyOp.name)

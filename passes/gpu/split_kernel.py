@@ -76,7 +76,14 @@ class _Splitter:
         kernels = tuple(each.finish() for each in self.kernels)
         self.source.function.erase()
         call_bytes = rounded(self.source.workspace.size, WORKSPACE_ALIGNMENT)
-        return Manifest(kernels, self.host.steps, call_bytes, self.prints, max(1, self.options.max_blocks))
+        return Manifest(
+            kernels,
+            self.host.steps,
+            call_bytes,
+            self.prints,
+            max(1, self.options.max_blocks),
+            tuple(self.source.tensor_maps),
+        )
 
     def _region(self, region: ir.Region, targets: Sequence[ir.Value] = ()) -> None:
         for operation in body_of(region):

@@ -60,17 +60,19 @@ class TileEvaluator(ABC):
     def at(self, value: Value, position: Position, mask: Mask) -> Packet:
         if not value.shape:
             return self.scalar(value)
-        key = (self.epoch, value, position, mask)
-        known: Packet | None = self.emit.recall(key)
-        if known:
+        if known := self.supplied(value, position, mask):
             return known
         if value.node is not None and is_inline(value):
             return self.compute(value.node, position, mask)
-        return self.emit.remember(key, self._read_kept(value, position, mask))
+        return self.emit.remember((self.epoch, value, position, mask), self._read_kept(value, position, mask))
 
     def supply(self, value: Value, position: Position, mask: Mask, packet: Packet) -> None:
         """Say what a tile holds at a position, for the rest of this sink."""
         self.emit.remember((self.epoch, value, position, mask), packet)
+
+    def supplied(self, value: Value, position: Position, mask: Mask) -> Packet | None:
+        known: Packet | None = self.emit.recall((self.epoch, value, position, mask))
+        return known
 
     def compute(self, node: Node, position: Position, mask: Mask) -> Packet:
         """Run one op at a position, whether or not its result has a snapshot."""

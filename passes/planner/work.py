@@ -65,12 +65,18 @@ class Work:
     code_size: float = 0
     """Instructions emitted."""
     lanes: int = 0
-    """This and the next five are for a GPU, where lines are counted for a block, and the rest for a lane."""
+    """This and the next eight are for a GPU, where lines are counted for a block, and the rest for a lane."""
     blocks: float = 0
     """Of the launch."""
+    resident: int = 0
+    """If not 0, this many blocks stay on each multiprocessor, and take one program after another."""
     registers: int = 0
     shared_bytes: int = 0
     barriers: float = 0
     matrix_steps: float = 0
     """Products of 16 x 16 and 16 x 8 matrices that the lane's packet does."""
+    group_steps: float = 0
+    """The same, as its share of the products of a group."""
+    group_products: float = 0
+    """How often it waits for those."""
     mma_per_packet: MmaWork = field(default_factory=MmaWork)

@@ -12,10 +12,9 @@ from tilemlir.gpus import Gpu
 from tilemlir.passes.base import error_at
 from tilemlir.passes.gpu.split_kernel import manifests
 from tilemlir.passes.replace import find
-from tilemlir.pipelines.llvm_code import find_target, first_foreign, optimised
+from tilemlir.pipelines.llvm_code import find_target, first_foreign, optimised, switched
 from tilemlir.plan import Plan
 from tilemlir.runtime.artifact import Artifact
-from tilemlir.runtime.lock import COMPILER_LOCK
 
 # The PTX of CUDA 12.0, which is the first to know sm_90a.
 _PTX_VERSION = "+ptx80"
@@ -49,7 +48,13 @@ def architecture(gpu: Gpu) -> str:
 @contextlib.contextmanager
 def _optimised(module: ir.Module, gpu: Gpu) -> Iterator[tuple[binding.ModuleRef, binding.TargetMachine]]:
     text = _translate(module)
-    with COMPILER_LOCK, _target_machine(gpu) as machine, optimised(text, machine) as code:
+    # Pointers to shared memory have 32 bits. LLVM's strength reduction is off: it gives each access of an unrolled loop
+    # an address of its own where all could share one, which can nearly double a kernel's registers.
+    with (
+        switched(nvptx_short_ptr=True, disable_lsr=True),
+        find_target("nvptx64-nvidia-cuda").create_target_machine(architecture(gpu), _PTX_VERSION, opt=2) as machine,
+        optimised(text, machine) as code,
+    ):
         yield code, machine
 
 
@@ -62,13 +67,3 @@ def _translate(module: ir.Module) -> str:
         raise error_at(operation, f"the CUDA back end cannot translate '{operation.name}' to PTX")
     with module.context:
         return str(llvm.translate_module_to_llvmir(module.operation))
-
-
-def _target_machine(gpu: Gpu) -> binding.TargetMachine:
-    target = find_target("nvptx64-nvidia-cuda")
-    # Gives pointers to shared memory 32 bits. A target machine reads the option when it is made.
-    binding.set_option("tilemlir", "-nvptx-short-ptr=true")
-    try:
-        return target.create_target_machine(architecture(gpu), _PTX_VERSION, opt=2)
-    finally:
-        binding.set_option("tilemlir", "-nvptx-short-ptr=false")

@@ -21,6 +21,8 @@ def collective_rules(addresses: Addresses, block_lanes: int) -> dict[str, Rule]:
             build.effect("nvvm.bar.warp.sync", ptx.word(_WHOLE_WARP))
         elif lanes == block_lanes:
             build.effect("nvvm.barrier0")
+        elif lanes > ptx.WARP_LANES:
+            ptx.assemble(f"bar.sync 1, {lanes};", [])
         else:
             raise error_at(operation, f"a packet has {ptx.WARP_LANES} lanes on CUDA, not {lanes}", TargetError)
         return []

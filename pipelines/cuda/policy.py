@@ -12,8 +12,9 @@ WEIGHTS = {
     "instructions": 0.3,
     "accesses": 2.0,
     "gathered_accesses": 16.0,
-    "snapshot_accesses": 4.0,
-    "matrix_steps": 1.5,
+    "snapshot_accesses": 3.0,
+    "matrix_steps": 1.6,
+    "group_steps": 1.1,
     # For each line. Main memory is shared with the other multiprocessors.
     "shared_lines": 3.5,
     "memory_lines": 10.0,
@@ -25,6 +26,7 @@ WEIGHTS = {
     "exchanges": 25.0,
     "serial_instructions": 1.5,
     "serial_matrix_steps": 6.0,
+    "group_products": 100.0,
     "spills": 0.02,
 }
 _REGISTER_FILE = 65536
@@ -35,6 +37,8 @@ _RESERVED_SHARED_BYTES = 1024
 
 def resident_blocks(work: Work, hardware: Hardware) -> int:
     """How many blocks a multiprocessor holds at once."""
+    if work.resident:
+        return work.resident
     registers = -(-min(work.registers, hardware.registers) // 8) * 8
     by_shared = (hardware.shared_bytes + _RESERVED_SHARED_BYTES) // (work.shared_bytes + _RESERVED_SHARED_BYTES)
     return max(
@@ -59,11 +63,13 @@ class GpuPolicy:
             + weight["exchanges"] * work.exchanges
             + weight["serial_instructions"] * issued * max(1, packets / 8)
             + weight["serial_matrix_steps"] * work.matrix_steps * max(1, packets / 4)
+            + weight["group_steps"] * 4 * work.group_steps
+            + weight["group_products"] * work.group_products
         )
         limits = (
             weight["instructions"] * packets * issued,
             packets * (memory_pipe + weight["snapshot_accesses"] * kept),
-            weight["matrix_steps"] * packets * work.matrix_steps,
+            packets * (weight["matrix_steps"] * work.matrix_steps + weight["group_steps"] * work.group_steps),
             weight["shared_lines"] * work.shared_lines,
             weight["memory_lines"] * work.memory_lines * min(1, work.blocks / hardware.threads),
             weight["blocks"] * work.calls,

@@ -10,7 +10,7 @@ from tilemlir.pipelines import llvm_ops
 WARP_LANES = 32
 GLOBAL, SHARED = 1, 3
 _REGISTERS = {"i1": "b", "i16": "h", "i32": "r", "i64": "l", "f32": "f", "f64": "d"}
-_REGISTERS |= {f"!llvm.ptr<{GLOBAL}>": "l", f"!llvm.ptr<{SHARED}>": "r"}
+_REGISTERS |= {"!llvm.ptr": "l", f"!llvm.ptr<{GLOBAL}>": "l", f"!llvm.ptr<{SHARED}>": "r"}
 
 
 def pointer(space: int) -> ir.Type:
@@ -60,17 +60,22 @@ def struct_of(types: Sequence[ir.Type]) -> ir.Type:
     return ir.Type.parse(f"!llvm.struct<({', '.join(map(str, types))})>")
 
 
-def assemble(text: str, operands: Sequence[ir.Value], results: Sequence[ir.Type] = ()) -> list[ir.Value]:
-    """Inline PTX, which LLVM neither moves nor removes. `$0`, `$1`... name the results and then the operands."""
+def assemble(
+    text: str, operands: Sequence[ir.Value], results: Sequence[ir.Type] = (), initial: Sequence[ir.Value] = ()
+) -> list[ir.Value]:
+    """Inline PTX, which LLVM neither moves nor removes. `$0`, `$1`... name the results and then the operands.
+
+    The results' registers start with the values in `initial`, if there are any.
+    """
     outputs = [f"={_REGISTERS[str(type)]}" for type in results]
-    inputs = [_REGISTERS[str(operand.type)] for operand in operands]
+    inputs = [*(_REGISTERS[str(operand.type)] for operand in operands), *map(str, range(len(initial)))]
     attributes = {
         "asm_string": ir.StringAttr.get(text),
         "constraints": ir.StringAttr.get(",".join([*outputs, *inputs])),
         "has_side_effects": ir.UnitAttr.get(),
     }
     types = [struct_of(results)] if len(results) > 1 else list(results)
-    operation = ir.Operation.create("llvm.inline_asm", types, list(operands), attributes)
+    operation = ir.Operation.create("llvm.inline_asm", types, [*operands, *initial], attributes)
     return unpack(operation.result, results) if len(results) > 1 else list(operation.results)
 
 

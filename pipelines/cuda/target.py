@@ -5,6 +5,7 @@ from math import ceil
 from tilemlir.gpus import Gpu
 from tilemlir.passes.analysis.hardware import Hardware
 from tilemlir.passes.planner.target import TargetInfo
+from tilemlir.pipelines.cuda.lower_bulk import HOPPER
 from tilemlir.pipelines.cuda.policy import GpuPolicy
 
 # Snapshots that do not fit on the chip go to a workspace, so this only stops a plan that could not be allocated.
@@ -23,7 +24,7 @@ def target_info(gpu: Gpu, policy: GpuPolicy | None = None) -> TargetInfo:
         line_bytes=128,
         block_lanes=1024,
         shared_bytes=gpu.shared_bytes,
-        matrix_lanes=32,
+        matrix_lanes=128 if gpu.capability == HOPPER else 32,
     )
     return TargetInfo(
         hardware=hardware,

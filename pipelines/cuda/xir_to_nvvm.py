@@ -17,6 +17,7 @@ from tilemlir.pipelines.cuda.addresses import Addresses
 from tilemlir.pipelines.cuda.expand_conversions import CudaExpandConversions
 from tilemlir.pipelines.cuda.lower_accesses import access_rules
 from tilemlir.pipelines.cuda.lower_atomics import atomic_rules
+from tilemlir.pipelines.cuda.lower_bulk import bulk_rules
 from tilemlir.pipelines.cuda.lower_collectives import collective_rules
 from tilemlir.pipelines.cuda.lower_prints import append_to_log
 from tilemlir.runtime.gpu.manifest import DeviceKernel, Manifest
@@ -24,6 +25,8 @@ from tilemlir.runtime.gpu.manifest import DeviceKernel, Manifest
 SHARED_SYMBOL = "shared_memory"
 # The parameters of a kernel have 4 KiB.
 _MAX_PARAMETERS = 512
+_TENSOR_MAP = "{llvm.byval = !llvm.array<128 x i8>, llvm.align = 64 : i64}"
+_WORDS_OF_A_MAP = 16 + 7
 
 
 @dataclass(frozen=True)
@@ -58,7 +61,9 @@ class XirToNvvm(Pass):
         if kernel.shared_bytes > self.shared_bytes:
             cause = f"a block needs {kernel.shared_bytes} bytes of shared memory, and this GPU has {self.shared_bytes}"
             raise error_at(function, cause, LimitError)
-        if (count := len(kernel.parameters)) > _MAX_PARAMETERS:
+        if (
+            count := sum(_WORDS_OF_A_MAP if each.kind == "tensor_map" else 1 for each in kernel.parameters)
+        ) > _MAX_PARAMETERS:
             cause = f"a launch reads {count} addresses and numbers from the host, and CUDA passes {_MAX_PARAMETERS}"
             raise error_at(function, cause, LimitError)
 
@@ -83,6 +88,7 @@ class XirToNvvm(Pass):
                 **access_rules(addresses),
                 **atomic_rules(addresses, self.capability),
                 **collective_rules(addresses, kernel.lanes),
+                **bulk_rules(addresses, self.capability),
                 xir.PrintOp.name: lambda operation: append_to_log(xir.PrintOp(operation), arguments["log"], manifest),
             },
         )
@@ -100,10 +106,15 @@ class XirToNvvm(Pass):
 def _make_entry(function: ir.Operation, kernel: DeviceKernel) -> dict[str, ir.Value]:
     """Returns an argument of each kind."""
     arguments = list(function.regions[0].blocks[0].arguments)
-    for argument in arguments:
-        if argument.type == build.pointer():
+    is_map = [parameter.kind == "tensor_map" for parameter in kernel.parameters]
+    for argument, by_value in zip(arguments, is_map, strict=True):
+        if argument.type == build.pointer() and not by_value:
             argument.set_type(ptx.pointer(ptx.GLOBAL))
     attributes = function.attributes
+    if any(is_map):
+        attributes["arg_attrs"] = ir.ArrayAttr.get(
+            [ir.Attribute.parse(_TENSOR_MAP if each else "{}") for each in is_map]
+        )
     attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get([each.type for each in arguments], []))
     attributes["nvvm.reqntid"] = ir.DenseI32ArrayAttr.get([kernel.lanes])
     del attributes[xir.BLOCK_LANES]

@@ -125,7 +125,7 @@ def _alignment(array: Array, units: tuple[bool, ...], widest: int) -> int:
     size = array.dtype.itemsize
     if not widest:
         return size if _has_aligned_elements(array) else 1
-    if sum(units) > 1:
+    if sum(units) > 1 or max(array.shape, default=0) > 2**30:  # A tile copy has coordinates of 32 bits.
         return size
     axes = zip(array.shape, array.strides, units, strict=True)
     offsets = [array.address, *(stride * size for extent, stride, is_unit in axes if extent > 1 and not is_unit)]

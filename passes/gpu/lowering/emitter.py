@@ -7,7 +7,7 @@ from math import gcd
 from mlir import ir
 
 from tilemlir.dialects import build
-from tilemlir.passes.lowering.emitter import Emitter, Packet
+from tilemlir.passes.lowering.emitter import Emitter, Packet, index
 
 # Powers of two that divide a number survive wrapping, and none above this one is of any use.
 _LARGEST_DIVISOR = 1 << 16
@@ -67,6 +67,13 @@ class LaneEmitter(Emitter):
     def narrow_index(self, packet: Packet) -> Packet:
         """A number that fits in 32 bits, which is what a lane computes in."""
         return self.apply("arith.trunci", packet, element="i32")
+
+    def modulo(self, packet: Packet, modulus: int) -> Packet:
+        """Of a natural number that fits in 32 bits."""
+        if packet.constant is not None:
+            return index(packet.constant % modulus)
+        rest = self.apply("arith.remui", self.narrow_index(packet), self.number(modulus, "i32"))
+        return self.apply("arith.extui", rest, element="i64")
 
     def _divisor(self, value: ir.Value, depth: int) -> int:
         if value not in self._divisors:

@@ -1,6 +1,5 @@
 """Walks a kernel's blocks, with one rule for each kind of op."""
 
-from collections.abc import Sequence
 from functools import partial
 
 from mlir import ir
@@ -10,25 +9,30 @@ from tilemlir.dialects.tile import attributes
 from tilemlir.passes.analysis.graph import Block, Node
 from tilemlir.passes.gpu.lowering import operands
 from tilemlir.passes.gpu.lowering.carries import Carrier
+from tilemlir.passes.gpu.lowering.copies import Copier
 from tilemlir.passes.gpu.lowering.emitter import LaneEmitter
-from tilemlir.passes.gpu.lowering.evaluator import Buffer, Evaluator
+from tilemlir.passes.gpu.lowering.evaluator import Evaluator
+from tilemlir.passes.gpu.lowering.launches import Launcher, allocate
 from tilemlir.passes.gpu.lowering.products import multiply
 from tilemlir.passes.gpu.lowering.reductions import Reducer
 from tilemlir.passes.gpu.lowering.relays import run_relayed
 from tilemlir.passes.gpu.lowering.sweeps import declare, sweep_over
-from tilemlir.passes.gpu.schedule.forms import ACCESS_BYTES, Feed, Step
+from tilemlir.passes.gpu.schedule.forms import ACCESS_BYTES, Step
 from tilemlir.passes.gpu.schedule.kernel import Schedule
-from tilemlir.passes.gpu.schedule.products import scalars_behind
-from tilemlir.passes.gpu.schedule.site import Site
 from tilemlir.passes.lowering import sinks
 from tilemlir.passes.lowering.elementwise import HALVES
-from tilemlir.passes.lowering.emitter import ONE, TRUE, ZERO, Packet, index
+from tilemlir.passes.lowering.emitter import ZERO, Packet
 from tilemlir.passes.lowering.memory import Mask
 from tilemlir.passes.lowering.walker import Walker, replace_kernel
 
 
 def lower_for_lanes(schedule: Schedule) -> None:
-    marks = {xir.BLOCK_LANES: build.integer_attr(schedule.block_lanes), xir.MATH: ir.StringAttr.get(_math(schedule))}
+    marks = {
+        xir.BLOCK_LANES: build.integer_attr(schedule.block_lanes + schedule.producer_lanes),
+        xir.MATH: ir.StringAttr.get(_math(schedule)),
+    }
+    if schedule.producer_lanes:
+        marks[xir.RESIDENT_BLOCKS] = build.integer_attr(schedule.resident_blocks)
     replace_kernel(schedule.graph, partial(_Walker, schedule), marks)
 
 
@@ -48,7 +52,9 @@ class _Walker(Walker):
             assert array.array
             for stride in parts.strides if array.array.align >= ACCESS_BYTES else ():
                 self.ev.emit.promise(stride, ACCESS_BYTES // array.itemsize)
-        self._allocate(self.ev.site, ZERO)
+        self._whole: set[Node] = set()
+        """The ranges that are known to have their full size here."""
+        allocate(self.ev, ZERO)
 
     def block(self, block: Block) -> list[Packet]:
         """Also returns what the block yields of tiles, as `Carrier` lists it."""
@@ -75,7 +81,9 @@ class _Walker(Walker):
         if node.name == "tile.parallel":
             self._nested(node, []) if ev.site.root else self._launch(node)
         elif step is None or node.name == "scf.yield":
-            self.scalar_op(node, Mask())
+            self._compute(node)
+            if node in self._whole:
+                self._bind(node.results[1:], self._scalars(node.operands[1:2]))
         elif node.name == "scf.for":
             self._for(node, step)
         elif node.name == "scf.if":
@@ -92,34 +100,18 @@ class _Walker(Walker):
                 ev, step.sweep, lambda visit: visit.produce(step.members)
             )
 
-    def _allocate(self, site: Site, program: Packet) -> None:
-        self.ev.buffers |= {each: Buffer(self.ev.emit, each, site, program) for each in site.snapshots}
-
     def _launch(self, node: Node) -> None:
-        ev, emit, site, outside = self.ev, self.emit, self.schedule.sites[node], self.ev.site
-        counts, total = self._counts(node)
-
-        def block(number: ir.Value) -> None:
-            with emit.scope():
-                own = (
-                    ev.emit.promise(emit.quotient(ev.lane_of_block, site.lanes), 1, True) if site.programs > 1 else ZERO
-                )
-                program = emit.add(emit.multiply(Packet("i64", number), index(site.programs)), own)
-                self._allocate(site, own)
-                # Held tiles are found by these very values, so they must be there for all the code.
-                for digits in dict.fromkeys(each.digits for sweep in site.sweeps for each in sweep.layout.spreads):
-                    ev.part(digits)
-                emit.branch(emit.compare("slt", program, total) if site.programs > 1 else TRUE, partial(run, program))
-
-        def run(program: Packet) -> list[Packet]:
-            self._enter(node, counts, program)
-            return self.block(node.blocks[0])
-
-        ev.site = site
+        ev, outside, (counts, total) = self.ev, self.ev.site, self._counts(node)
+        ev.site = self.schedule.sites[node]
         ev.hazards.forget()
-        xir.LaunchOp.create(emit.scalar(self._ceiling(total, index(site.programs))), emit.scalar(ONE), block)
+        Launcher(
+            ev, total, partial(self._enter, node, counts), partial(self.block, node.blocks[0]), self._compute
+        ).run()
         ev.hazards.forget()
         ev.site = outside
+
+    def _compute(self, node: Node) -> None:
+        self.scalar_op(node, Mask())
 
     def _nested(self, node: Node, indices: list[Packet]) -> list[Packet]:
         if len(indices) == len(node.operands):
@@ -133,48 +125,22 @@ class _Walker(Walker):
         start, stop = self._scalars(node.operands[:2])
         for operand in step.operands:
             operands.fill(ev, operand)
-        snapshots = [feed.operand.snapshot for feed in step.feeds if feed.operand.snapshot]
-        stages = snapshots[0].stages if snapshots else 1
-        ev.hazards.touch(writes=snapshots)
-        for ahead in range(stages - 1):
-            self._feed(node, step.feeds, index(ahead), index(ahead))
+        copier = Copier(ev, node, step, self._compute)
 
         def trip(number: Packet, carries: list[Packet]) -> list[Packet]:
-            if snapshots:
-                # After this barrier the trip's own copies are there, and nobody reads those of the trip before.
-                xir.AwaitCopiesOp.create(stages - 2)
-                ev.hazards.barrier()
-                ahead = self.emit.add(number, index(stages - 1))
-                self._feed(node, step.feeds, ahead, self._stage(ahead, stages))
-                for snapshot in snapshots:
-                    ev.buffers[snapshot].stage = self._stage(number, stages)
+            copier.begin(number)
             self._bind(body.arguments[:1], [number])
             carrier.take_over(body.arguments[1:], carries)
             return self.block(body)
 
-        initial = carrier.hand_over(node.operands[3:], step.copies)
-        carrier.take_over(node.results, ev.loop(start, stop, 1, initial, trip))
-
-    def _stage(self, trip: Packet, stages: int) -> Packet:
-        emit = self.ev.emit
-        if trip.constant is not None:
-            return index(trip.constant % stages)
-        stage = emit.apply("arith.remui", emit.narrow_index(trip), emit.number(stages, "i32"))
-        return emit.apply("arith.extui", stage, element="i64")
-
-    def _feed(self, loop: Node, feeds: Sequence[Feed], trip: Packet, stage: Packet) -> None:
-        """Start the copies for a trip, if there is such a trip."""
-
-        def start() -> list[Packet]:
-            self._bind(loop.blocks[0].arguments[:1], [trip])
-            for feed in feeds:
-                for node in scalars_behind(feed.load) or ():
-                    self.scalar_op(node, Mask())
-                operands.start_copies(self.ev, feed, stage)
-            return []
-
-        self.emit.branch(self.emit.compare("slt", trip, self.ev.scalar(loop.operands[1])), start)
-        xir.CommitCopiesOp.create()
+        carries = carrier.hand_over(node.operands[3:], step.copies)
+        if step.peeled:
+            extent, size = self._scalars(step.peeled.operands[:2])
+            whole = self.emit.divide(self.emit.maximum(extent, ZERO), size)[0]
+            self._whole.add(step.peeled)
+            start, carries = whole, ev.loop(start, whole, 1, carries, trip)
+            self._whole.remove(step.peeled)
+        carrier.take_over(node.results, ev.loop(start, stop, 1, carries, trip))
 
     def _if(self, node: Node) -> None:
         carrier = Carrier(self.ev, node)

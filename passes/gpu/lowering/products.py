@@ -1,4 +1,4 @@
-"""`mma` on FMAs, and on the matrix instruction of a packet."""
+"""`mma` on FMAs, and on the matrix instructions of a packet and of a group."""
 
 from collections.abc import Sequence
 from itertools import product as pairs
@@ -7,10 +7,10 @@ from mlir import ir
 
 from tilemlir.dialects import xir
 from tilemlir.passes.analysis.graph import Node
-from tilemlir.passes.gpu.lowering import operands
+from tilemlir.passes.gpu.lowering import operands, rings
 from tilemlir.passes.gpu.lowering.evaluator import Evaluator, lanes_of
 from tilemlir.passes.gpu.lowering.sweeps import Carries, Visit, declare, sweep_over
-from tilemlir.passes.gpu.schedule.forms import Operand, Product, Unit
+from tilemlir.passes.gpu.schedule.forms import GROUP_LANES, PANEL, Operand, Product, Snapshot, Unit
 from tilemlir.passes.gpu.schedule.layout import Digit
 from tilemlir.passes.gpu.schedule.products import FMA_RUN
 from tilemlir.passes.lowering.emitter import ZERO, Packet, index
@@ -34,7 +34,12 @@ def multiply(ev: Evaluator, node: Node, product: Product) -> None:
         if product.unit is Unit.FMA:
             visit.define(node.result, _on_fmas(ev, node, product, visit, seeds))
         else:
-            totals = _on_atoms(ev, product, elements_of(visit, seeds), held)
+            with rings.consumed(ev, node, product.ring):
+                if product.unit is Unit.GROUP:
+                    is_fresh = all(each == ev.emit.number(0.0, "f32") for each in seeds)
+                    totals = _on_groups(ev, product, elements_of(visit, seeds), held, is_fresh)
+                else:
+                    totals = _on_atoms(ev, product, elements_of(visit, seeds), held)
             visit.define(node.result, packets_of(visit, totals))
 
     sweep_over(ev, product.sweep, block)
@@ -132,6 +137,42 @@ def _on_atoms(ev: Evaluator, product: Product, totals: Elements, held: Elements 
         for (row, column), atom in atoms.items()
         for number, (r, c) in enumerate(_OUTPUTS)
     }
+
+
+def _on_groups(ev: Evaluator, product: Product, seeds: Elements, held: Elements | None, is_fresh: bool) -> Elements:
+    emit, (down, across), totals = ev.emit, product.sweep.layout.spreads, Elements()
+    a, b, terms = product.a.snapshot, product.b.snapshot, product.b.sweep.shape[0]
+    assert b
+    group = ev.part([Digit(GROUP_LANES, ev.site.lanes // GROUP_LANES, 1)])
+
+    def start(snapshot: Snapshot, elements: Packet) -> list[ir.Value]:
+        buffer = ev.buffers[snapshot]
+        offset = emit.add(emit.multiply(buffer.stage, index(snapshot.elements)), elements)
+        return [buffer.region.base, emit.scalar(emit.multiply(offset, index(2)))]
+
+    units = {"fresh": is_fresh, "a_across": a and a.minor == 0, "b_across": b.minor == 1}
+    for row in down.offsets[::2]:
+        places = [(row + r, column + c) for column in across.offsets[::2] for r, c in _OUTPUTS]
+        if a is None:
+            assert held
+            left = [fragment(ev, [held[row + r, k + c] for k in range(0, terms, 16) for r, c in _PAIRS_OF_A])]
+        else:
+            # A group's 64 rows are a panel if A runs along m, and otherwise 64 rows of each panel.
+            left = start(
+                a, emit.multiply(emit.add(group, index(row // 64)), index(64 * PANEL if a.minor else a.panel_stride))
+            )
+        strides = {"a_stride": 2 * a.panel_stride if a else 0, "b_stride": 2 * b.panel_stride}
+        result = xir.GroupMmaOp.create(
+            fragment(ev, [seeds[place] for place in places]),
+            start(b, ZERO),
+            left,
+            product.a.value.element,
+            [name for name, holds in units.items() if holds],
+            terms=terms,
+            **strides,
+        ).result
+        totals |= {place: emit.extract(Packet("f32", result, 0, True), n) for n, place in enumerate(places)}
+    return totals
 
 
 def _matrices(ev: Evaluator, operand: Operand, digits: Sequence[Digit], outer: int, k: int) -> Packet:

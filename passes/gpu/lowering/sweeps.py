@@ -10,6 +10,7 @@ from tilemlir.dialects import tile, xir
 from tilemlir.passes.analysis.graph import Node, Value
 from tilemlir.passes.analysis.readers import may_alias
 from tilemlir.passes.gpu.lowering.evaluator import Evaluator, Registers
+from tilemlir.passes.gpu.lowering.selects import settle_selects
 from tilemlir.passes.gpu.schedule.forms import Snapshot, Sweep
 from tilemlir.passes.lowering import elementwise
 from tilemlir.passes.lowering.emitter import FALSE, ONE, TRUE, ZERO, Offset, Packet, index
@@ -127,10 +128,11 @@ class Visit:
         tiles: dict[Node, list[Packet]] = {node: [] for node in members if node.results}
         found: list[list[Packet]] = [[] for _ in wanted]
         stores = []
+        settle_selects(self)
         for spot in self.spots:
             position, mask = spot.position, self.mask(spot)
             for node, packets in tiles.items():
-                packets.append(ev.compute(node, position, mask))
+                packets.append(ev.supplied(node.result, position, mask) or ev.compute(node, position, mask))
             stores += [(node, *self._prepare(node, position, mask)) for node in members if not node.results]
             for value, packets in zip(wanted, found, strict=True):
                 packets.append(ev.at(value, position, mask))

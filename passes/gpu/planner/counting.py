@@ -55,16 +55,18 @@ class BlockCounter:
                 self._block(node.blocks[0], trips)
 
     def _feeds(self, step: Step, times: float, trips: float) -> None:
-        snapshot = step.feeds[0].operand.snapshot
-        assert snapshot
-        self.work.dependent_steps += times
-        self.work.overlapped_lines += trips / (snapshot.stages - 1)
-        self.work.barriers += trips
+        work = self.work
+        work.overlapped_lines += trips / (step.feeds[0].snapshot.stages - 1)
         for feed in step.feeds:
             sweep = feed.operand.sweep
-            self.work.arithmetic += trips * 5 * sweep.layout.elements / 8
-            self.work.snapshot_writes += trips * sweep.layout.elements * 2 / ACCESS_BYTES
+            work.snapshot_writes += trips * feed.operand.value.size * 2 / ACCESS_BYTES / self.site.lanes
+            work.arithmetic += trips * (6 if feed.is_bulk else sweep.layout.elements)
             self._traffic(sweep, sweep.expression.reads[0], trips)
+        if all(feed.is_bulk for feed in step.feeds):
+            work.resident = self.schedule.resident_blocks
+        else:
+            work.dependent_steps += times
+            work.barriers += trips
 
     def _step(self, node: Node, step: Step, times: float) -> None:
         sweeps = [step.sweep, *(copy.sweep for copy in step.copies), *(relay.sweep for relay in step.relays)]
@@ -75,6 +77,7 @@ class BlockCounter:
             self.work.snapshot_reads += pieces * (1 + relay.is_shifted)
             self.work.arithmetic += pieces * relay.is_shifted * 2 * _SHIFT_INSTRUCTIONS
             self.work.barriers += times * (2 * spans - 1)
+            self.work.dependent_steps += times * spans * 4 * (not relay.snapshot.is_shared)
         for operand in step.operands:
             self._fill(operand, times)
         if step.product:
@@ -218,6 +221,11 @@ class BlockCounter:
             work.mma_per_packet.multiply_adds += terms * layout.elements
             return
         steps = times * product.b.sweep.shape[0] / 16
+        if product.unit is Unit.GROUP:
+            work.group_steps += steps * layout.elements / 4
+            work.group_products += times * rows / 2
+            work.snapshot_reads += steps * rows / 2 * (columns / 16 + bool(product.a.snapshot))
+            return
         work.matrix_steps += steps * layout.elements / 4
         work.snapshot_reads += steps * (columns / 4 + rows / 2 * bool(product.a.snapshot))
 

@@ -51,7 +51,7 @@ class GpuSpace(Space):
         choices: dict[str, Sequence[Any]] = {
             "local_lanes": near,
             "unroll": () if self.products else (8, 4, 1),
-            "pipeline_stages": (2, 3, 4, 5) if self.products else (),
+            "pipeline_stages": (2, 3, 4, 6) if self.products else (),
             "root_axis_tiles": [(*[1] * (rank - 2), 8, 1)] if may_tile else (),
         }
         return {name: values for name, values in choices.items() if getattr(self.pinned, name) is None}

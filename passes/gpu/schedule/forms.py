@@ -13,6 +13,8 @@ ACCESS_BYTES = 16
 """The widest access of one lane."""
 PANEL = 64
 """The 16-bit elements in a row of a swizzled snapshot."""
+GROUP_LANES = 128
+SIGNAL_BYTES = 8
 _LONGEST_RUN = 16
 
 
@@ -116,6 +118,7 @@ class Operand:
     sweep: Sweep
     snapshot: Snapshot | None = None
     is_unsigned: bool = False
+    is_for_groups: bool = False
     is_placed: bool = False
     """Whether a loop around the `mma` fills the snapshot, before it starts or some trips ahead."""
 
@@ -128,6 +131,40 @@ class Feed:
     load: Node
     axes: tuple[int, ...]
     """For each axis of the operand, that of the load."""
+    scalars: list[Node]
+    """The ops of the loop's body that say where the load is."""
+    before_loop: list[Node] | None = None
+    """If the producer copies it as whole tiles: the ops of the root's body that it needs too."""
+
+    @property
+    def is_bulk(self) -> bool:
+        return self.before_loop is not None
+
+    @property
+    def snapshot(self) -> Snapshot:
+        assert self.operand.snapshot
+        return self.operand.snapshot
+
+    @property
+    def minor(self) -> int:
+        return self.snapshot.minor or 0
+
+    def array_axis(self, axis: int) -> int:
+        """The one that an axis of the operand runs along."""
+        assert self.load.subscript
+        return self.load.subscript.axes.index(self.axes[axis])
+
+
+@dataclass
+class Ring:
+    """The feeds of one `mma` that the producer copies, and the signals of their stages."""
+
+    feeds: list[Feed]
+    signals: Snapshot
+
+    @property
+    def stages(self) -> int:
+        return self.feeds[0].snapshot.stages
 
 
 class Unit(Enum):
@@ -135,7 +172,7 @@ class Unit(Enum):
     PACKET = auto()
     """A packet multiplies matrices that its lanes hold."""
     GROUP = auto()
-    """Four packets multiply matrices that lie in snapshots, while they go on with other work."""
+    """Four packets multiply matrices that lie in snapshots."""
 
 
 @dataclass
@@ -145,6 +182,7 @@ class Product:
     """Over the outputs. It reads the seed."""
     a: Operand
     b: Operand
+    ring: Ring | None = None
 
 
 @dataclass
@@ -171,5 +209,8 @@ class Step:
     operands: list[Operand] = field(default_factory=list)
     """Those that a loop fills once, before it starts."""
     feeds: list[Feed] = field(default_factory=list)
+    rings: list[Ring] = field(default_factory=list)
+    peeled: Node | None = None
+    """A range whose last, short trip a loop runs apart, so that the others need no masks."""
     record: Snapshot | None = None
     """Of a print."""

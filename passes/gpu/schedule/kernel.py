@@ -6,8 +6,8 @@ from tilemlir.passes.analysis.expression import Expression
 from tilemlir.passes.analysis.graph import ELEMENT_BYTES, REDUCTIONS, WRITES, Block, Graph, Node, Value
 from tilemlir.passes.analysis.hardware import Hardware
 from tilemlir.passes.analysis.readers import Readers, is_inline
-from tilemlir.passes.gpu.schedule.accesses import Reading
-from tilemlir.passes.gpu.schedule.forms import Copy, Snapshot, Step
+from tilemlir.passes.gpu.schedule.accesses import Reading, is_invariant
+from tilemlir.passes.gpu.schedule.forms import GROUP_LANES, Copy, Snapshot, Step
 from tilemlir.passes.gpu.schedule.layout import Layout
 from tilemlir.passes.gpu.schedule.products import plan_product
 from tilemlir.passes.gpu.schedule.reductions import plan_reduction
@@ -20,6 +20,8 @@ from tilemlir.plan import Plan
 _ATTEMPTS = 4
 _USUAL_BLOCK = 128
 _SHARED_ALIGNMENT = 128
+_OUTPUTS_OF_A_SMALL_BLOCK = 64
+_RESERVED_BYTES = 1024
 
 
 def schedule_kernel(graph: Graph, readers: Readers, hardware: Hardware, plan: Plan) -> "Schedule":
@@ -55,6 +57,22 @@ class Schedule:
         self._schedule(graph.body, self._site(None))
         self.shared_bytes = {root: self._share(site) for root, site in self.sites.items()}
         """Of one block."""
+        has_rings = any(step.rings for step in self.steps.values())
+        wanted_lanes = GROUP_LANES if self.block_lanes > GROUP_LANES else hardware.packet_width
+        self.producer_lanes = wanted_lanes * has_rings
+        """Those of a block beyond `block_lanes`. Only a whole group can hand its registers to the others."""
+
+    @property
+    def resident_blocks(self) -> int:
+        """How many blocks that stay a multiprocessor gets."""
+        outputs = max(step.product.sweep.layout.elements for step in self.steps.values() if step.product)
+        is_small = self.block_lanes == GROUP_LANES and outputs <= _OUTPUTS_OF_A_SMALL_BLOCK
+        return (
+            2 if is_small and 2 * max(self.shared_bytes.values()) + _RESERVED_BYTES <= self.hardware.shared_bytes else 1
+        )
+
+    def ring_loops(self, site: Site) -> list[Node]:
+        return [node for node, step in self.steps.items() if step.rings and node.block.owner is site.root]
 
     def refusal(self) -> str | None:
         if (size := max(self.shared_bytes.values())) > self.hardware.shared_bytes:
@@ -68,9 +86,32 @@ class Schedule:
             wanted = root.local_lanes or self.hardware.packet_width
             lanes = wanted if wanted <= self.hardware.packet_width else lanes
         run = 1 << (self.plan.unroll or 4).bit_length() - 1
-        site = Site(self.graph, self.hardware, self.homes, root, lanes, self.block_lanes // lanes, run)
+        site = Site(
+            self.graph,
+            self.hardware,
+            self.homes,
+            root,
+            lanes,
+            self.block_lanes // lanes,
+            run,
+            self._may_specialise(lanes),
+        )
         self.sites[root] = site
         return site
+
+    def _may_specialise(self, lanes: int) -> bool:
+        """All lanes of a block run the code outside the roots, so none of it may tell them apart."""
+        if self.hardware.matrix_lanes != GROUP_LANES or lanes not in (GROUP_LANES, 2 * GROUP_LANES):
+            return False
+        return not any(
+            node.name in WRITES
+            or (node.blocks and node not in self.graph.roots)
+            or node.name == "tile.print"
+            or node.shape
+            or (node.subscript and not is_invariant(self.graph, node))
+            for node in self.graph.body.nodes
+            if not (len(node.results) == 1 and is_inline(node.result))
+        )
 
     def _share(self, site: Site) -> int:
         """The smallest snapshots get the memory on the chip, after those that have to."""
@@ -165,6 +206,7 @@ class Schedule:
             for value, result in zip(block.yields, node.results, strict=True):
                 if value in self.homes.held and self.homes.layouts[value].is_fixed:
                     self.homes.wanted.setdefault(result, self.homes.layouts[value])
+        step.peeled = _range_to_peel(node) if step.feeds else None
 
     def _copies(
         self, sources: Sequence[Value], targets: Sequence[Value], site: Site, carries: Sequence[Value]
@@ -192,3 +234,13 @@ class Schedule:
         for value in values:
             reading.read(value, ((),) * len(value.shape), False)
         step.sweep = site.sweep((), (), reading, Layout((), None))
+
+
+def _range_to_peel(loop: Node) -> Node | None:
+    """That of a loop over all the tiles of an extent, if a reduction in the loop would have to mask it."""
+    body, count = loop.blocks[0], loop.operands[1].node
+    masked = {length for node in body.nodes if node.name in REDUCTIONS for length in node.lengths}
+    for node in body.arguments[0].users:
+        if count and (count.name, node.name) == ("tile.count", "tile.range") and node.results[1] in masked:
+            return node if node.operands[:2] == count.operands and node.block is body else None
+    return None

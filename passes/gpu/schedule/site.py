@@ -43,6 +43,8 @@ class Site:
     """In one block."""
     run: int
     """The neighbouring elements that a lane takes."""
+    may_specialise: bool
+    """Whether its blocks may have a producer."""
     snapshots: list[Snapshot] = field(default_factory=list)
     sweeps: list[Sweep] = field(default_factory=list)
 
