@@ -8,6 +8,7 @@ from llvmlite import binding
 from mlir import ir
 
 from tilemlir.errors import CompileError, TargetError
+from tilemlir.runtime.lock import COMPILER_LOCK
 
 
 def llvm_functions(module: ir.Module) -> list[ir.Operation]:
@@ -34,6 +35,22 @@ def find_target(triple: str) -> binding.Target:
         return binding.Target.from_triple(triple)
     except RuntimeError as error:
         raise TargetError(f"LLVM cannot generate code for {triple}: {error}") from None
+
+
+@contextlib.contextmanager
+def switched(**options: bool) -> Iterator[None]:
+    """Turn LLVM's options from their defaults to these values. They are the whole process's, so they are put back."""
+
+    def switch(on: bool) -> None:
+        for name, value in options.items():
+            binding.set_option("tilemlir", f"-{name.replace('_', '-')}={int(value == on)}")
+
+    with COMPILER_LOCK:
+        switch(True)
+        try:
+            yield
+        finally:
+            switch(False)
 
 
 @contextlib.contextmanager

@@ -12,10 +12,9 @@ from tilemlir.machine import Cpu
 from tilemlir.passes.base import error_at
 from tilemlir.passes.replace import find
 from tilemlir.pipelines.cpu import convention
-from tilemlir.pipelines.llvm_code import find_target, first_foreign, llvm_functions, optimised
+from tilemlir.pipelines.llvm_code import find_target, first_foreign, llvm_functions, optimised, switched
 from tilemlir.plan import Plan
 from tilemlir.runtime.artifact import Artifact
-from tilemlir.runtime.lock import COMPILER_LOCK
 
 
 def llvm_text(module: ir.Module, cpu: Cpu) -> str:
@@ -42,22 +41,10 @@ def artifact(module: ir.Module, cpu: Cpu, plan: Plan) -> Artifact:
 @contextlib.contextmanager
 def _optimised(module: ir.Module, cpu: Cpu) -> Iterator[tuple[binding.ModuleRef, binding.TargetMachine]]:
     text = _translate(module, cpu)
-    with _in_source_order(), _target_machine(cpu) as machine, optimised(text, machine) as code:
+    # LLVM's machine scheduler spills the accumulators of register blocks that fit as they were written. The CPUs that
+    # we support reorder instructions themselves.
+    with switched(enable_misched=False), _target_machine(cpu) as machine, optimised(text, machine) as code:
         yield code, machine
-
-
-@contextlib.contextmanager
-def _in_source_order() -> Iterator[None]:
-    """Turn LLVM's machine scheduler off. It spills the accumulators of register blocks that fit as they were written.
-
-    The CPUs that we support reorder instructions themselves. The option is the whole process's, so it is put back.
-    """
-    with COMPILER_LOCK:
-        binding.set_option("tilemlir", "-enable-misched=false")
-        try:
-            yield
-        finally:
-            binding.set_option("tilemlir", "-enable-misched=true")
 
 
 def _translate(module: ir.Module, cpu: Cpu) -> str:

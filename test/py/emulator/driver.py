@@ -42,14 +42,13 @@ class _Function(NamedTuple):
 
 class EmulatedDriver:
     context = pool = 1
+    # Handles outlive a driver, as launches that hold them may.
+    _modules, _functions = [], []
 
     def __init__(self, gpu, seed=0, races=True):
         self.gpu, self.races = gpu, races
         self._seeds = itertools.count(seed << 32)
         self._library = native.library()
-
-    # Handles outlive a driver, as launches that hold them may.
-    _modules, _functions = [], []
 
     @staticmethod
     def current_ordinal():

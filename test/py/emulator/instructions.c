@@ -61,6 +61,7 @@ INSTRUCTION(reduce) {
     enum { ADD, MAX, MIN } operation = y / 16;
     int size = (int[]){4, 4, 8, 8, 2, 2, 4, 8}[type];
     void *memory = checked(site, R(0), x, size, size, ATOMIC, lane);
+    uint16_t *half = memory;
 #define COMBINE(T) (*(T *)memory = operation == ADD ? *(T *)memory + (T)R(1) \
                     : (*(T *)memory < (T)R(1)) == (operation == MAX) ? (T)R(1) : *(T *)memory)
     switch (type) {
@@ -70,18 +71,18 @@ INSTRUCTION(reduce) {
     case S64: COMBINE(int64_t); break;
     case F16:
     case BF16:
-        *(uint16_t *)memory = to_half(from_half(*(uint16_t *)memory, type == BF16) + from_half(R(1), type == BF16), type == BF16);
+        *half = to_half(from_half(*half, type == BF16) + from_half(R(1), type == BF16), type == BF16);
         break;
     case F32: *(float *)memory = flushed(flushed(*(float *)memory) + flushed(as_float(R(1)))); break;
     case F64: *(double *)memory += (union { u64 bits; double value; }){R(1)}.value; break;
     }
 }
 
-/* x: the function. y: whether subnormals are flushed. An inexact result is off by up to a unit, as the hardware's is. */
+/* x: the function. y: whether subnormals are flushed. An inexact result is off by up to a unit, as on a GPU. */
 INSTRUCTION(approximate) {
     enum { EX2, LG2, RCP, RSQRT };
     double argument = y ? flushed(as_float(R(1))) : as_float(R(1));
-    double exact = x == EX2 ? exp2(argument) : x == LG2 ? log2(argument) : x == RCP ? 1 / argument : 1 / sqrt(argument);
+    double exact = x == EX2 ? exp2(argument) : x == LG2 ? log2(argument) : 1 / (x == RCP ? argument : sqrt(argument));
     float result = exact;
     int error = ((u32)R(1) * 2654435761u >> 16) % 3 - 1;
     if (result != exact && isnormal(result)) result = as_float(as_bits(result) + error);
@@ -109,8 +110,8 @@ INSTRUCTION(shuffle) {
     expect_whole_warp(site, R(4));
     const Operands *warp = gather(site, WARP, THESE);
     for (int own = 0; warp && own < WARP; own++) {
-        int b = OPERAND(warp[own], 2) & 31, clamp = OPERAND(warp[own], 3) & 31, segment = OPERAND(warp[own], 3) >> 8 & 31;
-        int least = own & segment, most = least | (clamp & ~segment);
+        int b = OPERAND(warp[own], 2) & 31, clamp = OPERAND(warp[own], 3) & 31;
+        int segment = OPERAND(warp[own], 3) >> 8 & 31, least = own & segment, most = least | (clamp & ~segment);
         int source = x == UP ? own - b : x == DOWN ? own + b : x == BFLY ? own ^ b : least | (b & ~segment);
         int is_valid = x == UP ? source >= most : source <= most;
         OPERAND(warp[own], 0) = (u32)OPERAND(warp[is_valid ? source : own], 1);

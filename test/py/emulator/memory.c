@@ -80,7 +80,8 @@ static int is_ordered(u64 time, int earlier, int later) {
 static void note_access(int site, u32 offset, int kind, int by) {
     History *past = &histories[offset];
     const char *verb = kind == READ ? "reads" : "writes";
-    if (past->in_flight) fail(site, "%s shared byte %u, for whose copy lane %d has not waited", verb, offset, past->writer);
+    if (past->in_flight)
+        fail(site, "%s shared byte %u, for whose copy lane %d has not waited", verb, offset, past->writer);
     if (emu_finds_races && !is_ordered(past->written, past->writer, by) && !(kind == ATOMIC && past->atomic))
         fail(site, "race: %s shared byte %u, which lane %d wrote since their last barrier", verb, offset, past->writer);
     if (kind == READ) {
@@ -97,7 +98,8 @@ static void note_access(int site, u32 offset, int kind, int by) {
 
 void *checked(int site, u64 address, int space, int size, int alignment, int kind, int by) {
     const char *verb = kind == READ ? "reads" : "writes";
-    if (address % alignment) fail(site, "misaligned: %s %d bytes at %d past a multiple of %d", verb, size, (int)(address % alignment), alignment);
+    int excess = address % alignment;
+    if (excess) fail(site, "misaligned: %s %d bytes at %d past a multiple of %d", verb, size, excess, alignment);
     if (space == GLOBAL) {
         if (size && !is_allocated(address, size))
             fail(site, "out of bounds: %s %d bytes at %p, outside every allocation", verb, size, (void *)address);

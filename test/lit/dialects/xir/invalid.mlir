@@ -54,9 +54,9 @@ func.func @too_wide(%p: !llvm.ptr, %n: i64) {
 
 // -----
 
-func.func @half(%p: !llvm.ptr, %n: i64) {
-  // expected-error@+1 {{expects the element type i1, i8, i16, i32, i64, f16, f32 or f64, found bf16}}
-  %0 = "xir.load"(%p, %n) : (!llvm.ptr, i64) -> bf16
+func.func @element(%p: !llvm.ptr, %n: i64) {
+  // expected-error@+1 {{expects the element type i1, i8, i16, i32, i64, f16, bf16, f32 or f64, found f80}}
+  %0 = "xir.load"(%p, %n) : (!llvm.ptr, i64) -> f80
   return
 }
 

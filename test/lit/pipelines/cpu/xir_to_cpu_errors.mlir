@@ -25,3 +25,11 @@ func.func @caller(%n: i64) {
   func.call @callee(%n) : (i64) -> ()
   return
 }
+
+// -----
+
+// expected-error@+1 {{expected a kernel for a CPU, found one for a GPU}}
+func.func @f() attributes {xir.block_lanes = 64} {
+  %0 = "xir.lane"() : () -> i64
+  return
+}
