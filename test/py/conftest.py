@@ -3,10 +3,18 @@
 import os
 
 import pytest
+from target_harness import gpu_is_lost, running_on, why_no_gpu
 
 import tilemlir as tm
+from tilemlir.machine import find_cpu
 
-TARGETS = ("interpret", "cpu")
+
+def pytest_generate_tests(metafunc):
+    """A test that takes `target` runs on the interpreter and the CPU, or on what `--target` names."""
+    if "target" in metafunc.fixturenames:
+        chosen = metafunc.config.getoption("target")
+        names = getattr(metafunc.module, "CPU_TARGETS", ("interpret", "cpu")) if chosen == "cpu" else ("cuda",)
+        metafunc.parametrize("target", names, indirect=True)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -20,14 +28,30 @@ def private_files(tmp_path_factory):
         yield
 
 
-@pytest.fixture(params=TARGETS)
-def target(request):
-    """Runs a test once on each target."""
+@pytest.fixture(autouse=True)
+def chosen_target(request):
+    """Every kernel on host arrays runs on what `--target` names."""
+    chosen = request.config.getoption("target")
+    if chosen == "cpu":
+        yield chosen
+        return
+    if chosen == "cuda" and (reason := why_no_gpu()):
+        pytest.exit(reason, pytest.ExitCode.USAGE_ERROR)
+    with running_on(chosen):
+        yield chosen
+    if chosen == "cuda" and "PYTEST_XDIST_WORKER" in os.environ and gpu_is_lost():
+        os._exit(1)  # xdist blames this test, and gives the rest to a new process.
+
+
+@pytest.fixture
+def target(request, chosen_target):
+    if request.param == "cpu:haswell" and not find_cpu("haswell").runs_here():
+        pytest.skip("this CPU cannot run AVX2 code")
     with tm.target(request.param):
         yield request.param
 
 
 @pytest.fixture
-def interpreter():
+def interpreter(chosen_target):
     with tm.target("interpret"):
         yield

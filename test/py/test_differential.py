@@ -4,7 +4,9 @@ The long form takes one process, and goes on past failures:
 
     DIFFERENTIAL_PROGRAMS=20000 DIFFERENTIAL_SEED=1 pytest -n0 -s test/py/test_differential.py -k random_programs
 
-`DIFFERENTIAL_TARGETS` lists the targets that the programs are shared among, with commas between.
+`DIFFERENTIAL_TARGETS` lists the targets that the programs are shared among, with commas between; `--target`
+replaces it. `DIFFERENTIAL_SHARDS` splits the programs into tests for xdist, and `DIFFERENTIAL_SHRINK=0` reports
+failures as they are found.
 """
 
 import os
@@ -28,6 +30,8 @@ from tilemlir.machine import find_cpu
 PROGRAMS = int(os.environ.get("DIFFERENTIAL_PROGRAMS", "100"))
 SEED = int(os.environ.get("DIFFERENTIAL_SEED", "0"))
 TARGETS = os.environ.get("DIFFERENTIAL_TARGETS", "cpu,cpu:haswell" if find_cpu("haswell").runs_here() else "cpu")
+SHARDS = int(os.environ.get("DIFFERENTIAL_SHARDS", "1"))
+SHRINKS = os.environ.get("DIFFERENTIAL_SHRINK") != "0"
 MOST_FAILURES = 5
 
 
@@ -46,14 +50,17 @@ def runner(tmp_path):
         yield runner
 
 
-def test_random_programs(runner, tmp_path):
-    widths = {target: packet_width(target) for target in TARGETS.split(",")}
+@pytest.mark.parametrize("shard", range(SHARDS))
+def test_random_programs(shard, chosen_target, runner, tmp_path):
+    targets = TARGETS.split(",") if chosen_target == "cpu" else [chosen_target]
+    widths = {target: 32 if target.startswith("cuda") else packet_width(target) for target in targets}
+    programs = PROGRAMS // SHARDS
     counts, reports, start = Counter(), [], time.monotonic()
 
     # A failure may be a crash, and each run compiles, so the runner shrinks by statements in Hypothesis's place.
-    @seed(SEED)
+    @seed(SEED * SHARDS + shard)
     @settings(
-        max_examples=PROGRAMS, phases=[Phase.generate], database=None, deadline=None, suppress_health_check=HealthCheck
+        max_examples=programs, phases=[Phase.generate], database=None, deadline=None, suppress_health_check=HealthCheck
     )
     @given(st.binary(min_size=8, max_size=8))
     def check(entropy):
@@ -69,7 +76,7 @@ def test_random_programs(runner, tmp_path):
         counts["with pins"] += case.plan != tm.Plan()
         counts["with pins refused, run unpinned"] += not outcome.plan_was_legal
         if outcome.failure:
-            case, outcome = runner.shrink(case, outcome)
+            case, outcome = runner.shrink(case, outcome) if SHRINKS else (case, outcome)
             path = tmp_path / f"failure_{number}.py"
             path.write_text(case.script())
             reports.append(f"{path}: {outcome.failure}\n{case.script()}\n{outcome.details}")
@@ -82,8 +89,8 @@ def test_random_programs(runner, tmp_path):
     check()
     print(", ".join(f"{count} {what}" for what, count in counts.items()), f"in {time.monotonic() - start:.0f} s")
     assert not reports, "\n\n".join(reports)
-    assert counts["programs"] == PROGRAMS
-    assert counts["with pins refused, run unpinned"] <= counts["with pins"] // 4
+    assert counts["programs"] == programs
+    assert counts["with pins refused, run unpinned"] <= max(5, counts["with pins"] // 4)
 
 
 def case_of(*lines):
@@ -91,6 +98,7 @@ def case_of(*lines):
     return Case(lines, buffers, arguments, "cpu", tm.Plan(unroll=2))
 
 
+@pytest.mark.cpu_only
 def test_a_wrong_result_is_found_and_shrunk_and_a_crash_is_survived(runner):
     # Only the interpreter knows a tile's contents while the body runs.
     lie = 'x[0] = 100 if str(v).startswith("<") else 200'

@@ -73,6 +73,7 @@ def test_mlp_block_on_a_folder(script, checkpoint):
     check_report(script("mlp_block", checkpoint), WIDTH, HIDDEN)
 
 
+@pytest.mark.cpu_only
 def test_mlp_block_times_the_same_computation_in_pytorch(checkpoint):
     arguments = mlp_block.load(checkpoint)
     assert arguments[2] == 1e-3
@@ -80,6 +81,7 @@ def test_mlp_block_times_the_same_computation_in_pytorch(checkpoint):
     assert abs(mlp_block.with_pytorch(*arguments).numpy() - expected).max() <= 1e-5 * abs(expected).max()
 
 
+@pytest.mark.cpu_only
 def test_mlp_block_reads_shards(script, checkpoint):
     for index, (name, tensor) in enumerate(safetensors.torch.load_file(checkpoint / "model.safetensors").items()):
         safetensors.torch.save_file({name: tensor}, checkpoint / f"model-{index}.safetensors")
@@ -87,6 +89,7 @@ def test_mlp_block_reads_shards(script, checkpoint):
     check_report(script("mlp_block", checkpoint), WIDTH, HIDDEN)
 
 
+@pytest.mark.cpu_only
 def test_mlp_block_on_the_real_model(script):
     try:
         huggingface_hub.hf_hub_download(mlp_block.MODEL, "config.json")
@@ -96,6 +99,7 @@ def test_mlp_block_on_the_real_model(script):
 
 
 @pytest.mark.parametrize("name", ["config.json", "tokenizer.json", "model.safetensors"])
+@pytest.mark.cpu_only
 def test_mlp_block_names_a_damaged_or_missing_file(script, checkpoint, name):
     (checkpoint / name).write_text("{")
     with pytest.raises(SystemExit, match=f"{name} cannot be read"):
@@ -113,12 +117,14 @@ def test_mlp_block_names_a_damaged_or_missing_file(script, checkpoint, name):
         (tiny_tensors(999) | {mlp_block.WEIGHT_NAMES[0]: torch.ones(7)}, r"must have the shape \(40,\)"),
     ],
 )
+@pytest.mark.cpu_only
 def test_mlp_block_refuses_another_kind_of_model(script, checkpoint, tensors, message):
     safetensors.torch.save_file(tensors, checkpoint / "model.safetensors")
     with pytest.raises(SystemExit, match=message):
         script("mlp_block", checkpoint)
 
 
+@pytest.mark.cpu_only
 def test_mlp_block_names_a_missing_folder(script, tmp_path):
     with pytest.raises(SystemExit, match="absent is not a folder"):
         script("mlp_block", tmp_path / "absent")

@@ -5,6 +5,8 @@ import pytest
 from math_oracle import BOUNDS, arguments, errors, evaluate, special_values
 from xir_harness import RUNNABLE, assert_same_floats, math_function
 
+import tilemlir as tm
+
 every_function = pytest.mark.parametrize("name", BOUNDS)
 every_float = pytest.mark.parametrize("dtype", [np.float32, np.float64])
 
@@ -26,9 +28,10 @@ def test_error_is_within_its_bound(name, dtype):
 
 @every_function
 @every_float
-def test_bits_depend_on_neither_the_cpu_nor_the_width_nor_the_neighbours(name, dtype):
+def test_bits_depend_on_neither_the_cpu_nor_the_width_nor_the_neighbours(name, dtype, chosen_target):
     operands = arguments(name, dtype, 5000, seed=1)
-    expected = evaluate(name, *operands)
+    with tm.reproducible(chosen_target != "cpu"):  # Otherwise a GPU may use its own algorithms.
+        expected = evaluate(name, *operands)
     for cpu, lanes in ((RUNNABLE["host"], 1), (RUNNABLE.get("haswell", RUNNABLE["host"]), 4)):
         assert_same_floats(math_function(name, dtype, lanes, cpu)(*operands), expected)
 

@@ -26,6 +26,7 @@ def arguments_of(name):
     return arguments_for(name, (ROWS, 1026))
 
 
+@pytest.mark.cpu_only
 @pytest.mark.parametrize("name", FLOAT_OPS)
 def test_threads_change_no_bits(name):
     arguments = arguments_of(name)
@@ -39,6 +40,7 @@ def test_threads_change_no_bits(name):
 @pytest.mark.skipif(not find_cpu("haswell").runs_here(), reason="this CPU cannot run AVX2 code")
 @pytest.mark.parametrize("name", FLOAT_OPS)
 def test_the_vector_width_changes_no_bits(name):
+    """Under `--target cuda`, this compares the GPU with the CPU."""
     arguments = arguments_of(name)
     with tm.target("cpu:haswell"):
         there = getattr(ops, name)(*arguments)

@@ -5,15 +5,9 @@ import pytest
 from differential.memory import Allocation, Buffer
 
 import tilemlir as tm
-from tilemlir.machine import find_cpu
 
-
-@pytest.fixture(autouse=True, params=["cpu", "cpu:haswell"])
-def target(request):
-    if request.param != "cpu" and not find_cpu("haswell").runs_here():
-        pytest.skip("this CPU cannot run code for Haswell")
-    with tm.target(request.param):
-        yield
+CPU_TARGETS = ("cpu", "cpu:haswell")
+pytestmark = pytest.mark.usefixtures("target")
 
 
 def fenced(dtype, count, place="start"):

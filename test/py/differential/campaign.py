@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from differential.compare import InvalidProgram
 
-_HANG_SECONDS = 300
+_HANG_SECONDS = int(os.environ.get("DIFFERENTIAL_HANG_SECONDS", "300"))
 _CASES_A_PROCESS = 500
 
 
@@ -34,10 +34,13 @@ class Runner:
             context = multiprocessing.get_context("spawn")
             self._pool = ProcessPoolExecutor(1, context, _start_worker, max_tasks_per_child=_CASES_A_PROCESS)
         try:
-            return self._pool.submit(_run_script, str(self.script)).result()
+            outcome = self._pool.submit(_run_script, str(self.script)).result()
         except BrokenProcessPool:
             self.close()
             return Outcome("crash", f"the process crashed, or did not finish within {_HANG_SECONDS} s")
+        if outcome.failure == "LaunchError":
+            self.close()  # After a fault, a process cannot use its GPU again.
+        return outcome
 
     def shrink(self, case, outcome):
         """A case from which no statement and no pin can be left out without losing this kind of failure."""

@@ -4,6 +4,8 @@ from contextlib import nullcontext
 from dataclasses import replace
 from unittest import mock
 
+from target_harness import available
+
 import tilemlir as tm
 from differential.memory import Allocation, View, differences
 from tilemlir.plan import FUSIONS
@@ -18,12 +20,16 @@ class InvalidProgram(Exception):
     """The interpreter refused the program, so it says nothing about the compiler."""
 
 
-def compare(kernel, buffers, arguments, *, target, plan, threads, tiny_caches, reproducible, exact):
+def compare(kernel, buffers, arguments, *, target, **options):
     """Returns whether the plan was legal. If it was not, the program has run with the automatic one.
 
     A program that is not `exact` rounds as the plan likes, so it is held to itself, with all fusions and with none.
     """
+    with available(target) as name:
+        return _compare(kernel, buffers, arguments, target=name, **options)
 
+
+def _compare(kernel, buffers, arguments, *, target, plan, threads, tiny_caches, reproducible, exact):
     def run(function, where):
         memory, values = allocate(buffers, arguments)
         with tm.target(where), tm.reproducible(reproducible):

@@ -6,6 +6,7 @@ from math import gcd
 import tilemlir as tm
 from differential.accesses import keep
 from differential.case import Case
+from differential.products import tiled_product
 from differential.statements import keep_unread, parallel, statements
 from differential.values import Value
 from differential.writer import Writer
@@ -14,13 +15,15 @@ from tilemlir.plan import FUSIONS
 
 def generate(seed, target, width):
     """`width` is the target's packet width."""
-    rng = random.Random(seed)
+    rng, is_gpu = random.Random(seed), target.startswith("cuda")
     reproducible = rng.random() < 0.08
     precise = reproducible or rng.random() < 0.4
     w = Writer(rng, precise, reproducible, exact=reproducible or rng.random() < 0.92)
     for _ in range(w.pick(1, 1, 1, 1, 2, 2)):
         count = w.pick(1, 2, 2, 3, 3, 4, 5)
-        if w.chance(0.2):
+        if is_gpu and not reproducible and w.chance(0.2):
+            tiled_product(w)
+        elif w.chance(0.2):
             statements(w, count)
         else:
             statements(w, w.chance(0.1))
@@ -34,7 +37,7 @@ def generate(seed, target, width):
     for number, family in enumerate(each for each in w.families if each not in scratch):
         buffers[f"b{number}"], views = family.lay_out(rng, f"b{number}", w.oddness)
         arguments |= views
-    plan = _plan(w, width) if w.chance(0.8) else tm.Plan()
+    plan = _plan(w, _gpu_pins(w) if is_gpu else _cpu_pins(w, width)) if w.chance(0.8) else tm.Plan()
     return Case(
         lines=tuple(lines),
         buffers=buffers,
@@ -42,20 +45,16 @@ def generate(seed, target, width):
         target=target,
         plan=plan,
         threads=w.pick(1, 1, 2, 3),
-        tiny_caches=w.chance(0.35),
+        tiny_caches=w.chance(0.35) and not is_gpu,
         precise=precise and not reproducible,
         reproducible=reproducible,
         exact=w.exact,
     )
 
 
-def _plan(w, width):
-    rng, often = w.rng, w.pick(0.2, 0.5, 0.9)
-    rank = len(rng.choice(w.roots)) if w.roots else 0
-    pins = {
+def _cpu_pins(w, width):
+    return {
         "tile_sizes": tuple(w.pick(1, 2, 3, 7, 8, 16, 16, 20, 32, 33, 64) for _ in w.automatic),
-        "balance_tiles": w.chance(0.5),
-        "root_axis_order": tuple(rng.sample(range(rank), rank)) or None,
         "local_lanes": w.pick(1, width),
         "block_size": width * w.pick(1, 2, 3),
         "blocks_per_task": w.pick(1, 1, 2, 5),
@@ -65,6 +64,26 @@ def _plan(w, width):
         "reduction_partitions": w.pick(1, 2, 3, 4, 8),
         "pipeline_stages": w.pick(1, 2, 3),
         "stream_stores": w.chance(0.8),
+    }
+
+
+def _gpu_pins(w):
+    lanes = w.pick(1, 32, 32, 64, 128, 256)
+    return {
+        "tile_sizes": tuple(w.pick(1, 3, 8, 16, 16, 20, 32, 32, 33, 64, 64, 128) for _ in w.automatic),
+        "local_lanes": lanes,
+        "block_size": lanes if lanes > 32 else 32 * w.pick(1, 2, 3, 4, 8),
+        "unroll": w.pick(1, 2, 4, 8),
+        "pipeline_stages": w.pick(1, 2, 3, 4),
+    }
+
+
+def _plan(w, pins):
+    rng, often = w.rng, w.pick(0.2, 0.5, 0.9)
+    rank = len(rng.choice(w.roots)) if w.roots else 0
+    pins |= {
+        "balance_tiles": w.chance(0.5),
+        "root_axis_order": tuple(rng.sample(range(rank), rank)) or None,
         "fusion": w.pick(FUSIONS, (), *([name for name in FUSIONS if w.chance(0.6)] for _ in range(2))),
     }
     pins = {name: value for name, value in pins.items() if w.chance(often)}

@@ -114,22 +114,22 @@ class Driver:
         self, address: int, size: int, extents: Sequence[int], strides: Sequence[int], box: Sequence[int], swizzle: int
     ) -> bytes:
         """For elements of `size` bytes. The contiguous axis is first; `strides` has the others', in bytes."""
-        cuda = self._cuda
-        result = cuda.cuTensorMapEncodeTiled(
-            cuda.CUtensorMapDataType(TENSOR_MAP_TYPES[size]),
-            len(extents),
-            address,
-            [cuda.cuuint64_t(each) for each in extents],
-            [cuda.cuuint64_t(each) for each in strides or [0]],
-            [cuda.cuuint32_t(each) for each in box],
-            [cuda.cuuint32_t(1) for _ in box],
-            cuda.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
-            cuda.CUtensorMapSwizzle(TENSOR_MAP_SWIZZLES[swizzle]),
-            cuda.CUtensorMapL2promotion(TENSOR_MAP_PROMOTION),
-            cuda.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
-        )
-        encoded = _checked(result, f"no tensor map describes extents {list(extents)} with strides {list(strides)}")
-        return ctypes.string_at(encoded.getPtr(), _TENSOR_MAP_BYTES)
+        rank, memory = len(extents), ctypes.create_string_buffer(2 * _TENSOR_MAP_BYTES)
+        result = ctypes.addressof(memory) + -ctypes.addressof(memory) % _TENSOR_MAP_BYTES
+        wide, narrow = ctypes.c_uint64 * rank, ctypes.c_uint32 * rank
+        lists = (wide(*extents), wide(*strides), narrow(*box), narrow(*[1] * rank))
+        modes = (0, TENSOR_MAP_SWIZZLES[swizzle], TENSOR_MAP_PROMOTION, 0)  # No interleaving, and a fill of zeros.
+        status = self._encode_tiled(result, TENSOR_MAP_TYPES[size], rank, address, *lists, *modes)
+        check(status, f"no tensor map describes the extents {list(extents)} with the strides {list(strides)}")
+        return ctypes.string_at(result, _TENSOR_MAP_BYTES)
+
+    @functools.cached_property
+    def _encode_tiled(self) -> Callable[..., int]:
+        """The bindings' own wrapper does not align its result to 64 bytes, as the driver asks."""
+        if not (address := self.address_of("cuTensorMapEncodeTiled")):
+            raise TargetError("this NVIDIA driver has no tensor maps: update it", caller_location())
+        pointer, number = ctypes.c_void_p, ctypes.c_int
+        return ctypes.CFUNCTYPE(number, pointer, number, number, *[pointer] * 5, *[number] * 4)(address)
 
     @functools.cached_property
     def pool(self) -> int:

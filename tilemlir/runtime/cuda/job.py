@@ -1,11 +1,11 @@
 """All that one call queues on a GPU, worked out to the last word."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tilemlir.errors import CompileError
 from tilemlir.runtime.cuda.devices import Device
 from tilemlir.runtime.gpu.arguments import ALIGNMENT, Arguments, round_up
-from tilemlir.runtime.gpu.manifest import Manifest
+from tilemlir.runtime.gpu.manifest import Manifest, TensorMap
 
 
 class Map(NamedTuple):
@@ -97,7 +97,7 @@ class Job:
             self.sources[place] = arguments.sources[word]
 
 
-def _map(wanted: Any, words: list[int]) -> Map:
+def _map(wanted: TensorMap, words: list[int]) -> Map:
     """The driver takes no extent of 0 and no stride of 0, also where they mean nothing."""
     first, size = wanted.address_word + 1, wanted.element_bytes
     shape, strides = words[first : first + wanted.rank], words[first + wanted.rank :]

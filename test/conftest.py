@@ -1,0 +1,54 @@
+"""The options that pick which tests run, and where."""
+
+import zlib
+from pathlib import Path
+
+import pytest
+
+# What `--target` runs on a GPU, as the starts of file names.
+_BEHAVIOUR = ("language", "ops", "examples", "math", "regressions", "differential", "cuda", "gpu_split")
+_NO_BEHAVIOUR = ("language_interpreter", "ops_other_cpus", "cuda_code", "cuda_driver")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--target",
+        choices=("cpu", "cuda", "cuda-emulated"),
+        default="cpu",
+        help="cpu runs every test; the others run the behaviour and differential tests on that target",
+    )
+    parser.addoption(
+        "--one-in",
+        type=int,
+        default=1,
+        metavar="N",
+        help="run a fixed sample of one test in N, and all random programs",
+    )
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "cpu_only: a behaviour test that means nothing on a GPU")
+    config.addinivalue_line("markers", "heavy: too slow for the emulator, and left out of every sample")
+
+
+def pytest_ignore_collect(collection_path, config):
+    if config.getoption("target") == "cpu" or not collection_path.is_file():
+        return None
+    name = collection_path.name.removeprefix("test_")
+    is_behaviour = name.startswith(_BEHAVIOUR) and not name.startswith(_NO_BEHAVIOUR)
+    return None if is_behaviour and collection_path.parent == Path(__file__).parent / "py" else True
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    target, one_in = config.getoption("target"), config.getoption("one_in")
+
+    def is_wanted(item):
+        if item.get_closest_marker("cpu_only") and target != "cpu":
+            return False
+        if item.get_closest_marker("heavy") and (target == "cuda-emulated" or one_in > 1):
+            return False
+        return item.name.startswith("test_random_programs") or zlib.crc32(item.nodeid.encode()) % one_in == 0
+
+    config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
+    items[:] = filter(is_wanted, items)

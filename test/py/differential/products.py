@@ -1,0 +1,57 @@
+"""Tiled products of 16-bit floats, in the sizes and layouts that a GPU gives to its tensor cores."""
+
+from differential import accesses, reductions
+from differential.elementwise import elementwise
+from differential.statements import keep_unread
+from differential.values import Domain, Value
+from tilemlir import dtypes
+
+
+def _domain(w, extent, sizes, parallel):
+    domain = Domain(w.name("r"), extent, w.pick(*sizes), parallel)
+    if domain.automatic:
+        w.automatic.append(domain)
+    length = w.number(extent) if w.chance(0.6) else extent
+    return domain, f"tm.tiles({length}{f', {domain.size}' if domain.size else ''})"
+
+
+def _factor(w, dtype, axes):
+    """A load in either order. Small whole numbers keep every order of summing exact."""
+    order = (1, 0) if w.chance(0.4) else (0, 1)
+    stored = tuple(axes[place] for place in order)
+    family = w.array(dtype, [w.extent_for(axis) for axis in stored], "input", "small")
+    entries = [axis.name if isinstance(axis, Domain) else f"tm.arange({axis})" for axis in stored]
+    entries = [
+        ":" if axis == extent else text for axis, extent, text in zip(stored, family.shape, entries, strict=True)
+    ]
+    value = Value(f"{family.names[0]}[{', '.join(entries)}]", dtype, stored, 4).transposed(order)
+    return value._replace(text=f"({value} - 1).astype({dtype!r})") if w.chance(0.12) else value
+
+
+def tiled_product(w):
+    """A root nest like matmul's, or like attention's, whose first product is an operand of its second."""
+    dtype, aligned = w.pick(dtypes.f16, dtypes.bf16), w.chance(0.6)
+    extents = (16, 40, 64, 72, 96, 128) if aligned else (9, 17, 33, 50, 64, 67, 100)
+    m, rows = _domain(w, w.pick(*extents), (0, 16, 32, 64, 128), True)
+    n, columns = _domain(w, w.pick(*extents[:5]), (0, 8, 16, 32, 64), True)
+    w.roots.append([m, n])
+    visible = len(w.values)
+    with w.block(f"for {m}, {n} in tm.parallel({rows}, {columns}):", [m, n]):
+        name, depth = w.name("v"), w.pick(16, 32, 64) if w.chance(0.3) else None
+        w.line(f"{name} = tm.zeros(({m}, {n}), tm.f32)")
+        k, steps = _domain(w, w.pick(*extents, 200, 264), (0, 16, 32, 64), False)
+        with w.block(f"for {k} in tm.pipeline({steps}):", [k]):
+            if depth:
+                left, right = _factor(w, dtype, (m, depth)), _factor(w, dtype, (depth, k))
+                inner = f"tm.mma({left}, {right}, tm.zeros(({m}, {k}), tm.f32))"
+                first = f"tm.minimum(tm.maximum({inner} + 0.0, -8), 8).astype({dtype!r})"
+            else:
+                first = _factor(w, dtype, (m, k))
+            w.line(f"{name} = tm.mma({first}, {_factor(w, dtype, (k, n))}, {name})")
+        total = Value(name, dtypes.f32, (m, n), 40 * k.extent)
+        accesses.keep(w, total.cast(w.pick(dtypes.f32, dtype)))
+        if w.chance(0.5):
+            accesses.store(w, elementwise(w, total))
+        if w.chance(0.3):
+            reductions.reduction(w, total)
+        keep_unread(w, visible)

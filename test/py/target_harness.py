@@ -1,0 +1,88 @@
+"""Runs kernels on a GPU or its emulator, and checks what guard zones on the host cannot see."""
+
+import contextlib
+import ctypes
+import os
+from unittest import mock
+
+import numpy as np
+import pytest
+
+import tilemlir as tm
+from tilemlir.runtime import ndarrays
+from tilemlir.runtime.cuda import devices, launch
+from tilemlir.runtime.cuda.staging import Staging
+
+EMULATED = "cuda-emulated"
+
+
+class CheckedStaging(Staging):
+    """Only the elements of outputs come back to the host, so all other bytes must be compared on the GPU."""
+
+    _guard = np.full(256, 0xA5, np.uint8)
+
+    def _allocate(self, offset, size):
+        guard = self._guard
+        start = super()._allocate(offset, size + 2 * guard.size) + guard.size
+        for address in (start - guard.size, start + size) if guard.size else ():
+            self._driver.copy(address, ndarrays.address_of(guard), guard.size, self._stream)
+        return start
+
+    def write_back(self):
+        for region, start in self._copies:
+            original = np.frombuffer((ctypes.c_uint8 * region.size).from_address(region.low), np.uint8)
+            before = np.concatenate([self._guard, original, self._guard])
+            after = np.empty_like(before)
+            self._driver.copy(ndarrays.address_of(after), start - self._guard.size, after.size, self._stream)
+            self._driver.synchronize(self._stream)
+            for memory in (before, after):
+                for index, array in region.moved(ndarrays.address_of(memory) + self._guard.size).items():
+                    if index in self._written:
+                        array.bits()[...] = 0
+            names = [self._original.names[index] for index in region.arrays]
+            wrong = np.flatnonzero(before != after) - self._guard.size
+            assert not wrong.size, f"bytes {wrong[:8].tolist()} of the {region.size} of {names} are in no output"
+        super().write_back()
+
+
+@contextlib.contextmanager
+def available(target):
+    """Inside, the target can be used by the name that this gives."""
+    with contextlib.ExitStack() as stack:
+        if target == EMULATED:
+            import emulator
+
+            if reason := emulator.unavailable():
+                pytest.skip(reason)
+            stack.enter_context(emulator.emulated())
+        if target.startswith("cuda"):
+            stack.enter_context(mock.patch.object(launch, "Staging", CheckedStaging))
+        # These see reads past an allocation too, which guard zones would hide.
+        if target == EMULATED or os.environ.get("UNDER_COMPUTE_SANITIZER"):
+            stack.enter_context(mock.patch.object(CheckedStaging, "_guard", CheckedStaging._guard[:0]))
+        yield "cuda" if target == EMULATED else target
+
+
+@contextlib.contextmanager
+def running_on(target):
+    with available(target) as name, tm.target(name):
+        yield name
+
+
+def why_no_gpu():
+    try:
+        with tm.target("cuda"):
+            return None
+    except tm.TargetError as error:
+        return error.cause
+
+
+def gpu_is_lost():
+    """After a fault, every later call of the process fails."""
+    try:
+        for device in devices.OPENED.values():
+            with device.driver.entered():
+                device.driver.synchronize(devices.THREAD_STREAM)
+    except tm.LaunchError:
+        return True
+    return False
