@@ -22,7 +22,7 @@ def pytest_addoption(parser):
         type=int,
         default=1,
         metavar="N",
-        help="run a fixed sample of one test in N, and all random programs",
+        help="run one test in N, and all random programs",
     )
 
 

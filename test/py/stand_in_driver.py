@@ -1,4 +1,4 @@
-"""A libcuda that runs nothing and notes each call, so that the real bindings and native code can call it with no GPU."""
+"""A libcuda that runs nothing and notes each call, for the real bindings and native code to call with no GPU."""
 
 import ctypes
 import itertools

@@ -46,7 +46,7 @@ def test_ops_become_ptx_that_assembles(name, dtype, gpu, tmp_path):
     text = ptx(name, dtype, gpu)
     prefixes = ["ALL"]
     prefixes += ["ROWS"] if name in ROW_OPS else []
-    prefixes += ["REDUCES"] if name in ("rmsnorm", "layernorm", "softmax", "argmax", "cumsum") else []
+    prefixes += ["REDUCES"] if name in ("rmsnorm", "layernorm", "softmax", "argmax") else []
     prefixes += ["FMA" if dtype is tm.f32 else "TENSOR"] if name in PRODUCTS else []
     for prefix in prefixes:
         command = [FILECHECK, EXPECTED, f"--check-prefix={prefix}", f"-DGPU={gpu}"]

@@ -184,9 +184,9 @@ def test_a_compiled_kernel_takes_host_and_gpu_arrays_that_keep_its_alignment():
     np.testing.assert_array_equal(on_host(out)[:3, :5], 2 * matrix(4, 16)[:3, 4:9])
     with tm.target("cpu"):
         np.testing.assert_array_equal(scaled(compiled, matrix(4, 16)), 2 * matrix(4, 16))
-    for bad in (x[:, 1:], x.reshape(32, 2)):
+    for bad in (x[:, 1:], x.reshape(32, 2)[:4]):
         with pytest.raises(tm.ArgumentError, match="'x' is not aligned to 16 bytes in its address and its strides"):
-            compiled(bad, out)
+            compiled(bad, out[:, : bad.shape[1]])
 
 
 def test_scratch_starts_as_zeros_at_each_launch():

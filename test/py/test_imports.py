@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-LEAVES = ("errors", "dtypes", "plan", "machine", "runtime.artifact", "runtime.lock")
+LEAVES = ("errors", "dtypes", "plan", "machine", "gpus", "runtime.artifact", "runtime.gpu.manifest", "runtime.lock")
 ALLOWED = {
     "dialects": ("dialects",),
     "passes": ("dialects", "passes"),

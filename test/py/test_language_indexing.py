@@ -208,6 +208,7 @@ def test_a_load_is_a_snapshot(target, shift):
     assert_same(out, np.stack([before, expected[5:42]]))
 
 
+@pytest.mark.cpu_only  # A GPU would get a copy of all 3 GB, and has a test of its own.
 def test_offsets_past_two_to_the_31(target, tmp_path):
     @tm.kernel
     def far_end(x):

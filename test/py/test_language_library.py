@@ -141,13 +141,14 @@ def test_the_code_does_not_grow_with_the_tile():
     assert large < 2 * small < 500
 
 
-def test_a_huge_tile_compiles_to_no_more_code_than_a_small_one():
+def test_a_huge_tile_compiles_to_no_more_code_than_a_small_one(chosen_target):
     @tm.kernel
     def softmax(x, out):
         e = tm.exp(x[:, :] - tm.max(x[:, :], 1, keepdims=True))
         out[:, :] = e / tm.sum(e, 1, keepdims=True)
 
-    small, huge = (softmax.compile(*np.empty((2, 4, width), np.float32)).ir("asm") for width in (512, 65536))
+    widths = (512 if chosen_target == "cpu" else 16384, 65536)  # A GPU writes out what fits in registers.
+    small, huge = (softmax.compile(*np.empty((2, 4, width), np.float32)).ir("asm") for width in widths)
     assert huge.count("\n") < 2 * small.count("\n")
 
 

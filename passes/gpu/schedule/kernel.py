@@ -108,7 +108,7 @@ class Schedule:
             or (node.blocks and node not in self.graph.roots)
             or node.name == "tile.print"
             or node.shape
-            or (node.subscript and not is_invariant(self.graph, node))
+            or (node.name == "tile.load" and not is_invariant(self.graph, node))
             for node in self.graph.body.nodes
             if not (len(node.results) == 1 and is_inline(node.result))
         )
