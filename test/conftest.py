@@ -7,7 +7,7 @@ import pytest
 
 # What `--target` runs on a GPU, as the starts of file names.
 _BEHAVIOUR = ("language", "ops", "examples", "math", "regressions", "differential", "cuda", "gpu_split")
-_NO_BEHAVIOUR = ("language_interpreter", "ops_other_cpus", "cuda_code", "cuda_driver")
+_NO_BEHAVIOUR = ("cuda_code", "cuda_driver")
 
 
 def pytest_addoption(parser):

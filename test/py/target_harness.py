@@ -54,7 +54,7 @@ def available(target):
 
             if reason := emulator.unavailable():
                 pytest.skip(reason)
-            stack.enter_context(emulator.emulated())
+            stack.enter_context(emulator.emulated(os.environ.get("EMULATED_GPU", "sm_80")))
         if target.startswith("cuda"):
             stack.enter_context(mock.patch.object(launch, "Staging", CheckedStaging))
         # These see reads past an allocation too, which guard zones would hide.

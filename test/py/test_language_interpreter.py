@@ -8,7 +8,7 @@ from support import output, refused, run
 
 import tilemlir as tm
 
-pytestmark = pytest.mark.usefixtures("interpreter")
+pytestmark = [pytest.mark.cpu_only, pytest.mark.usefixtures("interpreter")]
 
 
 def test_print_shows_real_values_once_a_trip(capsys):

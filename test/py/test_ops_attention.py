@@ -72,6 +72,7 @@ def test_the_layout_of_a_model(target):
     check("attention", *(each.swapaxes(1, 2).copy().swapaxes(1, 2) for each in arrays(2, 3, 3, 129, 129, 64)), True)
 
 
+@pytest.mark.heavy
 def test_a_growing_cache_compiles_few_times():
     q, k, v = arrays(1, 6, 2, 1, 5000, 24)
     before = STATISTICS.compilations

@@ -104,3 +104,15 @@ def test_a_gather_past_a_reshaped_broadcast_reads_no_memory(skipped, shift):
     kernel(x, out)
     repeated = np.repeat(x, 16)[skipped:]
     assert out.tolist() == [repeated[i] if 0 <= i < len(repeated) else 0 for i in range(shift, shift + 1280)]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_product_stored_to_unaligned_rows_leaves_their_gaps_alone(dtype):
+    @tm.kernel
+    def product(a, b, out):
+        for m in tm.parallel(tm.tiles(a.shape[0], 24)):
+            out[m, :] = tm.mma(a[m, :], b[:, :], tm.zeros((m, 64), out.dtype))
+
+    memory = np.full((12, 65), -1, dtype)
+    product.using(tm.Plan(unroll=4))(np.ones((12, 90), dtype), np.ones((90, 64), dtype), memory[:, :64])
+    assert (memory[:, :64] == 90).all() and (memory[:, 64] == -1).all()

@@ -1,5 +1,7 @@
 """Finds the stores whose lanes would write in small or scattered pieces, and relays them through a snapshot."""
 
+from dataclasses import replace
+
 from tilemlir.passes.analysis.expression import Access, identity
 from tilemlir.passes.analysis.graph import Node
 from tilemlir.passes.gpu.schedule.accesses import Reading, contiguous_axis, has_scalar_indices, is_aligned
@@ -37,5 +39,7 @@ def plan_relay(site: Site, store: Node, write: Access, layout: Layout) -> Relay 
         reading.reads = [access._replace(exact=False) if access.moves(axis) else access for access in reading.reads]
     # A shifted row has one more piece than is usual, which is no reason for twice the lanes.
     along = 1 << max(0, span // piece - 1).bit_length()
-    sweep = site.sweep(visited, store.lengths, reading, blocked(visited, site.lanes, axis, piece, 256, (), along))
+    writers = blocked(visited, site.lanes, axis, piece, 256, (), along)
+    # Each vector of a shifted row is stored as one piece.
+    sweep = site.sweep(visited, store.lengths, reading, replace(writers, widest=piece) if is_shifted else writers)
     return Relay(store, site.allocate(Snapshot.plain(value.element, held, axis, is_shifted)), sweep, span, is_shifted)
