@@ -11,7 +11,8 @@ from tilemlir.machine import find_cpu
 
 def pytest_generate_tests(metafunc):
     """A test that takes `target` runs on the interpreter and the CPU, or on what `--target` names."""
-    if "target" in metafunc.fixturenames:
+    has_own = any(mark.args[0] == "target" for mark in metafunc.definition.iter_markers("parametrize"))
+    if "target" in metafunc.fixturenames and not has_own:
         chosen = metafunc.config.getoption("target")
         names = getattr(metafunc.module, "CPU_TARGETS", ("interpret", "cpu")) if chosen == "cpu" else ("cuda",)
         metafunc.parametrize("target", names, indirect=True)
