@@ -21,6 +21,7 @@ class Plan:
     local_lanes: int | None = None
     block_size: int | None = None
     blocks_per_task: int | None = None
+    cluster_size: int | None = None
     mma_output_block: int | tuple[int, int] | None = None
     snapshot_cap: int | None = None
     unroll: int | None = None

@@ -35,14 +35,19 @@ class InitSignalOp(Op):
 
 @XIR.op("arrive")
 class ArriveOp(Op):
-    """Counts one arrival at a signal, and announces `bytes` that tile copies will bring in this phase."""
+    """Counts one arrival at a signal, and announces `bytes` that tile copies will bring in this phase.
 
-    operand_spec = {"base": POINTER, "offset": I64}
+    With `block`, 0 or 1, it is the signal at this place in that block of the pair, and `bytes` is 0.
+    """
+
+    operand_spec = {"base": POINTER, "offset": I64, "block": I64.optional}
     attribute_spec = {"bytes": INTEGER_ATTR}
 
     @classmethod
-    def create(cls, base: ir.Value, offset: ir.Value, size: int = 0) -> Self:
-        return cls._create([base, offset], [], {"bytes": build.integer_attr(size)})
+    def create(cls, base: ir.Value, offset: ir.Value, size: int = 0, block: ir.Value | None = None) -> Self:
+        return cls._create(
+            [base, offset] if block is None else [base, offset, block], [], {"bytes": build.integer_attr(size)}
+        )
 
     @property
     def size(self) -> int:
@@ -67,6 +72,7 @@ class CopyTileOp(Op):
     `array` is an argument, and the arguments after it are its extents and strides. `axes` lists all its axes, the
     contiguous one first; `box` and `corner` follow that order. What lies outside the array becomes 0. The array's
     address and strides are multiples of 16 bytes, and its extents and the corner's coordinates fit in 32 signed bits.
+    With the unit `to_pair`, both blocks of the pair get the box and the report.
     """
 
     operand_spec = {
@@ -81,8 +87,13 @@ class CopyTileOp(Op):
     ARRAY = 4
 
     @classmethod
-    def create(cls, operands: Sequence[ir.Value], axes: Sequence[int], box: Sequence[int]) -> Self:
-        return cls._create(operands, [], {"axes": build.integers_attr(axes), "box": build.integers_attr(box)})
+    def create(cls, operands: Sequence[ir.Value], axes: Sequence[int], box: Sequence[int], to_pair: bool) -> Self:
+        marks = {"to_pair": ir.UnitAttr.get()} if to_pair else {}
+        return cls._create(operands, [], {"axes": build.integers_attr(axes), "box": build.integers_attr(box), **marks})
+
+    @property
+    def is_to_pair(self) -> bool:
+        return self._has("to_pair")
 
     @property
     def axes(self) -> tuple[int, ...]:
@@ -91,6 +102,15 @@ class CopyTileOp(Op):
     @property
     def box(self) -> tuple[int, ...]:
         return self._integers("box")
+
+
+@XIR.op("pair_barrier")
+class PairBarrierOp(Op):
+    """As `xir.barrier`, for all lanes of both blocks of a pair."""
+
+    @classmethod
+    def create(cls) -> Self:
+        return cls._create([])
 
 
 @XIR.op("fence")

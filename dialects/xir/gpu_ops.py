@@ -12,6 +12,8 @@ from tilemlir.dialects.xir.ops import XIR
 BLOCK_LANES = "xir.block_lanes"
 # On a kernel, an i64: how many of its blocks one multiprocessor should be able to hold at once.
 RESIDENT_BLOCKS = "xir.resident_blocks"
+# On a kernel with one launch, of an even count: a unit. Blocks 2n and 2n + 1 run at once, as a cluster.
+PAIRED = "xir.paired"
 # On a kernel, a string: how `math` functions may be computed. The default is "portable".
 MATH = "xir.math"
 MATH_MODES = (

@@ -8,7 +8,7 @@ from mlir import ir
 from tilemlir.dialects import build
 from tilemlir.dialects.definition import Op
 from tilemlir.dialects.verify import Attributes, invalid
-from tilemlir.dialects.xir import bulk_ops, ops
+from tilemlir.dialects.xir import bulk_ops, gpu_ops, ops
 
 MAX_TILE_RANK = 5
 MAX_BOX = 256
@@ -26,12 +26,25 @@ def _expect_shared(op: Op, *places: int) -> None:
 def _signal(op: Op) -> None:
     _expect_shared(op, 0)
     Attributes(op.operation).integer("count", 1, _MAX_COUNT)
-    Attributes(op.operation).integer("bytes", 0, _MAX_COUNT)
+    is_remote = isinstance(op, bulk_ops.ArriveOp) and len(op.operands) == 3
+    Attributes(op.operation).integer("bytes", 0, 0 if is_remote else _MAX_COUNT)
+    if is_remote:
+        _expect_pair(op)
+
+
+def _expect_pair(op: Op) -> None:
+    function = op.operation
+    while function.name != "func.func":
+        function = function.parent
+    if gpu_ops.PAIRED not in function.attributes:
+        raise invalid(op.operation, f"a kernel that has '{gpu_ops.PAIRED}'", "one whose blocks run alone")
 
 
 def _copy_tile(op: bulk_ops.CopyTileOp) -> None:
     _expect_shared(op, 0, 2)
     array, rank, attributes = op.operands[op.ARRAY], len(op.operands) - op.ARRAY - 1, Attributes(op.operation)
+    if attributes.unit("to_pair"):
+        _expect_pair(op)
     if not 1 <= rank <= MAX_TILE_RANK:
         raise invalid(op.operation, f"a corner of 1 to {MAX_TILE_RANK} coordinates", rank)
     if len(set(attributes.integers("axes", rank, range(rank)) or ())) != rank:
@@ -79,5 +92,6 @@ RULES: dict[type[Op], Callable[[Any], None]] = {
     bulk_ops.CopyTileOp: _copy_tile,
     bulk_ops.GroupMmaOp: _group_mma,
     bulk_ops.InitSignalOp: _signal,
+    bulk_ops.PairBarrierOp: _expect_pair,
     bulk_ops.SetRegistersOp: _set_registers,
 }

@@ -21,6 +21,7 @@ def verify_attributes(function: ir.Operation) -> int | None:
     """Returns the lanes of a block, or None for a kernel that is written for a CPU."""
     attributes = Attributes(function)
     attributes.integer(gpu_ops.RESIDENT_BLOCKS, 1, 64)
+    attributes.unit(gpu_ops.PAIRED)
     attributes.string(gpu_ops.MATH, gpu_ops.MATH_MODES)
     return attributes.integer(gpu_ops.BLOCK_LANES, 1, MAX_BLOCK_LANES)
 

@@ -56,7 +56,7 @@ class KernelBuilder:
         self._resident_blocks = 0
         with ir.InsertionPoint(source.function):
             self._function = create_function(entry_symbol(source.function), [])
-        for name in (xir.BLOCK_LANES, xir.RESIDENT_BLOCKS, xir.MATH):
+        for name in (xir.BLOCK_LANES, xir.RESIDENT_BLOCKS, xir.PAIRED, xir.MATH):
             if name in source.function.attributes:
                 self._function.attributes[name] = source.function.attributes[name]
         self._entry = self._function.regions[0].blocks[0]

@@ -6,6 +6,7 @@ from math import ceil, isfinite, prod
 from numbers import Real
 
 from tilemlir.errors import Error, PlanError
+from tilemlir.passes.analysis.dependence import root_dependence, uneven_roots
 from tilemlir.passes.analysis.fusion import fuse
 from tilemlir.passes.analysis.graph import Graph, Node
 from tilemlir.passes.analysis.readers import Readers
@@ -14,7 +15,7 @@ from tilemlir.passes.planner import geometry
 from tilemlir.passes.planner.counting import InstructionCounter
 from tilemlir.passes.planner.report import Candidate, Rejection
 from tilemlir.passes.planner.target import TargetInfo
-from tilemlir.passes.planner.traffic import TrafficCounter, root_dependence, uneven_roots
+from tilemlir.passes.planner.traffic import TrafficCounter
 from tilemlir.passes.schedule.kernel import Schedule
 from tilemlir.plan import Plan
 

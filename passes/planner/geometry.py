@@ -45,6 +45,8 @@ def check_counts(plan: Plan, hardware: Hardware) -> str | None:
             return f"{name} is at most {most}, not {getattr(plan, name)}"
     if (plan.block_size or width) % width:
         return f"block_size must be a multiple of the packet width {width}, not {plan.block_size}"
+    if (plan.cluster_size or 1) > (most := 2 if hardware.matrix_lanes > width else 1):
+        return f"cluster_size is at most {most} on this target, not {plan.cluster_size}"
     if block and hardware.block_lanes:
         if block > hardware.block_lanes or block.bit_count() > 1:
             return f"block_size is a power of two up to {hardware.block_lanes} on this target, not {block}"

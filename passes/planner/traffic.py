@@ -6,7 +6,7 @@ from itertools import zip_longest
 from math import ceil, prod
 
 from tilemlir.passes.analysis.expression import Expression
-from tilemlir.passes.analysis.graph import ELEMENT_BYTES, WRITES, Graph, Node, Value
+from tilemlir.passes.analysis.graph import ELEMENT_BYTES, WRITES, Node, Value
 from tilemlir.passes.planner.geometry import traversal
 from tilemlir.passes.planner.work import Work
 from tilemlir.passes.schedule.forms import Product, Step, Sweep
@@ -16,33 +16,6 @@ from tilemlir.passes.schedule.products import reading_of
 
 # The share of a cache that data can fill and still be found there again.
 _USABLE = 0.7
-
-
-def root_dependence(graph: Graph) -> dict[Node, frozenset[int]]:
-    """For each array access in a root nest: the root axes that its place depends on."""
-    axes: dict[Value, frozenset[int]] = {}
-    found = {}
-    for root in graph.roots:
-        axes |= {index: frozenset({axis}) for axis, index in enumerate(root.blocks[0].arguments)}
-        for node in graph.inside(root):
-            axes |= dict.fromkeys(node.results, frozenset().union(*(axes.get(each, ()) for each in node.operands)))
-            if node.subscript and node.operands[0].array:
-                indices = (each for each in node.subscript.indices if isinstance(each, Value))
-                found[node] = frozenset().union(*(axes.get(each, ()) for each in indices))
-    return found
-
-
-def uneven_roots(graph: Graph) -> set[Node]:
-    """The root nests whose programs differ in how often they loop, as under a causal bound."""
-    found = set()
-    for root in graph.roots:
-        varying = set(root.blocks[0].arguments)
-        for node in graph.inside(root):
-            if node.name == "scf.for" and varying.intersection(node.operands[:2]):
-                found.add(root)
-            elif varying.intersection(node.operands):
-                varying.update(node.results)
-    return found
 
 
 @dataclass

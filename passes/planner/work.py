@@ -64,8 +64,9 @@ class Work:
     """Prefetch instructions."""
     code_size: float = 0
     """Instructions emitted."""
+    mma_per_packet: MmaWork = field(default_factory=MmaWork)
     lanes: int = 0
-    """This and the next eight are for a GPU, where lines are counted for a block, and the rest for a lane."""
+    """Of a block. From here on the counts are a GPU's, where lines are those of a block and the rest of a lane."""
     blocks: float = 0
     """Of the launch."""
     resident: int = 0
@@ -79,4 +80,5 @@ class Work:
     """The same, as its share of the products of a group."""
     group_products: float = 0
     """How often it waits for those."""
-    mma_per_packet: MmaWork = field(default_factory=MmaWork)
+    takes_turns: bool = False
+    """Whether the groups of a block take turns at the multipliers."""

@@ -23,6 +23,7 @@ class CudaExpandMath(ExpandMath):
 
     "accurate" takes only rsqrt from them, with a Newton step: the others are not within the documented errors.
     "coarse" takes exp, exp2, log, log2, tanh, erf and rsqrt, and its exponentials give 0 for a subnormal result.
+    It also divides roughly by a sum with an exponential, which is no more exact itself.
     """
 
     name = "cuda-expand-math"
@@ -35,9 +36,23 @@ class CudaExpandMath(ExpandMath):
             x = Lanes(operation.operands[0], constants)
             return [algorithms[operation.name](x).value] if isinstance(x.element, ir.F32Type) else None
 
+        def divide(operation: ir.Operation) -> list[ir.Value] | None:
+            x, y = (Lanes(each, constants) for each in operation.operands)
+            is_rough = isinstance(x.element, ir.F32Type) and _is_exponential(y.value, 2)
+            return [(x * _approximate("rcp.approx.ftz.f", y)).value] if is_rough else None
+
+        if mode == "coarse":
+            replace_all(function, {"arith.divf": divide})
         if algorithms:
             replace_all(function, dict.fromkeys(algorithms, expand))
         super().run_on_kernel(function)
+
+
+def _is_exponential(value: ir.Value, depth: int) -> bool:
+    owner = build.defining_op(value)
+    if owner is None or owner.name != "arith.addf":
+        return owner is not None and owner.name in ("math.exp", "math.exp2")
+    return depth > 0 and any(_is_exponential(each, depth - 1) for each in owner.operands)
 
 
 def _approximate(name: str, x: Lanes) -> Lanes:

@@ -25,9 +25,12 @@ def bulk_rules(addresses: Addresses, capability: int) -> dict[str, Rule]:
         return ptx.assemble(f"mbarrier.init.shared::cta.b64 [$0], {count};", [place(*operation.operands)])
 
     def arrive(operation: ir.Operation) -> list[ir.Value]:
-        size = xir.ArriveOp(operation).size
+        size, (base, offset, *block) = xir.ArriveOp(operation).size, operation.operands
+        if block:
+            text = "mapa.shared::cluster.u32 far, $0, $1; mbarrier.arrive.shared::cluster.b64 _, [far];"
+            return ptx.assemble(f"{{ .reg .b32 far; {text} }}", [place(base, offset), addresses.low_word(block[0])])
         kind, extra = (".expect_tx", f", {size}") if size else ("", "")
-        return ptx.assemble(f"mbarrier.arrive{kind}.shared::cta.b64 _, [$0]{extra};", [place(*operation.operands)])
+        return ptx.assemble(f"mbarrier.arrive{kind}.shared::cta.b64 _, [$0]{extra};", [place(base, offset)])
 
     def await_signal(operation: ir.Operation) -> list[ir.Value]:
         base, offset, parity = operation.operands
@@ -39,7 +42,9 @@ def bulk_rules(addresses: Addresses, capability: int) -> dict[str, Rule]:
         names = ", ".join(f"${3 + number}" for number in range(len(corner)))
         text = f"cp.async.bulk.tensor.{len(corner)}d.shared::cluster.global.mbarrier::complete_tx::bytes"
         places = [place(target, target_offset), place(signal, signal_offset), tensor_map]
-        return ptx.assemble(f"{text} [$0], [$2, {{{names}}}], [$1];", [*places, *map(addresses.low_word, corner)])
+        kind, blocks = (".multicast::cluster", ", 3") if xir.CopyTileOp(operation).is_to_pair else ("", "")
+        text = f"{text}{kind} [$0], [$2, {{{names}}}], [$1]{blocks};"
+        return ptx.assemble(text, [*places, *map(addresses.low_word, corner)])
 
     def set_registers(operation: ir.Operation) -> list[ir.Value]:
         op = xir.SetRegistersOp(operation)
@@ -64,6 +69,7 @@ def bulk_rules(addresses: Addresses, capability: int) -> dict[str, Rule]:
         xir.FenceOp.name: lambda _: ptx.assemble("fence.proxy.async.shared::cta;", []),
         xir.GroupMmaOp.name: group_mma,
         xir.InitSignalOp.name: init_signal,
+        xir.PairBarrierOp.name: lambda _: ptx.assemble("barrier.cluster.arrive; barrier.cluster.wait;", []),
         xir.SetRegistersOp.name: set_registers,
     }
     return rules if capability == HOPPER else dict.fromkeys(rules, refuse)

@@ -118,6 +118,9 @@ def _make_entry(function: ir.Operation, kernel: DeviceKernel) -> dict[str, ir.Va
     attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get([each.type for each in arguments], []))
     attributes["nvvm.reqntid"] = ir.DenseI32ArrayAttr.get([kernel.lanes])
     del attributes[xir.BLOCK_LANES]
+    if xir.PAIRED in attributes:
+        attributes["nvvm.cluster_dim"] = ir.DenseI32ArrayAttr.get([2, 1, 1])
+        del attributes[xir.PAIRED]
     if xir.RESIDENT_BLOCKS in attributes:
         attributes["nvvm.minctasm"] = ptx.word_attr(attributes[xir.RESIDENT_BLOCKS].value)
         del attributes[xir.RESIDENT_BLOCKS]

@@ -8,22 +8,27 @@ from tilemlir.ops._calling import broadcast, floats, number, produce
 from tilemlir.ops._matmul import accumulator_of, multiply
 from tilemlir.runtime.array import refusal
 
+_FEW_QUERIES = 256
+
 
 @tm.kernel
-def _attention(q: Any, k: Any, v: Any, mask: Any, out: Any, causal: bool, scale: float, group: int) -> None:
-    queries, keys, group = q.shape[-2], k.shape[-2], int(group)
+def _attention(
+    q: Any, k: Any, v: Any, mask: Any, out: Any, causal: bool, scale: float, group: int, stacks: bool
+) -> None:
+    queries, keys, stacked = q.shape[-2], k.shape[-2], int(group) if stacks else 1
     dtype = accumulator_of(q.dtype, v.dtype)
-    # The heads that share keys are rows of one tile, so that they share each pass over the keys too.
-    for *batch, shared, rows in tm.parallel((*k.shape[:-2], tm.tiles(queries * group))):
-        query, head = rows.index // group, shared * group + rows.index % group
+    # With few queries, the heads that share keys are rows of one tile, and share each pass over the keys too.
+    for *batch, first, rows in tm.parallel((*(k if stacks else q).shape[:-2], tm.tiles(queries * stacked))):
+        position, shared = rows.index // stacked, first if stacks else first // group
+        head, query = (first, rows) if stacked == 1 else (first * stacked + rows.index % stacked, position)
         asking = q[*batch, head, query, :]
         top, total = tm.full((rows,), -math.inf, dtype), tm.zeros((rows,), dtype)
         result = tm.zeros((rows, int(v.shape[-1])), dtype)
-        seen = min(keys, (rows.start + rows.size - 1) // group + 1 + keys - queries) if causal else keys
+        seen = min(keys, (rows.start + rows.size - 1) // stacked + 1 + keys - queries) if causal else keys
         for n in tm.pipeline(tm.tiles(seen)):
             scores = multiply(asking, k[*batch, shared, n, :].T, tm.zeros((rows, n), dtype)) * scale
             if causal:
-                scores = tm.where(n.index <= (query + (keys - queries))[:, None], scores, -math.inf)
+                scores = tm.where(n.index <= (position + (keys - queries))[:, None], scores, -math.inf)
             if mask is not None:
                 scores = tm.where(mask[*batch, head, query, n], scores, -math.inf)
             previous, top = top, tm.maximum(top, tm.max(scores, axis=1))
@@ -55,6 +60,6 @@ def attention(
     mask = None if mask is None else broadcast(mask, "mask", (*asking[:-1], keys[-2]), tm.bool)
 
     def run(out: Any) -> None:
-        _attention(q, k, v, mask, out, bool(causal), factor, group)
+        _attention(q, k, v, mask, out, bool(causal), factor, group, asking[-2] <= _FEW_QUERIES)
 
     return produce(run, out, (*asking[:-1], values[-1]), dtype, [q], [k, v, mask])

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 import tilemlir as tm
-from tilemlir.ops._calling import blocks, broadcast, floats, produce, widened
+from tilemlir.ops._calling import blocks, broadcast, flattened, floats, produce, widened
 
 _GELU_SCALE = 2 * math.sqrt(2 / math.pi)
 
@@ -20,7 +20,7 @@ def swiglu(gate: Any, up: Any, *, out: Any = None) -> Any:
     """`silu(gate) * up`. `up` broadcasts to `gate`."""
     _, dtype, shape = floats(gate, "gate", 0)
     up = broadcast(up, "up", shape)
-    return produce(lambda out: _swiglu(gate, up, out), out, shape, dtype, [gate, up])
+    return produce(lambda out: _swiglu(*flattened(gate, up, out)), out, shape, dtype, [gate, up])
 
 
 @tm.kernel
@@ -35,4 +35,4 @@ def gelu_residual(x: Any, residual: Any, *, out: Any = None) -> Any:
     """The tanh form of GELU of `x`, plus `residual`, which broadcasts to `x`."""
     _, dtype, shape = floats(x, "x", 0)
     residual = broadcast(residual, "residual", shape)
-    return produce(lambda out: _gelu_residual(x, residual, out), out, shape, dtype, [x, residual])
+    return produce(lambda out: _gelu_residual(*flattened(x, residual, out)), out, shape, dtype, [x, residual])

@@ -14,7 +14,7 @@ from tilemlir.runtime.caller import caller_location
 from tilemlir.runtime.overlap import alias_groups, overlaps_itself
 from tilemlir.runtime.variant import ArgumentFacts
 
-SIZE_CLASSES = (1, 4, 16, 64, 256, 1024, 4096, 16384)
+SIZE_CLASSES = tuple(1 << 2 * power for power in range(11))
 
 # Making a frozen dataclass takes longer than finding it, and equal objects that are one compare at once.
 _facts = functools.lru_cache(4096)(ArgumentFacts)

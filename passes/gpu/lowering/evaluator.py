@@ -98,8 +98,8 @@ class Evaluator(TileEvaluator):
         self.hazards = Hazards(lambda: self.site.lanes > 1 and xir.BarrierOp.create(self.site.lanes))
         self.registers: dict[Value, Registers] = {}
         self.buffers: dict[Snapshot, Buffer] = {}
-        self.turns: dict[Node, Packet] = {}
-        """For each loop that has rings, where they stand when it starts."""
+        self.turns: dict[Node | None, Packet] = {}
+        """For each loop that has rings, where they stand when it starts. Under None, the block's programs so far."""
         self._regions: dict[Node, Region] = {}
 
     @property

@@ -42,6 +42,10 @@ class Hazards:
         """All lanes have met in some other way."""
         self._pending, self._heads = set(), []
 
+    def end_program(self) -> None:
+        """Programs are independent, so only their snapshots can conflict."""
+        self._pending = {each for each in self._pending if isinstance(each.place, Snapshot)}
+
     @contextmanager
     def trip(self) -> Iterator[None]:
         """Around the body of a loop, which may run any number of times."""

@@ -7,7 +7,7 @@ from mlir import ir
 from tilemlir.dialects import build, xir
 from tilemlir.dialects.tile import attributes
 from tilemlir.passes.analysis.graph import Block, Node
-from tilemlir.passes.gpu.lowering import operands
+from tilemlir.passes.gpu.lowering import operands, rings
 from tilemlir.passes.gpu.lowering.carries import Carrier
 from tilemlir.passes.gpu.lowering.copies import Copier
 from tilemlir.passes.gpu.lowering.emitter import LaneEmitter
@@ -16,7 +16,7 @@ from tilemlir.passes.gpu.lowering.launches import Launcher, allocate
 from tilemlir.passes.gpu.lowering.products import multiply
 from tilemlir.passes.gpu.lowering.reductions import Reducer
 from tilemlir.passes.gpu.lowering.relays import run_relayed
-from tilemlir.passes.gpu.lowering.sweeps import declare, sweep_over
+from tilemlir.passes.gpu.lowering.sweeps import declare, produce_where_needed, sweep_over
 from tilemlir.passes.gpu.schedule.forms import ACCESS_BYTES, Step
 from tilemlir.passes.gpu.schedule.kernel import Schedule
 from tilemlir.passes.lowering import sinks
@@ -31,6 +31,8 @@ def lower_for_lanes(schedule: Schedule) -> None:
         xir.BLOCK_LANES: build.integer_attr(schedule.block_lanes + schedule.producer_lanes),
         xir.MATH: ir.StringAttr.get(_math(schedule)),
     }
+    if schedule.is_paired:
+        marks[xir.PAIRED] = ir.UnitAttr.get()
     if schedule.producer_lanes:
         marks[xir.RESIDENT_BLOCKS] = build.integer_attr(schedule.resident_blocks)
     replace_kernel(schedule.graph, partial(_Walker, schedule), marks)
@@ -97,7 +99,7 @@ class _Walker(Walker):
         elif step.sweep:
             declare(ev, step.sweep, [each for each in step.members if all(each is not r.store for r in step.relays)])
             run_relayed(ev, step) if step.relays else sweep_over(
-                ev, step.sweep, lambda visit: visit.produce(step.members)
+                ev, step.sweep, partial(produce_where_needed, step.members)
             )
 
     def _launch(self, node: Node) -> None:
@@ -134,13 +136,18 @@ class _Walker(Walker):
             return self.block(body)
 
         carries = carrier.hand_over(node.operands[3:], step.copies)
+        for ring in step.preloads:
+            rings.acquire(ev, ring)
         if step.peeled:
             extent, size = self._scalars(step.peeled.operands[:2])
             whole = self.emit.divide(self.emit.maximum(extent, ZERO), size)[0]
             self._whole.add(step.peeled)
             start, carries = whole, ev.loop(start, whole, 1, carries, trip)
             self._whole.remove(step.peeled)
-        carrier.take_over(node.results, ev.loop(start, stop, 1, carries, trip))
+        carries = ev.loop(start, stop, 1, carries, trip)
+        for ring in step.preloads:
+            rings.release(ev, ring)
+        carrier.take_over(node.results, carries)
 
     def _if(self, node: Node) -> None:
         carrier = Carrier(self.ev, node)

@@ -9,6 +9,7 @@ from tilemlir.dialects import xir
 from tilemlir.passes.analysis.graph import Node
 from tilemlir.passes.gpu.lowering import rings
 from tilemlir.passes.gpu.lowering.evaluator import Buffer, Evaluator
+from tilemlir.passes.gpu.lowering.producer import Producer
 from tilemlir.passes.gpu.schedule.forms import GROUP_LANES
 from tilemlir.passes.lowering.emitter import ONE, TRUE, ZERO, Packet, index
 
@@ -35,6 +36,7 @@ class Launcher:
         self.ev, self.emit, self.site, self.total = ev, ev.emit, ev.site, total
         self.enter, self.body, self.compute = enter, body, compute
         self.loops = ev.schedule.ring_loops(ev.site)
+        self.cluster_size = 2 if ev.schedule.is_paired else 1
 
     def run(self) -> None:
         emit, programs = self.emit, self.site.programs
@@ -43,7 +45,10 @@ class Launcher:
             workers = emit.multiply(
                 Packet("i64", xir.WorkersOp.create().result), index(self.ev.schedule.resident_blocks)
             )
-            blocks = emit.minimum(blocks, workers)
+            size = self.cluster_size
+            blocks = emit.round_down(
+                emit.minimum(emit.add(blocks, index(size - 1)), emit.maximum(workers, index(size))), size
+            )
 
         def block(number: ir.Value) -> None:
             with emit.scope():
@@ -74,8 +79,8 @@ class Launcher:
         shares_registers = ev.schedule.producer_lanes == GROUP_LANES
 
         def initialise() -> list[Packet]:
-            for ring in (ring for loop in self.loops for ring in ev.schedule.steps[loop].rings):
-                rings.initialise(ev, ring)
+            for loop in self.loops:
+                rings.initialise(ev, ev.schedule.steps[loop])
             xir.FenceOp.create()
             return []
 
@@ -83,40 +88,50 @@ class Launcher:
             if shares_registers:
                 xir.SetRegistersOp.create(_PRODUCER_REGISTERS, grows=False)
             is_first = emit.compare("eq", lane, index(lanes))
-            return emit.branch(is_first, partial(self._in_turn, number, blocks, self._produce))
+            produce = partial(Producer(ev, self.enter, self.compute).run, self.loops)
+            return emit.branch(is_first, partial(self._in_turn, number, blocks, produce))
 
         def consumers() -> list[Packet]:
             if shares_registers:
                 xir.SetRegistersOp.create(_CONSUMER_REGISTERS, grows=True)
             self._fix_parts()
-            return self._in_turn(number, blocks, self._consume)
+            return self._in_turn(number, blocks, lambda programs, _: self._consume(programs[-1]))
 
         emit.branch(emit.compare("eq", lane, ZERO), initialise)
-        xir.BarrierOp.create(lanes + ev.schedule.producer_lanes)
+        xir.PairBarrierOp.create() if self.cluster_size > 1 else xir.BarrierOp.create(
+            lanes + ev.schedule.producer_lanes
+        )
         emit.branch(emit.compare("sge", lane, index(lanes)), producer, consumers)
+        if self.cluster_size > 1:
+            xir.PairBarrierOp.create()  # The other block may still be arriving at this one's signals.
 
-    def _in_turn(self, number: Packet, blocks: Packet, run: Callable[[Packet], list[Packet]]) -> list[Packet]:
+    def _in_turn(self, number: Packet, blocks: Packet, run: Callable[[list[Packet], Packet], object]) -> list[Packet]:
         """Every other round deals the programs out backwards, which evens out work that grows with their numbers."""
-        ev, emit = self.ev, self.emit
-        whole, rest = emit.divide(self.total, emit.maximum(blocks, ONE))
+        ev, emit, size = self.ev, self.emit, self.cluster_size
+        (cluster, rank), clusters = emit.divide(number, index(size)), emit.quotient(blocks, size)
+        whole, rest = emit.divide(
+            emit.quotient(emit.add(self.total, index(size - 1)), size), emit.maximum(clusters, ONE)
+        )
+        counted = [loop for loop in self.loops if ev.schedule.steps[loop].rings]
 
         def place(round: Packet) -> Packet:
             is_even = emit.compare("eq", emit.both(round, ONE), ZERO)
-            return emit.select(is_even, number, emit.subtract(emit.subtract(blocks, ONE), number))
+            return emit.select(is_even, cluster, emit.subtract(emit.subtract(clusters, ONE), cluster))
 
         def program(round: Packet, turns: list[Packet]) -> list[Packet]:
-            ev.turns = dict(zip(self.loops, turns, strict=True))
-            run(emit.add(emit.multiply(round, blocks), place(round)))
-            return [rings.turn_after(ev, loop, emit.maximum(ev.scalar(loop.operands[1]), ZERO)) for loop in self.loops]
+            ev.turns = {None: round, **dict(zip(counted, turns, strict=True))}
+            programs = [emit.multiply(emit.add(emit.multiply(round, clusters), place(round)), index(size))]
+            if size > 1:
+                last = emit.subtract(self.total, ONE)
+                programs = [
+                    emit.minimum(emit.add(programs[0], each), last) for each in (emit.subtract(ONE, rank), rank)
+                ]
+            run(programs, rank)
+            ev.hazards.end_program()
+            return [rings.turn_after(ev, loop, emit.maximum(ev.scalar(loop.operands[1]), ZERO)) for loop in counted]
 
         rounds = emit.add(whole, emit.select(emit.compare("slt", place(whole), rest), ONE, ZERO))
-        ev.loop(ZERO, rounds, 1, [ZERO] * len(self.loops), program)
-        return []
-
-    def _produce(self, program: Packet) -> list[Packet]:
-        self.enter(program)
-        for loop in self.loops:
-            rings.produce(self.ev, loop, self.compute)
+        ev.loop(ZERO, rounds, 1, [ZERO] * len(counted), program)
         return []
 
     def _consume(self, program: Packet) -> list[Packet]:

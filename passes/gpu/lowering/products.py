@@ -34,12 +34,16 @@ def multiply(ev: Evaluator, node: Node, product: Product) -> None:
         if product.unit is Unit.FMA:
             visit.define(node.result, _on_fmas(ev, node, product, visit, seeds))
         else:
-            with rings.consumed(ev, node, product.ring):
-                if product.unit is Unit.GROUP:
-                    is_fresh = all(each == ev.emit.number(0.0, "f32") for each in seeds)
-                    totals = _on_groups(ev, product, elements_of(visit, seeds), held, is_fresh)
-                else:
-                    totals = _on_atoms(ev, product, elements_of(visit, seeds), held)
+            if product.ring:
+                rings.acquire(ev, product.ring, node)
+            if product.unit is Unit.GROUP:
+                is_fresh = all(each == ev.emit.number(0.0, "f32") for each in seeds)
+                totals = _on_groups(ev, product, elements_of(visit, seeds), held, is_fresh)
+            else:
+                totals = _on_atoms(ev, product, elements_of(visit, seeds), held)
+            if product.ring:
+                rings.release(ev, product.ring)
+            rings.take_baton(ev, node)
             visit.define(node.result, packets_of(visit, totals))
 
     sweep_over(ev, product.sweep, block)

@@ -1,5 +1,6 @@
 """Stores whose values change lanes on the way, so that each lane writes whole, aligned pieces."""
 
+from tilemlir.dialects import xir
 from tilemlir.passes.gpu.lowering.evaluator import Evaluator, lanes_of
 from tilemlir.passes.gpu.lowering.sweeps import Spot, Visit, sweep_over
 from tilemlir.passes.gpu.schedule.forms import Relay, Step
@@ -11,7 +12,7 @@ from tilemlir.passes.lowering.tiles import Position
 def run_relayed(ev: Evaluator, step: Step) -> None:
     """The step's layout has no loops, and its other members have been declared."""
     assert step.sweep
-    relayed = [relay.store for relay in step.relays]
+    relayed, width = [relay.store for relay in step.relays], ev.schedule.hardware.packet_width
     with ev.emit.vectors_of(step.sweep.layout.width):
         visit = Visit(ev, step.sweep)
         others = [node for node in step.members if node not in relayed]
@@ -19,12 +20,17 @@ def run_relayed(ev: Evaluator, step: Step) -> None:
         for relay, packets in zip(step.relays, values, strict=True):
             axis = relay.snapshot.minor
             assert axis is not None
+            if relay.stays_in_packet:
+                ev.touch(relay.sweep, [relay.store])
             for start in range(0, relay.store.shape[axis], relay.span):
-                ev.hazards.touch(writes=[relay.snapshot])
+                xir.BarrierOp.create(width) if relay.stays_in_packet else ev.hazards.touch(writes=[relay.snapshot])
                 for spot, packet in zip(visit.spots, packets, strict=True):
                     if start <= lanes_of(spot.offsets, ev.emit.width)[0][axis] < start + relay.span:
                         visit.keep(relay.snapshot, spot, packet, _moved(ev, spot.position, axis, index(-start)))
-                ev.touch(relay.sweep, [relay.store], [relay.snapshot])
+                if relay.stays_in_packet:
+                    xir.BarrierOp.create(width)
+                else:
+                    ev.touch(relay.sweep, [relay.store], [relay.snapshot])
                 sweep_over(ev, relay.sweep, _Writer(ev, relay, axis, start).run)
 
 

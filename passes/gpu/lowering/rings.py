@@ -1,32 +1,34 @@
-"""Feeds that one extra lane, the producer, copies as whole tiles while the program's lanes multiply.
+"""How a producer and a program's lanes share the stages of a ring, and how two groups share a baton.
 
-The operands of an `mma` share a ring of stages, each with two signals: one for full, and one for free.
-A *turn* counts the uses of a ring over all trips and programs of a block, modulo twice its stages.
+Each stage has two signals: one says that it is full, and one that it is free. A *turn* counts the uses of a ring over
+all trips and programs of a block, modulo twice its stages.
 """
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from functools import partial
 from math import ceil
+
+from mlir import ir
 
 from tilemlir.dialects import xir
 from tilemlir.passes.analysis.graph import Node
 from tilemlir.passes.gpu.lowering.evaluator import Evaluator
-from tilemlir.passes.gpu.schedule.forms import PANEL, SIGNAL_BYTES, Feed, Ring
+from tilemlir.passes.gpu.schedule.forms import GROUP_LANES, SIGNAL_BYTES, Feed, Ring, Snapshot, Step
 from tilemlir.passes.gpu.schedule.layout import Digit
 from tilemlir.passes.lowering.emitter import ONE, ZERO, Packet, index
 from tilemlir.passes.lowering.memory import Mask
 
 _FULL, _FREE = 0, 1
-# A box that starts this far away lies outside every array that a tile copy can read.
-_FARTHEST = 2**31 - 1024
 
 
-def initialise(ev: Evaluator, ring: Ring) -> None:
-    base, packets = ev.buffers[ring.signals].region.base, ev.site.lanes // ev.schedule.hardware.packet_width
-    for stage in range(ring.stages):
-        for kind, count in ((_FULL, 1), (_FREE, packets)):
-            xir.InitSignalOp.create(base, ev.emit.scalar(_signal(ev, index(stage), kind)), count)
+def initialise(ev: Evaluator, step: Step) -> None:
+    width = ev.schedule.hardware.packet_width
+    for ring in (*step.preloads, *step.rings):
+        for stage in range(ring.stages):
+            for kind, count in ((_FULL, 1), (_FREE, ev.site.lanes // width * _blocks(ev, ring))):
+                xir.InitSignalOp.create(*_signal(ev, ring.signals, index(2 * stage + kind)), count)
+    if step.baton:
+        for group in (ZERO, ONE):
+            xir.InitSignalOp.create(*_signal(ev, step.baton.signals, group), GROUP_LANES // width)
 
 
 def turn_after(ev: Evaluator, loop: Node, trips: Packet) -> Packet:
@@ -34,83 +36,81 @@ def turn_after(ev: Evaluator, loop: Node, trips: Packet) -> Packet:
     return ev.emit.modulo(ev.emit.add(ev.turns[loop], trips), 2 * ev.schedule.steps[loop].rings[0].stages)
 
 
-def produce(ev: Evaluator, loop: Node, compute: Callable[[Node], None]) -> None:
-    """The producer's part in one loop of one program. `compute` emits a scalar op."""
-    emit, rings = ev.emit, ev.schedule.steps[loop].rings
-    feeds = [feed for ring in rings for feed in ring.feeds]
-    for node in sorted({node for feed in feeds for node in feed.before_loop or ()}, key=lambda node: node.position):
-        compute(node)
-
-    def trip(number: Packet, _: list[Packet]) -> list[Packet]:
-        ev.scalars[loop.blocks[0].arguments[0]] = number
-        for node in sorted({node for feed in feeds for node in feed.scalars}, key=lambda node: node.position):
-            compute(node)
-        for ring in rings:
-            stage, parity = _place(ev, ring, turn_after(ev, loop, number))
-            base, full = ev.buffers[ring.signals].region.base, _signal(ev, stage, _FULL)
-            xir.AwaitSignalOp.create(base, *map(emit.scalar, (_signal(ev, stage, _FREE), emit.subtract(ONE, parity))))
-            xir.ArriveOp.create(base, emit.scalar(full), sum(map(_bytes_of, ring.feeds)))
-            for feed in ring.feeds:
-                _copy(ev, ring, feed, stage, full)
-        return []
-
-    emit.loop(ZERO, ev.scalar(loop.operands[1]), 1, (), trip)
+def claim(ev: Evaluator, ring: Ring, size: int) -> tuple[Packet, tuple[ir.Value, ir.Value]]:
+    """The producer waits for this turn's stage, and announces its bytes. Returns it, and its signal for those."""
+    stage, parity = _place(ev, ring)
+    xir.AwaitSignalOp.create(*_of_stage(ev, ring, stage, _FREE), ev.emit.scalar(ev.emit.subtract(ONE, parity)))
+    full = _of_stage(ev, ring, stage, _FULL)
+    xir.ArriveOp.create(*full, size)
+    return stage, full
 
 
-@contextmanager
-def consumed(ev: Evaluator, node: Node, ring: Ring | None) -> Iterator[None]:
-    """Around the code that reads this trip's stage."""
-    loop, emit = node.block.owner, ev.emit
-    if ring is None or loop is None:
-        yield
-        return
-    stage, parity = _place(ev, ring, turn_after(ev, loop, ev.scalar(node.block.arguments[0])))
-    base, width = ev.buffers[ring.signals].region.base, ev.schedule.hardware.packet_width
-    xir.AwaitSignalOp.create(base, emit.scalar(_signal(ev, stage, _FULL)), emit.scalar(parity))
+def acquire(ev: Evaluator, ring: Ring, product: Node | None = None) -> None:
+    """A baton is passed after the wait, which ends a basic block: the assembler would move it to the start of one."""
+    stage, parity = _place(ev, ring)
+    xir.AwaitSignalOp.create(*_of_stage(ev, ring, stage, _FULL), ev.emit.scalar(parity))
+    if product:
+        _pass_baton(ev, product)
     for feed in ring.feeds:
         ev.buffers[feed.snapshot].stage = stage
         _clear_tail(ev, feed)
-    yield
-    if not ring.feeds[0].operand.is_for_groups:
-        xir.BarrierOp.create(width)
 
-    def release() -> list[Packet]:
-        xir.ArriveOp.create(base, emit.scalar(_signal(ev, stage, _FREE)))
+
+def release(ev: Evaluator, ring: Ring) -> None:
+    if not ring.feeds[0].operand.is_for_groups:
+        xir.BarrierOp.create(ev.schedule.hardware.packet_width)
+    _arrive(ev, _of_stage(ev, ring, _place(ev, ring)[0], _FREE), _blocks(ev, ring))
+
+
+def take_baton(ev: Evaluator, product: Node) -> None:
+    """The second group waits for the first one's turn, and the first for the second one's turn before."""
+    emit, loop = ev.emit, product.block.owner
+    if loop and (step := ev.schedule.steps.get(loop)) and step.baton and step.baton.taken_after is product:
+        other = emit.subtract(ONE, ev.part([Digit(GROUP_LANES, 2, 1)]))
+        parity = emit.both(emit.add(emit.add(ev.turns[loop], ev.scalar(product.block.arguments[0])), other), ONE)
+        xir.AwaitSignalOp.create(*_signal(ev, step.baton.signals, other), emit.scalar(parity))
+
+
+def _pass_baton(ev: Evaluator, product: Node) -> None:
+    loop = product.block.owner
+    if loop and (step := ev.schedule.steps.get(loop)) and step.baton and step.baton.passed_before is product:
+        _arrive(ev, _signal(ev, step.baton.signals, ev.part([Digit(GROUP_LANES, 2, 1)])), 1)
+
+
+def _blocks(ev: Evaluator, ring: Ring) -> int:
+    """How many blocks a stage's data may go to."""
+    return 2 if ev.schedule.is_paired and ring.loop else 1
+
+
+def _arrive(ev: Evaluator, signal: tuple[ir.Value, ir.Value], blocks: int) -> None:
+    """One lane of each packet, for each block."""
+    lane = ev.part([Digit(1, ev.schedule.hardware.packet_width, 1)])
+
+    def arrive() -> list[Packet]:
+        xir.ArriveOp.create(*signal, 0, ev.emit.scalar(lane) if blocks > 1 else None)
         return []
 
-    emit.branch(ev.is_first(-width), release)
+    ev.emit.branch(ev.emit.compare("ult", lane, index(blocks)), arrive)
 
 
-def _place(ev: Evaluator, ring: Ring, turn: Packet) -> tuple[Packet, Packet]:
-    """The stage of a turn, and the parity of its phase."""
-    is_second = ev.emit.compare("uge", turn, index(ring.stages))
-    return ev.emit.subtract(turn, ev.emit.select(is_second, index(ring.stages), ZERO)), ev.emit.select(
-        is_second, ONE, ZERO
+def _place(ev: Evaluator, ring: Ring) -> tuple[Packet, Packet]:
+    """The stage of this turn, and the parity of its phase."""
+    emit, loop = ev.emit, ring.loop
+    turn = (
+        turn_after(ev, loop, ev.scalar(loop.blocks[0].arguments[0]))
+        if loop
+        else emit.modulo(ev.turns[None], 2 * ring.stages)
     )
+    is_second = emit.compare("uge", turn, index(ring.stages))
+    return emit.subtract(turn, emit.select(is_second, index(ring.stages), ZERO)), emit.select(is_second, ONE, ZERO)
 
 
-def _signal(ev: Evaluator, stage: Packet, kind: int) -> Packet:
-    return ev.emit.add(ev.emit.multiply(stage, index(2 * SIGNAL_BYTES)), index(kind * SIGNAL_BYTES))
+def _of_stage(ev: Evaluator, ring: Ring, stage: Packet, kind: int) -> tuple[ir.Value, ir.Value]:
+    return _signal(ev, ring.signals, ev.emit.add(ev.emit.multiply(stage, index(2)), index(kind)))
 
 
-def _bytes_of(feed: Feed) -> int:
-    shape = feed.operand.value.shape
-    return ceil(shape[feed.minor] / PANEL) * PANEL * shape[1 - feed.minor] * feed.load.result.itemsize
-
-
-def _copy(ev: Evaluator, ring: Ring, feed: Feed, stage: Packet, full: Packet) -> None:
-    emit, buffer, shape = ev.emit, ev.buffers[feed.snapshot], feed.operand.value.shape
-    starts = ev.coordinates(feed.load, (ZERO, ZERO), Mask())
-    walked = [feed.array_axis(feed.minor), feed.array_axis(1 - feed.minor)]
-    axes = [*walked, *(axis for axis in reversed(range(len(starts))) if axis not in walked)]
-    box = [PANEL, shape[1 - feed.minor], *[1] * (len(axes) - 2)]
-    corner = [emit.maximum(emit.minimum(starts[axis], index(_FARTHEST)), index(-_FARTHEST)) for axis in axes]
-    for panel in range(ceil(shape[feed.minor] / PANEL)):
-        place = emit.add(emit.multiply(stage, index(feed.snapshot.elements)), index(panel * feed.snapshot.panel_stride))
-        target = [buffer.region.base, emit.scalar(emit.multiply(place, index(buffer.region.itemsize)))]
-        signal = [ev.buffers[ring.signals].region.base, emit.scalar(full)]
-        coordinates = map(emit.scalar, (emit.add(corner[0], index(panel * PANEL)), *corner[1:]))
-        xir.CopyTileOp.create([*target, *signal, ev.arrays[feed.load.operands[0]].base, *coordinates], axes, box)
+def _signal(ev: Evaluator, signals: Snapshot, number: Packet) -> tuple[ir.Value, ir.Value]:
+    return ev.buffers[signals].region.base, ev.emit.scalar(ev.emit.multiply(number, index(SIGNAL_BYTES)))
 
 
 def _clear_tail(ev: Evaluator, feed: Feed) -> None:

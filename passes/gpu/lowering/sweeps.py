@@ -162,6 +162,22 @@ class Visit:
         return has_replicas and any(may_alias(load, store) for load in loads for store in stores)
 
 
+def produce_where_needed(members: Sequence[Node], visit: Visit) -> None:
+    """Where all results go to memory, replicas skip the work, and so do lanes that have nothing to store."""
+    ev, tiles = visit.ev, [tile for node in members for tile in node.results]
+    wanted = TRUE
+    if not tiles and visit.spots:
+        wanted = visit.owned(visit.mask(visit.spots[0])).guard
+    elif len(tiles) == len(members) and all(tile.shape and tile not in ev.homes.held for tile in tiles):
+        wanted = ev.is_first(visit.layout.used_bits | ev.schedule.hardware.packet_width - 1)
+
+    def produce() -> Carries:
+        visit.produce(members)
+        return []
+
+    ev.emit.branch(wanted, produce)
+
+
 def declare(
     ev: Evaluator,
     sweep: Sweep,

@@ -1,6 +1,6 @@
 """Counts the work of one block."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from math import ceil, prod
 
 from tilemlir.passes.analysis.expression import Access, Slopes
@@ -12,6 +12,7 @@ from tilemlir.passes.gpu.schedule.accesses import contiguous_axis, is_aligned
 from tilemlir.passes.gpu.schedule.forms import ACCESS_BYTES, Method, Operand, Product, Reduction, Step, Sweep, Unit
 from tilemlir.passes.gpu.schedule.kernel import Schedule
 from tilemlir.passes.gpu.schedule.reductions import exchanged_digits
+from tilemlir.passes.planner.geometry import traversal
 from tilemlir.passes.planner.work import Work
 from tilemlir.passes.schedule.reductions import combiner_instructions
 
@@ -61,7 +62,10 @@ class BlockCounter:
             sweep = feed.operand.sweep
             work.snapshot_writes += trips * feed.operand.value.size * 2 / ACCESS_BYTES / self.site.lanes
             work.arithmetic += trips * (6 if feed.is_bulk else sweep.layout.elements)
+            before = work.shared_lines
             self._traffic(sweep, sweep.expression.reads[0], trips)
+            if self.schedule.is_paired and self._fastest_axis() not in self.dependence[feed.load]:
+                work.shared_lines -= (work.shared_lines - before) / 2
         if all(feed.is_bulk for feed in step.feeds):
             work.resident = self.schedule.resident_blocks
         else:
@@ -76,8 +80,11 @@ class BlockCounter:
             pieces = times * spans * relay.sweep.layout.elements * relay.store.operands[1].itemsize / ACCESS_BYTES
             self.work.snapshot_reads += pieces * (1 + relay.is_shifted)
             self.work.arithmetic += pieces * relay.is_shifted * 2 * _SHIFT_INSTRUCTIONS
-            self.work.barriers += times * (2 * spans - 1)
+            self.work.barriers += times * (2 * spans - 1) / (4 if relay.stays_in_packet else 1)
             self.work.dependent_steps += times * spans * 4 * (not relay.snapshot.is_shared)
+        for feed in (feed for ring in step.preloads for feed in ring.feeds):
+            self._traffic(feed.operand.sweep, feed.operand.sweep.expression.reads[0], times)
+        self.work.takes_turns |= step.baton is not None
         for operand in step.operands:
             self._fill(operand, times)
         if step.product:
@@ -174,13 +181,18 @@ class BlockCounter:
         self.work.shared_lines += lines if axes else lines / 4
         self.work.memory_lines += lines / min(sharers, self._neighbours(axes))
 
+    def _fastest_axis(self) -> int | None:
+        """The root axis along which neighbouring programs differ."""
+        digits = traversal(self.site.root, self.schedule.plan) if self.site.root else []
+        return digits[-1].axis if digits else None
+
     def _neighbours(self, axes: frozenset[int]) -> float:
         """How many of the programs that share a tile run close enough in time, in the plan's order."""
         rank, threads = len(self.counts), self.schedule.hardware.threads
         if not axes or rank - 1 not in axes or rank < 2:
             return prod(self.counts)
-        factors: Sequence[int] = self.schedule.plan.root_axis_tiles or (1, 1)
-        return max(factors[-2], 2 * threads / self.counts[-1], 1)
+        factors = self.schedule.plan.root_axis_tiles or ()
+        return max(factors[-2] if len(factors) == rank else 1, 2 * threads / self.counts[-1], 1)
 
     def _reduction(self, node: Node, reduction: Reduction, times: float) -> None:
         work, sweep, combine = self.work, reduction.sweep, combiner_instructions(node)

@@ -1,7 +1,11 @@
 """Estimates the registers of a lane, which decide how many blocks run at once."""
 
+from math import prod
+from typing import NamedTuple
+
+from tilemlir.passes.analysis.expression import Access
 from tilemlir.passes.analysis.graph import Node, Value
-from tilemlir.passes.gpu.schedule.forms import Step, Sweep, Unit
+from tilemlir.passes.gpu.schedule.forms import Sweep, Unit
 from tilemlir.passes.gpu.schedule.kernel import Schedule
 from tilemlir.passes.gpu.schedule.site import Site
 
@@ -9,59 +13,47 @@ _FOR_ADDRESSES = 18
 _FOR_FRAGMENTS = {Unit.FMA: 48, Unit.PACKET: 40, Unit.GROUP: 8}
 
 
+class _Life(NamedTuple):
+    first: int
+    last: int
+    words: float
+
+
 def registers_needed(schedule: Schedule, site: Site) -> int:
-    """The most that any step has live: tiles that are read later, and what it loads, which all goes first."""
-    graph, homes = schedule.graph, schedule.homes
-    steps = [
-        (node, schedule.steps[node])
-        for node in (graph.inside(site.root) if site.root else ())
-        if node in schedule.steps
-    ]
-    lives: dict[Value, tuple[int, int, float]] = {}
+    """The most that any step has live: the tiles that it or a later one reads, and loads, which all go first."""
+    inside = schedule.graph.inside(site.root) if site.root else []
+    steps = [(node, schedule.steps[node]) for node in inside if node in schedule.steps]
+    lives: dict[Value, _Life] = {}
     for node, step in steps:
-        for sweep in _sweeps(step):
+        for sweep in step.sweeps:
             for access in sweep.expression.reads:
-                tile = access.node.result if access.node else access.source
-                if access.node is None and tile not in homes.held:
-                    continue
-                source = tile.node or tile.block.owner
-                first = node.position if access.node or source is None else source.position
-                loops = [each for each in node.ancestors() if each.name == "scf.for" and each.position > first]
-                last = loops[-1].end if loops else node.position
                 if access.node:
-                    spreads = enumerate(sweep.layout.spreads)
-                    count = sweep.layout.elements // max(
-                        [1, *(len(each.offsets) for n, each in spreads if not access.moves(n))]
-                    )
-                    # What is loaded once and used again is kept widened.
-                    words = count * max(tile.itemsize / 4, tile in lives) / (4 if sweep.layout.is_fixed else 1)
-                else:
-                    words = homes.layouts[tile].elements * max(0.5, tile.itemsize / 4)
-                lives[tile] = (lives.get(tile, (first,))[0], last, words)
+                    lives[access.node.result] = _of_load(node, sweep, access, lives.get(access.node.result))
+                elif access.source in schedule.homes.held:
+                    lives[access.source] = _of_tile(schedule, node, access.source)
     most = 0.0
     for node, step in steps:
-        own = _FOR_FRAGMENTS[step.product.unit] + step.product.sweep.layout.elements if step.product else 0
-        consumed = _seed_of(node, step)
+        own, seeds = 0, []
+        if product := step.product:
+            own = _FOR_FRAGMENTS[product.unit] + product.sweep.layout.elements
+            seeds = [each.source for each in product.sweep.expression.reads if each.source.shape == node.shape]
         live = (
-            words
-            for tile, (first, last, words) in lives.items()
-            if first < node.position + (tile not in homes.held) <= last + (tile not in homes.held)
-            and tile not in consumed
+            life.words for tile, life in lives.items() if life.first <= node.position <= life.last and tile not in seeds
         )
         most = max(most, own + sum(live))
     return _FOR_ADDRESSES + round(most)
 
 
-def _sweeps(step: Step) -> list[Sweep]:
-    sweeps = [step.sweep, *(copy.sweep for copy in step.copies)]
-    if step.reduction:
-        sweeps += [step.reduction.sweep, step.reduction.results]
-    if product := step.product:
-        sweeps += [product.sweep, *(each.sweep for each in (product.a, product.b) if not each.is_placed)]
-    return list(filter(None, sweeps))
+def _of_load(reader: Node, sweep: Sweep, access: Access, before: _Life | None) -> _Life:
+    count = prod(len(spread.offsets) for axis, spread in enumerate(sweep.layout.spreads) if access.moves(axis))
+    # What is loaded once and used again is kept widened. An epilogue loads a little at a time.
+    words = count * max(access.source.itemsize / 4, before is not None) / (4 if sweep.layout.is_fixed else 1)
+    return _Life(before.first if before else reader.position, reader.position, words)
 
 
-def _seed_of(node: Node, step: Step) -> set[Value]:
-    """The tiles whose registers an `mma` takes over."""
-    reads = step.product.sweep.expression.reads if step.product else ()
-    return {access.source for access in reads if access.source.shape == node.shape}
+def _of_tile(schedule: Schedule, reader: Node, tile: Value) -> _Life:
+    owner = tile.block.owner
+    made = schedule.readers.runs_in(tile.node).end if tile.node else owner.position if owner else -1
+    loops = [each for each in reader.ancestors() if each.name == "scf.for" and each.position > made]
+    words = schedule.homes.layouts[tile].elements * max(0.5, tile.itemsize / 4)
+    return _Life(made + 1, loops[-1].end if loops else reader.position, words)

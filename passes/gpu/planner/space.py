@@ -53,5 +53,6 @@ class GpuSpace(Space):
             "unroll": () if self.products else (8, 4, 1),
             "pipeline_stages": (2, 3, 4, 6) if self.products else (),
             "root_axis_tiles": [(*[1] * (rank - 2), 8, 1)] if may_tile else (),
+            "cluster_size": (2,) if self.products and self.target.hardware.matrix_lanes > self.width else (),
         }
         return {name: values for name, values in choices.items() if getattr(self.pinned, name) is None}

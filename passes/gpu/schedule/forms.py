@@ -56,6 +56,10 @@ class Snapshot:
         return cls(element, tuple(strides), minor, max(1, total) + 3 * piece * margin, row, piece * margin)
 
     @classmethod
+    def signals(cls, count: int) -> "Snapshot":
+        return cls("i8", (1,), 0, count * SIGNAL_BYTES, must_be_shared=True)
+
+    @classmethod
     def swizzled(cls, element: str, shape: Sequence[int], minor: int) -> "Snapshot":
         stride = round_up(shape[1 - minor], 8) * PANEL
         elements = stride * round_up(shape[minor], PANEL) // PANEL
@@ -86,6 +90,7 @@ class Relay:
     """How much of the store's contiguous axis that is."""
     is_shifted: bool
     """Whether rows may start anywhere, so that the lanes start from the aligned address before each."""
+    stays_in_packet: bool
 
 
 class Method(Enum):
@@ -161,6 +166,8 @@ class Ring:
 
     feeds: list[Feed]
     signals: Snapshot
+    loop: Node | None
+    """Whose trips move it on. With none, each program does."""
 
     @property
     def stages(self) -> int:
@@ -183,6 +190,15 @@ class Product:
     a: Operand
     b: Operand
     ring: Ring | None = None
+
+
+@dataclass
+class Baton:
+    """Two groups take turns at the work between two products, so that one multiplies while the other does that."""
+
+    taken_after: Node
+    passed_before: Node
+    signals: Snapshot
 
 
 @dataclass
@@ -210,7 +226,20 @@ class Step:
     """Those that a loop fills once, before it starts."""
     feeds: list[Feed] = field(default_factory=list)
     rings: list[Ring] = field(default_factory=list)
+    preloads: list[Ring] = field(default_factory=list)
+    """Rings that move on once a program, for operands that stay the same throughout this loop."""
+    baton: Baton | None = None
     peeled: Node | None = None
     """A range whose last, short trip a loop runs apart, so that the others need no masks."""
     record: Snapshot | None = None
     """Of a print."""
+
+    @property
+    def sweeps(self) -> list[Sweep]:
+        """Those that run where the sink stands, but for the relays'."""
+        sweeps = [self.sweep, *(copy.sweep for copy in self.copies)]
+        if self.reduction:
+            sweeps += [self.reduction.sweep, self.reduction.results]
+        if product := self.product:
+            sweeps += [product.sweep, *(each.sweep for each in (product.a, product.b) if not each.is_placed)]
+        return list(filter(None, sweeps))

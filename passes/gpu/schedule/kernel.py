@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 
+from tilemlir.passes.analysis.dependence import uneven_roots
 from tilemlir.passes.analysis.expression import Expression
 from tilemlir.passes.analysis.graph import ELEMENT_BYTES, REDUCTIONS, WRITES, Block, Graph, Node, Value
 from tilemlir.passes.analysis.hardware import Hardware
 from tilemlir.passes.analysis.readers import Readers, is_inline
 from tilemlir.passes.gpu.schedule.accesses import Reading, is_invariant
+from tilemlir.passes.gpu.schedule.batons import plan_baton
 from tilemlir.passes.gpu.schedule.forms import GROUP_LANES, Copy, Snapshot, Step
 from tilemlir.passes.gpu.schedule.layout import Layout
 from tilemlir.passes.gpu.schedule.products import plan_product
@@ -55,9 +57,14 @@ class Schedule:
         for member, leader in reversed(readers.leader.items()):
             self._members.setdefault(leader, []).append(member)
         self._schedule(graph.body, self._site(None))
+        for root in graph.roots:
+            for loop in self.ring_loops(self.sites[root]):
+                self.steps[loop].baton = plan_baton(self.sites[root], loop, self.steps)
+        made = {tile for step in self.steps.values() if step.sweep for node in step.members for tile in node.results}
+        self.homes.held -= made - self.homes.found
         self.shared_bytes = {root: self._share(site) for root, site in self.sites.items()}
         """Of one block."""
-        has_rings = any(step.rings for step in self.steps.values())
+        has_rings = any(step.rings or step.preloads for step in self.steps.values())
         wanted_lanes = GROUP_LANES if self.block_lanes > GROUP_LANES else hardware.packet_width
         self.producer_lanes = wanted_lanes * has_rings
         """Those of a block beyond `block_lanes`. Only a whole group can hand its registers to the others."""
@@ -71,13 +78,30 @@ class Schedule:
             2 if is_small and 2 * max(self.shared_bytes.values()) + _RESERVED_BYTES <= self.hardware.shared_bytes else 1
         )
 
+    @property
+    def is_paired(self) -> bool:
+        return (self.plan.cluster_size or 1) > 1
+
     def ring_loops(self, site: Site) -> list[Node]:
-        return [node for node, step in self.steps.items() if step.rings and node.block.owner is site.root]
+        return [
+            node for node, step in self.steps.items() if (step.rings or step.preloads) and node.block.owner is site.root
+        ]
 
     def refusal(self) -> str | None:
         if (size := max(self.shared_bytes.values())) > self.hardware.shared_bytes:
             return f"a block needs {size} bytes of shared memory, and the target has {self.hardware.shared_bytes}"
+        if self.is_paired and not self._may_pair():
+            return "cluster_size=2 needs one root nest, whose programs copy tiles equally often and read no output"
         return None
+
+    def _may_pair(self) -> bool:
+        """Paired blocks go in step, and where the programs are odd in number both run the last."""
+        graph = self.graph
+        if len(graph.roots) != 1 or graph.named("tile.atomic") or graph.named("tile.print"):
+            return False
+        loops = self.ring_loops(self.sites[graph.roots[0]])
+        is_even = bool(loops) and graph.roots[0] not in uneven_roots(graph)
+        return is_even and all(is_invariant(graph, load) for load in graph.named("tile.load"))
 
     def _site(self, root: Node | None) -> Site:
         lanes = self.block_lanes
@@ -108,6 +132,7 @@ class Schedule:
             or (node.blocks and node not in self.graph.roots)
             or node.name == "tile.print"
             or node.shape
+            or any(each.shape for each in node.operands)
             or (node.name == "tile.load" and not is_invariant(self.graph, node))
             for node in self.graph.body.nodes
             if not (len(node.results) == 1 and is_inline(node.result))

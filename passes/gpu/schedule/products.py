@@ -8,8 +8,8 @@ from tilemlir.passes.analysis.graph import REDUCTIONS, Node, Value
 from tilemlir.passes.gpu.schedule.accesses import (
     Reading,
 )
-from tilemlir.passes.gpu.schedule.feeds import find_feed
-from tilemlir.passes.gpu.schedule.forms import GROUP_LANES, SIGNAL_BYTES, Operand, Product, Ring, Snapshot, Step, Unit
+from tilemlir.passes.gpu.schedule.feeds import find_feed, find_preload
+from tilemlir.passes.gpu.schedule.forms import GROUP_LANES, Feed, Operand, Product, Ring, Snapshot, Step, Unit
 from tilemlir.passes.gpu.schedule.layout import Layout, blocked, for_atoms
 from tilemlir.passes.gpu.schedule.site import Site
 from tilemlir.passes.schedule.forms import round_up
@@ -21,29 +21,41 @@ _MOST_OUTPUTS_ON_ATOMS = 256
 _MOST_TERMS = 512
 _MOST_COLUMNS_OF_A_GROUP = 256
 _REGISTER_FILE = 65536
+_PRELOAD_STAGES = 2
 
 
-def plan_product(site: Site, node: Node, steps: Mapping[Node, Step], stages: int) -> Product:
+def plan_product(site: Site, node: Node, steps: dict[Node, Step], stages: int) -> Product:
     unit, layout = _on_matrix_unit(site, node) or (Unit.FMA, _fma_layout(site, node.shape))
-    a, b = (_operand(site, node, number, unit, layout) for number in range(2))
-    product = Product(unit, site.sweep(node.shape, node.lengths[:-1], _reading(node.operands[2]), layout), a, b)
-    bulk = []
-    for operand in (a, b):
+    operands, bulk, loop = [], [], node.block.owner
+    may_feed = stages > 1 and unit is not Unit.FMA
+    for number in range(2):
+        preload = find_preload(site, node, number) if may_feed else None
+        operand = _operand(
+            site, node, number, unit, layout, preload.reading if preload else _reading(node.operands[number])
+        )
         operand.is_for_groups = unit is Unit.GROUP
-        may_feed = stages > 1 and unit is not Unit.FMA and operand.snapshot
-        feed = find_feed(site, node, operand) if may_feed else None
-        if feed and node.block.owner and (feed.is_bulk or not operand.sweep.layout.is_looped):
+        operands.append(operand)
+        feed = find_feed(site, node, operand) if may_feed and operand.snapshot and not preload else None
+        if preload and loop:
+            feed = Feed(operand, preload.load, preload.axes, [], preload.scalars)
+            operand.is_placed, feed.snapshot.stages = True, _PRELOAD_STAGES
+            steps[loop].preloads.append(_ring(site, [feed], None))
+            del steps[feed.load]
+        elif feed and loop and (feed.is_bulk or not operand.sweep.layout.is_looped):
             operand.is_placed, feed.snapshot.stages = True, stages
-            steps[node.block.owner].feeds.append(feed)
+            steps[loop].feeds.append(feed)
             bulk += [feed] * feed.is_bulk
         elif operand.snapshot:
             _hoist(site, node, operand, steps)
-    if bulk and node.block.owner:
-        product.ring = Ring(
-            bulk, site.allocate(Snapshot("i8", (1,), 0, 2 * stages * SIGNAL_BYTES, must_be_shared=True))
-        )
-        steps[node.block.owner].rings.append(product.ring)
+    outputs = site.sweep(node.shape, node.lengths[:-1], _reading(node.operands[2]), layout)
+    product = Product(unit, outputs, operands[0], operands[1], _ring(site, bulk, loop) if bulk else None)
+    if product.ring and loop:
+        steps[loop].rings.append(product.ring)
     return product
+
+
+def _ring(site: Site, feeds: list[Feed], loop: Node | None) -> Ring:
+    return Ring(feeds, site.allocate(Snapshot.signals(2 * feeds[0].snapshot.stages)), loop)
 
 
 def _reading(value: Value) -> Expression:
@@ -91,8 +103,8 @@ def _is_worked_by_rows(node: Node) -> bool:
     return any(each.name in REDUCTIONS or (each.name == "tile.mma" and each is not node) for each in node.block.nodes)
 
 
-def _operand(site: Site, node: Node, number: int, unit: Unit, outputs: Layout) -> Operand:
-    value, reading = node.operands[number], _reading(node.operands[number])
+def _operand(site: Site, node: Node, number: int, unit: Unit, outputs: Layout, reading: Expression) -> Operand:
+    value = node.operands[number]
     *batch, m, n, k = node.lengths
     lengths, k_axis = ((*batch, k, n), len(batch)) if number else ((*batch, m, k), len(batch) + 1)
     layout = site.layout_for(value.shape, reading)

@@ -26,6 +26,8 @@ class Homes:
     """In which each tile is made."""
     held: set[Value] = field(default_factory=set)
     """The tiles that stay in registers."""
+    found: set[Value] = field(default_factory=set)
+    """Those of them that some reader finds there."""
     snapshots: dict[Value, Snapshot] = field(default_factory=dict)
     wanted: dict[Value, Layout] = field(default_factory=dict)
     """Fixed layouts in which readers would have liked a tile. They guide the next attempt at a schedule."""
@@ -73,7 +75,9 @@ class Site:
         """Each tile that the sweep cannot read from its own registers gets a snapshot."""
         sweep = Sweep(shape, lengths, layout, expression)
         for access in expression.reads:
-            if access.node is None and not self._is_at_hand(access, layout):
+            if access.node is None and self._is_at_hand(access, layout):
+                self.homes.found.add(access.source)
+            elif access.node is None:
                 sweep.snapshots.append(self.snapshot_of(access.source))
                 axes = followed_axes(access) or []
                 if layout.is_fixed and access.source.shape == tuple(1 if a is None else shape[a] for a in axes):

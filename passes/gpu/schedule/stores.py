@@ -6,7 +6,7 @@ from tilemlir.passes.analysis.expression import Access, identity
 from tilemlir.passes.analysis.graph import Node
 from tilemlir.passes.gpu.schedule.accesses import Reading, contiguous_axis, has_scalar_indices, is_aligned
 from tilemlir.passes.gpu.schedule.forms import ACCESS_BYTES, PANEL, Relay, Snapshot
-from tilemlir.passes.gpu.schedule.layout import Layout, blocked
+from tilemlir.passes.gpu.schedule.layout import Digit, Layout, Spread, blocked
 from tilemlir.passes.gpu.schedule.site import Site
 
 _FEWEST_ELEMENTS = 256
@@ -41,5 +41,20 @@ def plan_relay(site: Site, store: Node, write: Access, layout: Layout) -> Relay 
     along = 1 << max(0, span // piece - 1).bit_length()
     writers = blocked(visited, site.lanes, axis, piece, 256, (), along)
     # Each vector of a shifted row is stored as one piece.
-    sweep = site.sweep(visited, store.lengths, reading, replace(writers, widest=piece) if is_shifted else writers)
-    return Relay(store, site.allocate(Snapshot.plain(value.element, held, axis, is_shifted)), sweep, span, is_shifted)
+    writers = blocked(visited, site.lanes, axis, piece, 256, (), along)
+    stays = not is_shifted and _has_own_rows(site, layout) and axis == 1 and 1 < along <= site.hardware.packet_width
+    if stays:
+        rows, down = layout.spreads[0], site.hardware.packet_width // along
+        offsets = tuple(first + each for first in rows.offsets[::2] for each in range(0, 16, down))
+        digits = Spread.of([Digit(along, down, 1), *rows.digits[1:]], (), 0, 0).digits
+        writers = Layout((Spread(digits, offsets), writers.spreads[1]), 1)
+    sweep = site.sweep(visited, store.lengths, reading, replace(writers, widest=piece))
+    snapshot = site.allocate(Snapshot.plain(value.element, held, axis, is_shifted))
+    return Relay(store, snapshot, sweep, span, is_shifted, stays)
+
+
+def _has_own_rows(site: Site, layout: Layout) -> bool:
+    """Whether each packet has squares of 16 whole rows, as matrix instructions leave them."""
+    if not layout.is_fixed or len(layout.spreads) != 2 or layout.used_bits != site.lanes - 1:
+        return False
+    return layout.spreads[0].digits[:1] == (Digit(4, 8, 1),) and layout.spreads[1].digits == (Digit(1, 4, 2),)

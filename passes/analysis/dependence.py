@@ -1,0 +1,30 @@
+"""What differs between the programs of a root nest."""
+
+from tilemlir.passes.analysis.graph import Graph, Node, Value
+
+
+def root_dependence(graph: Graph) -> dict[Node, frozenset[int]]:
+    """For each array access in a root nest: the root axes that its place depends on."""
+    axes: dict[Value, frozenset[int]] = {}
+    found = {}
+    for root in graph.roots:
+        axes |= {index: frozenset({axis}) for axis, index in enumerate(root.blocks[0].arguments)}
+        for node in graph.inside(root):
+            axes |= dict.fromkeys(node.results, frozenset().union(*(axes.get(each, ()) for each in node.operands)))
+            if node.subscript and node.operands[0].array:
+                indices = (each for each in node.subscript.indices if isinstance(each, Value))
+                found[node] = frozenset().union(*(axes.get(each, ()) for each in indices))
+    return found
+
+
+def uneven_roots(graph: Graph) -> set[Node]:
+    """The root nests whose programs differ in how often they loop, as under a causal bound."""
+    found = set()
+    for root in graph.roots:
+        varying = set(root.blocks[0].arguments)
+        for node in graph.inside(root):
+            if node.name == "scf.for" and varying.intersection(node.operands[:2]):
+                found.add(root)
+            elif varying.intersection(node.operands):
+                varying.update(node.results)
+    return found
