@@ -42,8 +42,8 @@ def with_stand_in(scenario):
     @NEEDS
     def test(folder):
         source = f"""
-            import {__name__} as tests
-            driver = tests.StandIn()
+            import stand_in_driver, {__name__} as tests
+            driver = stand_in_driver.StandIn()
             try:
                 tests.{scenario.__name__}.scenario(driver)
             except AssertionError as error:
