@@ -48,7 +48,7 @@ class OrderRoot(TilePass):
 
 def _permute(root: Node, order: Sequence[int]) -> None:
     nest = tile.ParallelOp.create([root.operands[axis].handle for axis in order], lambda _: None)
-    _move_body(root, nest, [nest.body.arguments[order.index(axis)] for axis in range(len(order))])
+    move_body(root, nest, [nest.body.arguments[order.index(axis)] for axis in range(len(order))])
 
 
 def _block(root: Node, order: Sequence[int], factors: Sequence[int]) -> None:
@@ -71,14 +71,14 @@ def _block(root: Node, order: Sequence[int], factors: Sequence[int]) -> None:
                 rest = build.op("arith.divui", rest, radices[axis])
 
     nest = tile.ParallelOp.create([_product(counts)], decode)
-    _move_body(root, nest, [indices[axis] for axis in range(len(counts))])
+    move_body(root, nest, [indices[axis] for axis in range(len(counts))])
 
 
 def _product(values: Sequence[ir.Value]) -> ir.Value:
     return values[0] if len(values) == 1 else build.op("arith.muli", _product(values[:-1]), values[-1])
 
 
-def _move_body(root: Node, nest: tile.ParallelOp, indices: Sequence[ir.Value]) -> None:
+def move_body(root: Node, nest: tile.ParallelOp, indices: Sequence[ir.Value]) -> None:
     for argument, index in zip(root.blocks[0].arguments, indices, strict=True):
         argument.handle.replace_all_uses_with(index)
     end = nest.body.operations[len(nest.body.operations) - 1]

@@ -13,6 +13,7 @@ from tilemlir.passes.order_root import OrderRoot
 from tilemlir.passes.prove_bounds import ProveBounds
 from tilemlir.passes.set_sizes import SetSizes
 from tilemlir.passes.simplify import Simplify
+from tilemlir.passes.split_pipeline import SplitPipeline
 
 PREPARE: tuple[Pass, ...] = (Simplify(), ProveBounds(), FormFma())
 """What comes before the planner."""
@@ -20,6 +21,7 @@ PREPARE: tuple[Pass, ...] = (Simplify(), ProveBounds(), FormFma())
 REWRITE: tuple[Pass, ...] = (
     SetSizes(),
     OrderRoot(),
+    SplitPipeline(),
     Simplify(),
     MapLanes(),
     CapSnapshots(),

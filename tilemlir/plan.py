@@ -27,6 +27,7 @@ class Plan:
     unroll: int | None = None
     reduction_partitions: int | None = None
     pipeline_stages: int | None = None
+    pipeline_splits: int | None = None
     stream_stores: bool | None = None
     fusion: frozenset[str] | None = None
 

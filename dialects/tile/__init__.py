@@ -39,6 +39,7 @@ from tilemlir.dialects.tile.ops import (
     Subscript,
     SubscriptOp,
     WorkersOp,
+    WorkspaceOp,
 )
 
 __all__ = [
@@ -66,5 +67,6 @@ __all__ = [
     "Subscript",
     "SubscriptOp",
     "WorkersOp",
+    "WorkspaceOp",
     "attributes",
 ]

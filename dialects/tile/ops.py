@@ -89,6 +89,18 @@ class WorkersOp(Op):
         return cls._create([], [build.integer(64)])
 
 
+@TILE.op("workspace")
+class WorkspaceOp(Op):
+    """An uninitialised array of a fixed shape, in row-major order, that overlaps no other. It lasts for one launch,
+    and stands in the kernel's own block."""
+
+    result_spec = {"array": MEMREF}
+
+    @classmethod
+    def create(cls, shape: Sequence[int], element: ir.Type) -> Self:
+        return cls._create([], [ir.MemRefType.get(list(shape), element)])
+
+
 @TILE.op("count")
 class CountOp(Op):
     """How many tiles of a positive `size` cover `extent`: none for a negative extent."""

@@ -1,17 +1,20 @@
 """The rules for a Tile kernel as a whole: its module, its signature and the upstream ops in it."""
 
+from math import prod
+
 from mlir import ir
 
 from tilemlir.dialects import build
 from tilemlir.dialects.definition import MEMREF
 from tilemlir.dialects.tile import attributes as names
-from tilemlir.dialects.tile.ops import TILE
+from tilemlir.dialects.tile.ops import TILE, WorkspaceOp
 from tilemlir.dialects.tile.verify_ops import RULES
 from tilemlir.dialects.tile.verify_shapes import ELEMENT_TYPES, Shapes, verify_value_type
 from tilemlir.dialects.verify import MAX_RANK, Attributes, alternatives, invalid, kernel_block, nested_operations
 from tilemlir.errors import CompileError
 
 _TERMINATORS = ("func.return", "scf.yield", "vector.yield")
+_LARGEST_WORKSPACE = 2**32
 _LARGEST_TABLE = 1024  # The lowering writes out every element of a constant that is not a splat.
 
 
@@ -105,14 +108,30 @@ def _nested(parent: ir.Operation, shapes: Shapes, depth: int) -> None:
 
 
 def _types(operation: ir.Operation) -> None:
-    """Arrays are only ever arguments, and only ever the first operand of the ops that take one."""
+    """Arrays are only ever arguments or workspaces, and only ever the first operand of the ops that take one."""
     cls = TILE.ops.get(operation.name)
+    if cls is WorkspaceOp:
+        _workspace(operation)
+        return
     takes_array = cls is not None and MEMREF in cls.operand_spec.values()
     for operand in list(operation.operands)[takes_array:]:
         if isinstance(operand.type, ir.MemRefType):
             raise invalid(operation, "a scalar or a tile as an operand", operand.type)
     for result in operation.results:
         verify_value_type(operation, result.type)
+
+
+def _workspace(operation: ir.Operation) -> None:
+    type = operation.result.type
+    if operation.parent.name != "func.func":
+        raise invalid(operation, "to stand in the kernel's own block", "it in another")
+    is_plain = type.has_static_shape and type == ir.MemRefType.get(type.shape, type.element_type)
+    if not is_plain or not 0 < type.rank <= MAX_RANK or prod(type.shape) > _LARGEST_WORKSPACE:
+        raise invalid(
+            operation, f"a row-major array with 1 to {MAX_RANK} fixed extents and at most 2^32 elements", type
+        )
+    if str(type.element_type) not in ELEMENT_TYPES:
+        raise invalid(operation, f"an array of {alternatives(ELEMENT_TYPES)}", type)
 
 
 def _elementwise(operation: ir.Operation, shapes: Shapes) -> None:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from math import prod
+from math import gcd, prod
 from typing import Any
 
 from mlir import ir
@@ -216,6 +216,11 @@ class Graph:
         op = dialects.wrap(node.operation) if node.name.startswith("tile.") else None
         if node.name == "arith.constant":
             node.result.constant = build.constant_of(node.result.handle)
+        elif isinstance(op, tile.WorkspaceOp):
+            shape = tuple(op.result.type.shape)
+            strides = tuple(prod(shape[axis + 1 :]) for axis in range(len(shape)))
+            align = gcd(64, *(stride * node.result.itemsize for stride in strides if stride != 1))
+            node.result.array = Array(shape, strides, -1 - node.position, align)
         elif isinstance(op, tile.SubscriptOp):
             indices, lengths, axes, steps = op.subscript
             node.subscript = Subscript(self._find(indices), tuple(axes), tuple(steps), op.in_bounds)

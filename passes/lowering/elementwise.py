@@ -1,6 +1,7 @@
 """Elementwise ops on packets. A 16-bit float is held as its bits, and widened to compute on."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 from mlir import ir
@@ -12,6 +13,7 @@ from tilemlir.passes.base import error_at
 from tilemlir.passes.lowering.emitter import Emitter, Packet
 
 HALVES = ("f16", "bf16")
+_DIVISIONS = ("arith.divsi", "arith.divui", "arith.remsi", "arith.remui")
 
 
 def held_as(element: str) -> str:
@@ -69,8 +71,22 @@ def apply(emit: Emitter, node: Node, operands: Sequence[Packet]) -> Packet:
         return convert(emit, operands[0], source, target)
     if name == "arith.bitcast":
         return operands[0] if held_as(source) == held_as(target) else emit.apply(name, *operands, element=target)
+    if name in _DIVISIONS and node.result.shape and node.operands[1].constant is None:
+        operands = [operands[0], _harmless_divisor(emit, operands[0], operands[1], signed=name.endswith("si"))]
     widened = [widen(emit, each, source) for each in operands]
     attributes: dict[str, ir.Attribute] = {"predicate": node.attribute("predicate")} if name == "arith.cmpf" else {}
     # An integer goes to a 16-bit float through f64, which holds 53 bits of it exactly.
     working = target if target not in HALVES else "f64" if source[0] == "i" else "f32"
     return narrow(emit, emit.apply(name, *widened, element=working, **attributes), target)
+
+
+def _harmless_divisor(emit: Emitter, dividend: Packet, divisor: Packet, signed: bool) -> Packet:
+    """Lanes past the edge of a kept tile hold anything, and a CPU traps on 0, and on the least integer over -1."""
+    number = partial(emit.number, element=divisor.element)
+    traps = emit.compare("eq", divisor, number(0))
+    if signed:
+        is_least = emit.compare("eq", dividend, number(-(1 << (int(divisor.element[1:]) - 1))))
+        traps = emit.apply(
+            "arith.ori", traps, emit.apply("arith.andi", is_least, emit.compare("eq", divisor, number(-1)))
+        )
+    return emit.select(traps, number(1), divisor)

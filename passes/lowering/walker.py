@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from math import prod
 
 from mlir import ir
 
@@ -71,6 +72,10 @@ class Walker(ABC):
         emit = self.emit
         if node.name == "tile.dim":
             self._bind(node.results, [self.tiles.arrays[node.operands[0]].extents[tile.DimOp(node.operation).axis]])
+        elif node.name == "tile.workspace" and (array := node.result.array):
+            extents, strides = ([index(each or 0) for each in known] for known in (array.extents, array.strides))
+            total = prod(each or 0 for each in array.extents) * node.result.itemsize
+            self.tiles.arrays[node.result] = ArrayParts(xir.SnapshotOp.create(total).result, extents, strides)
         elif node.name == "tile.workers":
             self._bind(node.results, [Packet("i64", xir.WorkersOp.create().result)])
         elif node.name == "tile.count":

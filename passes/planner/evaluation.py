@@ -62,6 +62,7 @@ class Judge:
         reason = (
             geometry.check_counts(plan, self.hardware)
             or geometry.check_sizes(graph, plan.tile_sizes or ())
+            or geometry.check_splits(graph, plan.pipeline_splits or 1)
             or geometry.check_traversal(graph, plan)
             or geometry.map_lanes(graph, plan.local_lanes, self.hardware)
         )

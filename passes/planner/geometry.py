@@ -7,11 +7,12 @@ from tilemlir.dialects import tile
 from tilemlir.passes.analysis.graph import Graph, Node, static_length
 from tilemlir.passes.analysis.hardware import Hardware
 from tilemlir.passes.analysis.lanes import widest_tile
+from tilemlir.passes.analysis.merges import splittable_loop
 from tilemlir.passes.schedule.products import UNROLL_BUDGET, admitted_block
 from tilemlir.plan import Plan
 
 MOST_TILE_ELEMENTS = 1 << 26
-_MOST = {"unroll": 16, "reduction_partitions": 16, "pipeline_stages": 8}
+_MOST = {"unroll": 16, "reduction_partitions": 16, "pipeline_stages": 8, "pipeline_splits": 32}
 
 
 class Digit(NamedTuple):
@@ -55,6 +56,13 @@ def check_counts(plan: Plan, hardware: Hardware) -> str | None:
                 f"a program of several packets is a block, and local_lanes={plan.local_lanes} is not block_size={block}"
             )
     return None
+
+
+def check_splits(graph: Graph, splits: int) -> str | None:
+    if splits > _MOST["pipeline_splits"]:
+        return f"pipeline_splits is at most {_MOST['pipeline_splits']}, not {splits}"
+    found = splittable_loop(graph) if splits > 1 else None
+    return f"pipeline_splits={splits} is not possible, since {found}" if isinstance(found, str) else None
 
 
 def check_traversal(graph: Graph, plan: Plan) -> str | None:

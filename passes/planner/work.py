@@ -80,5 +80,11 @@ class Work:
     """The same, as its share of the products of a group."""
     group_products: float = 0
     """How often it waits for those."""
+    split_lines: float = 0
+    """How many of `shared_lines` belong to rows that may start within a line."""
+    merged_lines: float = 0
+    """Of the whole launch: what the parts of a split pipeline hand to their merge."""
+    merged_parts: int = 0
+    is_paired: bool = False
     takes_turns: bool = False
     """Whether the groups of a block take turns at the multipliers."""

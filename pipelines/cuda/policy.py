@@ -18,6 +18,7 @@ WEIGHTS = {
     # For each line. Main memory is shared with the other multiprocessors.
     "shared_lines": 3.5,
     "memory_lines": 10.0,
+    "split_lines": 2.0,
     "blocks": 130.0,
     # Of the time that one block takes by itself.
     "round_trips": 900.0,
@@ -27,9 +28,14 @@ WEIGHTS = {
     "serial_instructions": 1.5,
     "serial_matrix_steps": 6.0,
     "group_products": 100.0,
+    "lockstep": 0.3,
+    "merges": 4000.0,
+    "merged_parts": 50.0,
+    "pairs": 1500.0,
     "spills": 0.02,
 }
 _REGISTER_FILE = 65536
+_REGISTERS_OF_A_PRODUCER = 24
 _MOST_LANES = 2048
 _MOST_BLOCKS = 32
 _RESERVED_SHARED_BYTES = 1024
@@ -61,7 +67,10 @@ class GpuPolicy:
             + weight["overlapped_trips"] * work.overlapped_lines
             + weight["barriers"] * work.barriers
             + weight["exchanges"] * work.exchanges
-            + weight["serial_instructions"] * issued * max(1, packets / 8)
+            + weight["serial_instructions"]
+            * issued
+            * max(1, packets / 8)
+            * (1 + weight["lockstep"] * (packets > 4 and not work.takes_turns))
             + weight["serial_matrix_steps"] * work.matrix_steps * max(1, packets / 4)
             + weight["group_steps"] * 4 * work.group_steps
             + weight["group_products"] * work.group_products
@@ -70,10 +79,20 @@ class GpuPolicy:
             weight["instructions"] * packets * issued,
             packets * (memory_pipe + weight["snapshot_accesses"] * kept),
             packets * (weight["matrix_steps"] * work.matrix_steps + weight["group_steps"] * work.group_steps),
-            weight["shared_lines"] * work.shared_lines,
+            weight["shared_lines"] * work.shared_lines + weight["split_lines"] * work.split_lines,
             weight["memory_lines"] * work.memory_lines * min(1, work.blocks / hardware.threads),
             weight["blocks"] * work.calls,
             alone / min(resident_blocks(work, hardware), ceil(max(1, work.blocks) / hardware.threads)),
         )
-        spilled = max(0, work.registers - min(hardware.registers, _REGISTER_FILE // work.lanes))
-        return float(sum(each**3 for each in limits) ** (1 / 3) * (1 + weight["spills"] * spilled))
+        spilled = max(
+            0,
+            work.registers
+            - min(hardware.registers, _REGISTER_FILE // work.lanes)
+            + _REGISTERS_OF_A_PRODUCER * bool(work.resident),
+        )
+        once = weight["pairs"] * work.is_paired
+        if work.merged_parts:
+            once += weight["merges"] + weight["merged_parts"] * work.merged_parts
+            once += 2 * weight["shared_lines"] * work.merged_lines / hardware.threads
+        busy = sum(each**3 for each in limits) ** (1 / 3) * (1 + weight["spills"] * spilled)
+        return float(busy + once / ceil(max(1, work.blocks) / hardware.threads))

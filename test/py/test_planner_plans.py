@@ -26,6 +26,7 @@ LEGAL = [
     ("softmax", "unroll", 1, 2),
     ("softmax", "reduction_partitions", 1, 3),
     ("softmax", "pipeline_stages", 1, 2),
+    ("matmul", "pipeline_splits", 1, 3),
     ("softmax", "stream_stores", False, True),
     ("layernorm", "fusion", frozenset(), frozenset(FUSIONS)),
     ("transpose", "root_axis_tiles", (1, 1), (3, 3)),

@@ -116,3 +116,16 @@ def test_a_product_stored_to_unaligned_rows_leaves_their_gaps_alone(dtype):
     memory = np.full((12, 65), -1, dtype)
     product.using(tm.Plan(unroll=4))(np.ones((12, 90), dtype), np.ones((90, 64), dtype), memory[:, :64])
     assert (memory[:, :64] == 90).all() and (memory[:, 64] == -1).all()
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.uint8])
+def test_lanes_past_the_edge_of_a_kept_divisor_do_not_trap(dtype):
+    @tm.kernel
+    def divide(x, y, out):
+        for rows in tm.parallel(tm.tiles(x.shape[0], 8)):
+            out[rows, :] = x[rows, :] // y[rows, :]
+
+    x, y = (np.arange(start, start + 9 * 17).reshape(9, 17).astype(dtype) for start in (100, 1))
+    out = np.zeros_like(x)
+    divide.using(tm.Plan(fusion=()))(x, y, out)
+    assert np.array_equal(out, x // y)

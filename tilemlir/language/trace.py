@@ -1,5 +1,6 @@
 """Tracing: runs a kernel's body once on abstract values, and keeps what it did. It imports no MLIR."""
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -53,6 +54,14 @@ class Trace:
     """The sizes left to the planner, in source order. Reproducible mode has fixed the others."""
     precise: bool
     reproducible: bool
+
+    @functools.cached_property
+    def multiplies(self) -> bool:
+        """Whether it has an `mma`."""
+        operations = list(self.operations)
+        for operation in operations:
+            operations += [each for region in operation.regions for each in region.operations]
+        return any(operation.name == "mma" for operation in operations)
 
     def accepts(self, values: Values) -> bool:
         """Whether every specialisation still holds, so that this trace serves a launch with these values."""

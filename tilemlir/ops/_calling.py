@@ -11,7 +11,6 @@ from tilemlir.runtime.array import refusal
 from tilemlir.runtime.arrays import Description, describe
 
 Shape = tuple[int, ...]
-_FLATTENED_FROM = 1 << 16
 
 
 def floats(array: Any, name: str, least_rank: int = 1) -> Description:
@@ -98,12 +97,10 @@ def blocks(shape: Any) -> Any:
     return (*shape[:-2], *map(tm.tiles, shape[-2:]))
 
 
-def flattened(*operands: Any) -> Sequence[Any]:
-    """Large, contiguous tensors of one shape on a GPU, as vectors: odd rows then cost no alignment."""
-    if not getattr(operands[0], "is_cuda", False) or operands[0].numel() < _FLATTENED_FROM:
-        return operands
-    is_plain = all(describe(each, "array").kind == "torch" and each.is_contiguous() for each in operands)
-    return [each.view(-1) for each in operands] if is_plain else operands
+def elementwise(kernel: tm.Kernel) -> tm.Kernel:
+    """Lets a kernel see a GPU's contiguous arrays of one shape as vectors, so that odd rows cost no alignment."""
+    kernel._program.parameters.are_elementwise = True
+    return kernel
 
 
 def widened(tile: Any) -> Any:

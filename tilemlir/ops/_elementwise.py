@@ -4,11 +4,12 @@ import math
 from typing import Any
 
 import tilemlir as tm
-from tilemlir.ops._calling import blocks, broadcast, flattened, floats, produce, widened
+from tilemlir.ops._calling import blocks, broadcast, elementwise, floats, produce, widened
 
 _GELU_SCALE = 2 * math.sqrt(2 / math.pi)
 
 
+@elementwise
 @tm.kernel
 def _swiglu(gate: Any, up: Any, out: Any) -> None:
     for where in tm.parallel(blocks(out.shape)):
@@ -20,9 +21,10 @@ def swiglu(gate: Any, up: Any, *, out: Any = None) -> Any:
     """`silu(gate) * up`. `up` broadcasts to `gate`."""
     _, dtype, shape = floats(gate, "gate", 0)
     up = broadcast(up, "up", shape)
-    return produce(lambda out: _swiglu(*flattened(gate, up, out)), out, shape, dtype, [gate, up])
+    return produce(lambda out: _swiglu(gate, up, out), out, shape, dtype, [gate, up])
 
 
+@elementwise
 @tm.kernel
 def _gelu_residual(x: Any, residual: Any, out: Any) -> None:
     for where in tm.parallel(blocks(out.shape)):
@@ -35,4 +37,4 @@ def gelu_residual(x: Any, residual: Any, *, out: Any = None) -> Any:
     """The tanh form of GELU of `x`, plus `residual`, which broadcasts to `x`."""
     _, dtype, shape = floats(x, "x", 0)
     residual = broadcast(residual, "residual", shape)
-    return produce(lambda out: _gelu_residual(*flattened(x, residual, out)), out, shape, dtype, [x, residual])
+    return produce(lambda out: _gelu_residual(x, residual, out), out, shape, dtype, [x, residual])

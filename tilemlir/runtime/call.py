@@ -3,6 +3,7 @@
 import copy
 import inspect
 import itertools
+import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 from tilemlir.dtypes import DType
 from tilemlir.errors import ArgumentError, TraceError
 from tilemlir.runtime import arrays, ndarrays, tensors
-from tilemlir.runtime.array import HOST, Array, refusal
+from tilemlir.runtime.array import HOST, Array, contiguous_strides, refusal
 from tilemlir.runtime.caller import caller_location
 
 _MAX_TUPLE_DEPTH = 32
@@ -26,6 +27,8 @@ class Parameters:
     """The parameters of a kernel's function."""
 
     def __init__(self, function: Callable[..., object]) -> None:
+        self.are_elementwise = False
+        """Whether the function treats all the elements of its arrays alike, whatever their rank."""
         self._name = function.__name__
         self._signature = inspect.signature(function, follow_wrapped=False)
         self._bindings: dict[tuple[int, tuple[str, ...]], Binding] = {}
@@ -77,12 +80,22 @@ class Call:
             else:
                 argument = passed[indices[0]] if indices else parameters.defaults[name]
             self._arguments[name] = self._read(argument, name, leaves)
+        if parameters.are_elementwise:
+            self._flatten()
         self.signature = tuple(self._signature)
         """Equal for calls that differ only in extents, strides, addresses and numbers."""
         self.sizes = [value.shape if isinstance(value, Array) else value for value in self.values]
         """The values as a trace takes them."""
         self.device = self._find_device()
         """That of all the arrays."""
+
+    def _flatten(self) -> None:
+        shape = next(iter(self.arrays.values())).shape
+        layout = shape, contiguous_strides(shape)
+        if all(each.device != HOST and (each.shape, each.strides) == layout for each in self.arrays.values()):
+            for array in self.arrays.values():
+                array.shape, array.strides = (math.prod(shape),), (1,)
+            self._signature.append("flattened")
 
     def replacing(self, arrays: Mapping[int, Array]) -> "Call":
         """This call with some of its arrays at other addresses, to launch."""

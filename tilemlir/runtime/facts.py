@@ -14,7 +14,9 @@ from tilemlir.runtime.caller import caller_location
 from tilemlir.runtime.overlap import alias_groups, overlaps_itself
 from tilemlir.runtime.variant import ArgumentFacts
 
-SIZE_CLASSES = tuple(1 << 2 * power for power in range(11))
+SIZE_CLASSES = (1, 4, 16, 64, 256, 1024, 2048, 3072, 4096, 16384, 131072, 1048576)
+# On a GPU, what a product's operands are best aligned to. The planner weighs it, and no code relies on it.
+_LINE_BYTES = 128
 
 # Making a frozen dataclass takes longer than finding it, and equal objects that are one compare at once.
 _facts = functools.lru_cache(4096)(ArgumentFacts)
@@ -83,7 +85,10 @@ def derive_facts(
                 facts.append(_facts(units, widest or trace.parameters[index].dtype.itemsize, index, typical))
             else:
                 units = _unit_strides(array)
-                facts.append(_facts(units, _alignment(array, units, widest), groups[index], typical))
+                align = _alignment(array, units, widest)
+                if align == widest and trace.multiplies:
+                    align = max(align, _alignment(array, units, _LINE_BYTES))
+                facts.append(_facts(units, align, groups[index], typical))
     return tuple(facts)
 
 
@@ -92,7 +97,9 @@ def check_facts(trace: Trace, call: Call, facts: Sequence[ArgumentFacts], widest
     groups = alias_groups(call.arrays, written_arrays(trace, call))
     for index, array in call.arrays.items():
         problem = None
-        if _alignment(array, facts[index].unit_strides, widest) < (align := facts[index].align):
+        if _alignment(array, facts[index].unit_strides, widest) < (
+            align := min(facts[index].align, widest or _LINE_BYTES)
+        ):
             where = " in its address and its strides" if align > array.dtype.itemsize else ""
             problem = f"is not aligned to {align} bytes{where}, as the code was compiled for"
         for axis, is_unit in enumerate(facts[index].unit_strides):

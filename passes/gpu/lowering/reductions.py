@@ -1,6 +1,7 @@
 """Reductions, by each of the three methods."""
 
 from collections.abc import Sequence
+from functools import partial
 from math import prod
 
 from tilemlir.dialects import xir
@@ -19,6 +20,12 @@ from tilemlir.passes.lowering.memory import Mask
 _SYMMETRIC = ("addf", "mulf", "maximumf", "minimumf", "addi", "muli", "andi", "ori", "maxsi", "minsi", "maxui", "minui")
 
 
+def _load(load: Node, visit: Visit) -> None:
+    """The memory remembers what it has read of an array that nothing writes."""
+    for spot in visit.spots:
+        visit.ev.compute(load, spot.position, visit.mask(spot))
+
+
 class Reducer:
     def __init__(self, ev: Evaluator, node: Node, step: Step) -> None:
         assert step.reduction
@@ -30,6 +37,8 @@ class Reducer:
 
     def run(self) -> None:
         ev = self.ev
+        for sweep, load in self.form.early_loads:
+            sweep_over(ev, sweep, partial(_load, load))
         if self.form.method is Method.TREE:
             self._tree()
             return

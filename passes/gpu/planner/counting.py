@@ -31,7 +31,9 @@ class BlockCounter:
         self.schedule, self.typical, self.site, self.dependence = schedule, typical, schedule.sites[root], dependence
         self.counts = [max(1.0, typical.of(count)) for count in root.operands] if root else []
         self.work = Work(calls=1 if root else 0, lanes=schedule.block_lanes, shared_bytes=schedule.shared_bytes[root])
-        self.work.blocks = ceil(prod(self.counts) / self.site.programs)
+        self.splits = (schedule.plan.pipeline_splits or 1) if root else 1
+        self.work.blocks = ceil(prod(self.counts) * self.splits / self.site.programs)
+        self.work.is_paired = schedule.is_paired and root is not None
         self.work.registers = registers_needed(schedule, self.site)
         self.times: dict[Node, float] = {}
         self._loaded: set[Node] = set()
@@ -50,6 +52,11 @@ class BlockCounter:
             elif node.name == "scf.for" or (node.name == "tile.parallel" and node not in self.schedule.sites):
                 counts = node.operands[1:2] if node.name == "scf.for" else node.operands
                 trips = times * prod(max(0.0, self.typical.of(count)) for count in counts)
+                if self.splits > 1 and block.owner is self.site.root and not self.work.merged_lines:
+                    trips = ceil(trips / self.splits)
+                    size = sum(each.size * each.itemsize for each in node.results) * self.splits * prod(self.counts)
+                    self.work.merged_lines = max(1, size / self.schedule.hardware.line_bytes)
+                    self.work.merged_parts = self.splits
                 self.work.loop_steps += trips
                 if step and step.feeds:
                     self._feeds(step, times, trips)
@@ -62,10 +69,13 @@ class BlockCounter:
             sweep = feed.operand.sweep
             work.snapshot_writes += trips * feed.operand.value.size * 2 / ACCESS_BYTES / self.site.lanes
             work.arithmetic += trips * (6 if feed.is_bulk else sweep.layout.elements)
-            before = work.shared_lines
+            before = work.shared_lines, work.split_lines
             self._traffic(sweep, sweep.expression.reads[0], trips)
             if self.schedule.is_paired and self._fastest_axis() not in self.dependence[feed.load]:
-                work.shared_lines -= (work.shared_lines - before) / 2
+                work.shared_lines, work.split_lines = (
+                    (work.shared_lines + before[0]) / 2,
+                    (work.split_lines + before[1]) / 2,
+                )
         if all(feed.is_bulk for feed in step.feeds):
             work.resident = self.schedule.resident_blocks
         else:
@@ -144,6 +154,9 @@ class BlockCounter:
             self.work.shared_lines += (
                 count * self.work.lanes * access.source.itemsize / self.schedule.hardware.line_bytes
             )
+            self.work.memory_lines += (
+                2 * count * self.work.lanes * access.source.itemsize / self.schedule.hardware.line_bytes
+            )
             self.work.dependent_steps += trips / 2
 
     def _keep(self, tile: Value, sweep: Sweep | None, times: float) -> None:
@@ -175,10 +188,14 @@ class BlockCounter:
         rows = prod(length for axis, length in enumerate(lengths) if axis != along and access.moves(axis))
         if self.site.lanes > 1:
             row = ceil(row / _SECTOR_BYTES) * _SECTOR_BYTES + _SECTOR_BYTES * (rows > 1 and row < 4 * _SECTOR_BYTES)
+        elif row > _SECTOR_BYTES:
+            row *= 2  # Each lane asks for half a sector at a time.
         lines = times * self.site.programs * rows * row / self.schedule.hardware.line_bytes
         axes = self.dependence.get(access.node, frozenset())
         sharers = prod(count for axis, count in enumerate(self.counts) if axis not in axes)
         self.work.shared_lines += lines if axes else lines / 4
+        assert access.source.array
+        self.work.split_lines += lines * (rows > 1 and access.source.array.align < self.schedule.hardware.line_bytes)
         self.work.memory_lines += lines / min(sharers, self._neighbours(axes))
 
     def _fastest_axis(self) -> int | None:

@@ -1,27 +1,41 @@
 """The plans that the search may try on a GPU."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from math import prod
 from typing import Any
 
 from tilemlir.dialects import tile
+from tilemlir.passes.analysis.merges import splittable_loop
+from tilemlir.passes.analysis.typical import Typical
 from tilemlir.passes.planner.space import Space
 from tilemlir.plan import FUSIONS, Plan
 
-# Tiles to start from: along the last root axis, along the other root axes, and along serial axes; and their lanes.
-_WITH_PRODUCTS = ((128, 128, 64, 128), (256, 128, 64, 256), (128, 128, 128, 256), (64, 64, 64, 128), (64, 64, 32, 128))
-_WITHOUT = ((2048, 1, 16, 128), (256, 8, 32, 128), (64, 64, 256, 256))
+# Tiles to start from: along the last root axis, along the other root axes, and along serial axes; lanes; and stages.
+_WITH_PRODUCTS = (
+    (128, 128, 128, 256, 2),
+    (256, 128, 64, 256, 4),
+    (192, 128, 64, 256, 4),
+    (64, 128, 128, 256, 4),
+    (128, 128, 64, 128, 3),
+    (64, 64, 64, 128, 3),
+    (64, 64, 32, 128, 2),
+)
+_MOST_SPLITS = 32
+_WITHOUT = ((2048, 1, 16, 256, 1), (256, 8, 64, 128, 1), (64, 64, 256, 256, 1))
 
 
 class GpuSpace(Space):
     def starts(self) -> list[list[Plan]]:
         shapes = _WITH_PRODUCTS if self.products else _WITHOUT
         shared = [self.pinned._over(self._start_from(*shape)) for shape in shapes]
-        alone = [self.pinned._over(self._start_from(4, 1, 4, 1))]
+        alone = [self.pinned._over(self._start_from(4, 1, 4, 1, 1))]
         return (
             [shared] if (self.pinned.local_lanes or 0) > 1 else [alone] if self.pinned.local_lanes else [shared, alone]
         )
 
-    def _start_from(self, last: int, others: int, serial: int, lanes: int) -> Plan:
+    def _start_from(self, last: int, others: int, serial: int, lanes: int, stages: int) -> Plan:
         bounds = [serial] * len(self.largest)
         for root in self.graph.roots:
             counts = [each.node for each in root.operands if each.node and each.node.name == "tile.count"]
@@ -40,9 +54,28 @@ class GpuSpace(Space):
             tile_sizes=tuple(sizes_wanted),
             local_lanes=lanes,
             unroll=min(8, 16 // narrowest),
-            pipeline_stages=3 if self.products else 1,
+            pipeline_stages=stages,
             fusion=frozenset(FUSIONS),
         )
+
+    def _splits(self, plan: Plan) -> list[int]:
+        """Enough parts to give each multiprocessor a block, or a few."""
+        if not self.is_splittable:
+            return []
+        self.graph.resize(plan.tile_sizes or ())
+        programs = prod(max(1.0, Typical(self.graph).of(count)) for count in self.graph.roots[0].operands)
+        wanted = {min(_MOST_SPLITS, int(blocks * self.target.hardware.threads / programs)) for blocks in (1, 2, 4)}
+        return sorted({1, *wanted} - {0})
+
+    @cached_property
+    def is_splittable(self) -> bool:
+        return not isinstance(splittable_loop(self.graph), str)
+
+    def resized(self, plan: Plan, domain: int, grow: bool) -> Plan | None:
+        """From a size that is no power of two, to the next that is."""
+        sizes = list(plan.tile_sizes or ())
+        sizes[domain] = 1 << (sizes[domain].bit_length() - 1 if grow else (sizes[domain] - 1).bit_length())
+        return super().resized(replace(plan, tile_sizes=tuple(sizes)), domain, grow)
 
     def choices(self, plan: Plan) -> dict[str, Sequence[Any]]:
         lanes, rank = plan.local_lanes or 1, max((len(root.operands) for root in self.graph.roots), default=0)
@@ -53,6 +86,7 @@ class GpuSpace(Space):
             "unroll": () if self.products else (8, 4, 1),
             "pipeline_stages": (2, 3, 4, 6) if self.products else (),
             "root_axis_tiles": [(*[1] * (rank - 2), 8, 1)] if may_tile else (),
+            "pipeline_splits": self._splits(plan),
             "cluster_size": (2,) if self.products and self.target.hardware.matrix_lanes > self.width else (),
         }
         return {name: values for name, values in choices.items() if getattr(self.pinned, name) is None}

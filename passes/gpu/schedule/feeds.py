@@ -83,7 +83,13 @@ def _plain_load(site: Site, value: Value, reading: Expression) -> tuple[Node, tu
     if reading.operations or len(reading.reads) != 1:
         return None
     (access,), load = reading.reads, reading.reads[0].node
-    if load is None or load.subscript is None or not access.exact or not has_scalar_indices(load):
+    if (
+        load is None
+        or load.subscript is None
+        or load.operands[0].node
+        or not access.exact
+        or not has_scalar_indices(load)
+    ):
         return None
     if (
         not is_invariant(site.graph, load)

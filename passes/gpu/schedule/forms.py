@@ -112,6 +112,8 @@ class Reduction:
     backwards: bool = False
     partials: list[Snapshot] = field(default_factory=list)
     """For each tile: the nodes of a tree, or what the packets exchange."""
+    early_loads: list[tuple[Sweep, Node]] = field(default_factory=list)
+    """Small loads of later sweeps, which start before it so that nothing waits for them afterwards."""
 
 
 @dataclass

@@ -12,7 +12,7 @@ from tilemlir.passes.gpu.schedule.batons import plan_baton
 from tilemlir.passes.gpu.schedule.forms import GROUP_LANES, Copy, Snapshot, Step
 from tilemlir.passes.gpu.schedule.layout import Layout
 from tilemlir.passes.gpu.schedule.products import plan_product
-from tilemlir.passes.gpu.schedule.reductions import plan_reduction
+from tilemlir.passes.gpu.schedule.reductions import plan_early_loads, plan_reduction
 from tilemlir.passes.gpu.schedule.site import Homes, Site
 from tilemlir.passes.gpu.schedule.stores import plan_relay
 from tilemlir.passes.schedule.forms import round_up
@@ -58,6 +58,7 @@ class Schedule:
             self._members.setdefault(leader, []).append(member)
         self._schedule(graph.body, self._site(None))
         for root in graph.roots:
+            plan_early_loads(self.sites[root], self.steps)
             for loop in self.ring_loops(self.sites[root]):
                 self.steps[loop].baton = plan_baton(self.sites[root], loop, self.steps)
         made = {tile for step in self.steps.values() if step.sweep for node in step.members for tile in node.results}
@@ -97,7 +98,12 @@ class Schedule:
     def _may_pair(self) -> bool:
         """Paired blocks go in step, and where the programs are odd in number both run the last."""
         graph = self.graph
-        if len(graph.roots) != 1 or graph.named("tile.atomic") or graph.named("tile.print"):
+        if (
+            len(graph.roots) != 1
+            or (self.plan.pipeline_splits or 1) > 1
+            or graph.named("tile.atomic")
+            or graph.named("tile.print")
+        ):
             return False
         loops = self.ring_loops(self.sites[graph.roots[0]])
         is_even = bool(loops) and graph.roots[0] not in uneven_roots(graph)
@@ -127,14 +133,17 @@ class Schedule:
         """All lanes of a block run the code outside the roots, so none of it may tell them apart."""
         if self.hardware.matrix_lanes != GROUP_LANES or lanes not in (GROUP_LANES, 2 * GROUP_LANES):
             return False
+        outside = [
+            node for node in self.graph.nodes if not any(each in self.graph.roots for each in (node, *node.ancestors()))
+        ]
+        loads = [node for node in outside if node.name == "tile.load"]
+        if loads and (
+            any(node.blocks for node in outside) or not all(is_invariant(self.graph, each) for each in loads)
+        ):
+            return False
         return not any(
-            node.name in WRITES
-            or (node.blocks and node not in self.graph.roots)
-            or node.name == "tile.print"
-            or node.shape
-            or any(each.shape for each in node.operands)
-            or (node.name == "tile.load" and not is_invariant(self.graph, node))
-            for node in self.graph.body.nodes
+            node.name in (*WRITES, "tile.print") or any(each.shape for each in (*node.operands, *node.results))
+            for node in outside
             if not (len(node.results) == 1 and is_inline(node.result))
         )
 

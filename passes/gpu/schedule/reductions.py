@@ -1,15 +1,18 @@
 """Chooses how a reduction runs."""
 
+from collections.abc import Mapping
 from math import prod
 
 from tilemlir.dialects import tile
 from tilemlir.passes.analysis.expression import Expression
 from tilemlir.passes.analysis.graph import Node
-from tilemlir.passes.gpu.schedule.accesses import Reading
-from tilemlir.passes.gpu.schedule.forms import Method, Reduction, Snapshot
+from tilemlir.passes.gpu.schedule.accesses import Reading, followed_axes, is_invariant
+from tilemlir.passes.gpu.schedule.forms import Method, Reduction, Snapshot, Step
 from tilemlir.passes.gpu.schedule.layout import Digit, Layout
 from tilemlir.passes.gpu.schedule.site import Site
 from tilemlir.passes.schedule.sweeps import natural_axis
+
+_MOST_EARLY_ELEMENTS = 16
 
 
 def plan_reduction(site: Site, node: Node, expression: Expression) -> Reduction:
@@ -47,3 +50,25 @@ def exchanged_digits(layout: Layout, axes: tuple[int, ...], width: int) -> tuple
     spread = [1 << place for place in range(bits.bit_length()) if bits >> place & 1]
     above = [bit for bit in spread if bit >= width]
     return [bit for bit in spread if bit < width], [Digit(bit, 2, 1 << place) for place, bit in enumerate(above)]
+
+
+def plan_early_loads(site: Site, steps: Mapping[Node, Step]) -> None:
+    nodes = site.root.blocks[0].nodes if site.root else []
+    first = next((node for node in nodes if node in steps and steps[node].reduction), None)
+    if first is None or (reduction := steps[first].reduction) is None:
+        return
+    for sweep in (each for node in nodes[nodes.index(first) + 1 :] if node in steps for each in steps[node].sweeps):
+        if sweep.layout.is_looped or sweep.layout.elements > _MOST_EARLY_ELEMENTS:
+            continue
+        for access in sweep.expression.reads:
+            load = access.node
+            if load and access.exact and load.shape == sweep.shape:
+                scalars = [*load.operands, *filter(None, sweep.lengths)]
+                is_known = all(
+                    not each.shape and (each.node is None or each.node.position < first.position) for each in scalars
+                )
+                is_in_place = load.subscript and [each for each in followed_axes(access) or () if each is not None] == [
+                    each for each in load.subscript.axes if each >= 0
+                ]
+                if is_known and is_in_place and is_invariant(site.graph, load):
+                    reduction.early_loads.append((sweep, load))

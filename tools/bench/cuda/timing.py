@@ -59,7 +59,7 @@ def _replaying(function: Callable[..., Any], inputs: Sequence[tuple[Any, ...]], 
     start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
 
     def repeat(count: int) -> tuple[float, Any]:
-        replays = math.ceil(count / calls)
+        replays, _ = math.ceil(count / calls), function  # The graph reads what the function keeps alive.
         for each in as_tuple(result):
             each.fill_(math.nan)  # Or a launch that missed the graph would pass, with the result that it left.
         if calls > 1:
