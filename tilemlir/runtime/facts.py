@@ -15,6 +15,8 @@ from tilemlir.runtime.overlap import alias_groups, overlaps_itself
 from tilemlir.runtime.variant import ArgumentFacts
 
 SIZE_CLASSES = (1, 4, 16, 64, 256, 1024, 2048, 3072, 4096, 16384, 131072, 1048576)
+# Axes before the last two count batches and heads, which are few, and decide whether a GPU has enough programs.
+_LEADING_CLASSES = tuple(1 << power for power in range(len(SIZE_CLASSES)))
 # On a GPU, what a product's operands are best aligned to. The planner weighs it, and no code relies on it.
 _LINE_BYTES = 128
 
@@ -78,7 +80,10 @@ def derive_facts(
         elif isinstance(size, int):
             facts.append(_facts((), 1, index, (size_class(size) if (index, None) in sized else 0,)))
         else:
-            typical = tuple([size_class(extent) if (index, axis) in sized else 0 for axis, extent in enumerate(size)])
+            leading = len(size) - 2 if widest else 0
+            typical = tuple(
+                [size_class(each, axis < leading) if (index, axis) in sized else 0 for axis, each in enumerate(size)]
+            )
             array = call.arrays.get(index)
             if array is None:
                 units = tuple(axis == len(size) - 1 for axis in range(len(size)))
@@ -111,8 +116,9 @@ def check_facts(trace: Trace, call: Call, facts: Sequence[ArgumentFacts], widest
             raise refusal(call.names[index], f"{problem}: compile for these arguments, or call the kernel itself")
 
 
-def size_class(size: int) -> int:
-    return SIZE_CLASSES[bisect_left(SIZE_CLASSES, size, hi=len(SIZE_CLASSES) - 1)]
+def size_class(size: int, is_leading: bool = False) -> int:
+    classes = _LEADING_CLASSES if is_leading else SIZE_CLASSES
+    return classes[bisect_left(classes, size, hi=len(classes) - 1)]
 
 
 def _unit_strides(array: Array) -> tuple[bool, ...]:

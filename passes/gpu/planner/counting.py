@@ -64,18 +64,19 @@ class BlockCounter:
 
     def _feeds(self, step: Step, times: float, trips: float) -> None:
         work = self.work
-        work.overlapped_lines += trips / (step.feeds[0].snapshot.stages - 1)
+        # Each product has stages of its own, and the others' work covers its wait.
+        products = max(1, len(step.rings))
+        work.overlapped_lines += 3 * trips / (step.feeds[0].snapshot.stages * products - 1) ** 2
         for feed in step.feeds:
             sweep = feed.operand.sweep
             work.snapshot_writes += trips * feed.operand.value.size * 2 / ACCESS_BYTES / self.site.lanes
             work.arithmetic += trips * (6 if feed.is_bulk else sweep.layout.elements)
-            before = work.shared_lines, work.split_lines
+            before = work.split_lines
             self._traffic(sweep, sweep.expression.reads[0], trips)
+            # Sharing a copy was measured to pay only where rows straddle lines.
             if self.schedule.is_paired and self._fastest_axis() not in self.dependence[feed.load]:
-                work.shared_lines, work.split_lines = (
-                    (work.shared_lines + before[0]) / 2,
-                    (work.split_lines + before[1]) / 2,
-                )
+                work.shared_lines -= (work.split_lines - before) / 2
+                work.split_lines = (work.split_lines + before) / 2
         if all(feed.is_bulk for feed in step.feeds):
             work.resident = self.schedule.resident_blocks
         else:

@@ -30,6 +30,7 @@ class GpuSpace(Space):
     def starts(self) -> list[list[Plan]]:
         shapes = _WITH_PRODUCTS if self.products else _WITHOUT
         shared = [self.pinned._over(self._start_from(*shape)) for shape in shapes]
+        shared += [split for plan in shared if (split := self._filling(plan)) != plan]
         alone = [self.pinned._over(self._start_from(4, 1, 4, 1, 1))]
         return (
             [shared] if (self.pinned.local_lanes or 0) > 1 else [alone] if self.pinned.local_lanes else [shared, alone]
@@ -58,8 +59,13 @@ class GpuSpace(Space):
             fusion=frozenset(FUSIONS),
         )
 
+    def _filling(self, plan: Plan) -> Plan:
+        """With the fewest parts, more than one, that fill the multiprocessors."""
+        wanted = self._splits(plan)[1:2]
+        return self.pinned._over(replace(plan, pipeline_splits=wanted[0] if wanted else None))
+
     def _splits(self, plan: Plan) -> list[int]:
-        """Enough parts to give each multiprocessor a block, or a few."""
+        """One part, and enough to give each multiprocessor a block, or a few."""
         if not self.is_splittable:
             return []
         self.graph.resize(plan.tile_sizes or ())
@@ -75,7 +81,8 @@ class GpuSpace(Space):
         """From a size that is no power of two, to the next that is."""
         sizes = list(plan.tile_sizes or ())
         sizes[domain] = 1 << (sizes[domain].bit_length() - 1 if grow else (sizes[domain] - 1).bit_length())
-        return super().resized(replace(plan, tile_sizes=tuple(sizes)), domain, grow)
+        resized = super().resized(replace(plan, tile_sizes=tuple(sizes)), domain, grow)
+        return self._filling(resized) if resized and (plan.pipeline_splits or 1) > 1 else resized
 
     def choices(self, plan: Plan) -> dict[str, Sequence[Any]]:
         lanes, rank = plan.local_lanes or 1, max((len(root.operands) for root in self.graph.roots), default=0)
