@@ -28,6 +28,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "cpu_only: a behaviour test that means nothing on a GPU")
+    config.addinivalue_line("markers", "gpu_only: a behaviour test that means nothing on a CPU")
     config.addinivalue_line("markers", "heavy: too slow for the emulator, and left out of every sample")
 
 
@@ -44,7 +45,7 @@ def pytest_collection_modifyitems(config, items):
     target, one_in = config.getoption("target"), config.getoption("one_in")
 
     def is_wanted(item):
-        if item.get_closest_marker("cpu_only") and target != "cpu":
+        if item.get_closest_marker("gpu_only" if target == "cpu" else "cpu_only"):
             return False
         if item.get_closest_marker("heavy") and (target == "cuda-emulated" or one_in > 1):
             return False

@@ -76,13 +76,15 @@ MALFORMED = {
     "unroll": [0, (2,)],
     "reduction_partitions": [0],
     "pipeline_stages": [0],
+    "pipeline_splits": [0, 2.0],
+    "cluster_size": [0],
     "stream_stores": [0, "no"],
     "fusion": [{"all"}, "point", True],
 }
 
 
 def test_these_tests_cover_every_field():
-    assert {each.name for each in fields(tm.Plan)} == set(MALFORMED) == {each[1] for each in LEGAL}
+    assert {each.name for each in fields(tm.Plan)} == set(MALFORMED) == {"cluster_size", *(each[1] for each in LEGAL)}
 
 
 @pytest.mark.parametrize("field", MALFORMED)
@@ -103,6 +105,9 @@ def test_a_malformed_value_is_refused_at_once(field):
         ("softmax", {"block_size": WIDTH + 1}, f"block_size must be a multiple of the packet width {WIDTH}"),
         ("softmax", {"unroll": 17}, "unroll is at most 16, not 17"),
         ("softmax", {"reduction_partitions": 17}, "reduction_partitions is at most 16, not 17"),
+        ("matmul", {"pipeline_splits": 33}, "pipeline_splits is at most 32, not 33"),
+        ("softmax", {"pipeline_splits": 2}, "its programs have no pipeline with carries"),
+        ("matmul", {"cluster_size": 2}, "cluster_size"),
         ("matmul", {"pipeline_stages": 9}, "pipeline_stages is at most 8, not 9"),
     ],
 )

@@ -75,7 +75,6 @@ def _gpu_pins(w):
         "block_size": lanes if lanes > 32 else 32 * w.pick(1, 2, 3, 4, 8),
         "unroll": w.pick(1, 2, 4, 8),
         "pipeline_stages": w.pick(1, 2, 3, 4),
-        "cluster_size": w.pick(1, 1, 2),
     }
 
 
