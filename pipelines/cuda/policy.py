@@ -9,30 +9,31 @@ from tilemlir.passes.planner.work import Work
 
 WEIGHTS = {
     # Of a multiprocessor's units, for each packet.
-    "instructions": 0.073,
+    "instructions": 0.062,
     "accesses": 2.6,
-    "gathered_accesses": 11.0,
-    "snapshot_accesses": 1.5,
-    "matrix_steps": 1.9,
-    "group_steps": 0.98,
+    "gathered_accesses": 10.0,
+    "snapshot_accesses": 1.3,
+    "matrix_steps": 2.1,
+    "group_steps": 1.0,
     # For each line. Main memory is shared with the other multiprocessors.
-    "shared_lines": 3.7,
-    "memory_lines": 8.4,
-    "split_lines": 1.9,
+    "shared_lines": 3.9,
+    "memory_lines": 7.8,
+    "split_lines": 2.2,
     "blocks": 100.0,
     # Of the time that one block takes by itself.
-    "round_trips": 1900.0,
-    "overlapped_trips": 310.0,
-    "barriers": 43.0,
-    "exchanges": 26.0,
-    "serial_instructions": 3.0,
-    "serial_matrix_steps": 2.7,
-    "group_products": 410.0,
-    "lockstep": 0.11,
+    "round_trips": 1600.0,
+    "overlapped_trips": 330.0,
+    "barriers": 44.0,
+    "exchanges": 27.0,
+    "serial_instructions": 3.3,
+    "serial_matrix_steps": 2.8,
+    "group_products": 390.0,
+    "lockstep": 0.12,
     "merges": 3200.0,
-    "merged_parts": 180.0,
-    "pairs": 3000.0,
-    "spills": 0.042,
+    "merged_parts": 160.0,
+    "merged_lines": 7.3,
+    "pairs": 3700.0,
+    "spills": 0.038,
 }
 _REGISTER_FILE = 65536
 _REGISTERS_OF_A_PRODUCER = 24
@@ -93,6 +94,7 @@ class GpuPolicy:
         once = weight["pairs"] * work.is_paired
         if work.merged_parts:
             once += weight["merges"] + weight["merged_parts"] * work.merged_parts
-            once += 2 * weight["shared_lines"] * work.merged_lines / hardware.threads
+            mergers = min(hardware.threads, work.blocks / work.merged_parts)
+            once += weight["merged_lines"] * work.merged_lines / mergers
         busy = sum(each**3 for each in limits) ** (1 / 3) * (1 + weight["spills"] * spilled)
         return float(busy + once / ceil(max(1, work.blocks) / hardware.threads))

@@ -1,5 +1,8 @@
 """Plans that reshape a launch: split pipelines on every target, and the product units and copies of GPUs."""
 
+import functools
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 from support import normal, output, run
@@ -65,7 +68,7 @@ def test_the_parts_of_an_online_softmax_are_rescaled(dtype, target):
 
 def test_more_programs_than_the_workspace_holds_go_round_again(target):
     kernel = column_sum.using(tm.Plan(tile_sizes=(32, 4), pipeline_splits=2))
-    compiled, x = kernel.compile(normal(9, 40), np.zeros(40, np.float32)), normal(9, 333)
+    compiled, x = kernel.compile(normal(9, 41), output(41).array), normal(9, 333)
     np.testing.assert_allclose(run(compiled, x, output(333)), x.sum(0, dtype=np.float64), rtol=1e-5, atol=1e-5)
 
 
@@ -80,6 +83,12 @@ def test_a_carry_that_is_no_sum_is_not_split(target):
 
     with pytest.raises(tm.PlanError, match="a carry is no sum or maximum"):
         horner.using(tm.Plan(pipeline_splits=2))(normal(9, 40), np.zeros(40, np.float32))
+
+
+@functools.cache
+def code_of_a_large_product():
+    x = np.zeros((256, 256), np.float16)
+    return matmul.using(on_a_gpu((128, 128, 64), 256, 2)).compile(x, x, x.copy(), target="cuda").ir("asm")
 
 
 def on_a_gpu(sizes, lanes, stages, **more):
@@ -100,7 +109,9 @@ def on_a_gpu(sizes, lanes, stages, **more):
     ids=["wide", "pairs", "split"],
 )
 def test_large_products_in_every_layout(plan, shape, layout):
-    check_matmul(plan, *shape, tm.f16 if layout == "nt" else tm.bf16, layout)
+    has_pairs = shape[0] % 8 == 0 and "wgmma" in code_of_a_large_product()  # They need tile copies, and so aligned rows.
+    with pytest.raises(tm.PlanError, match="cluster_size") if plan.cluster_size and not has_pairs else nullcontext():
+        check_matmul(plan, *shape, tm.f16 if layout == "nt" else tm.bf16, layout)
 
 
 @pytest.mark.gpu_only

@@ -14,7 +14,10 @@ from tilemlir.runtime.caller import caller_location
 from tilemlir.runtime.overlap import alias_groups, overlaps_itself
 from tilemlir.runtime.variant import ArgumentFacts
 
-SIZE_CLASSES = (1, 4, 16, 64, 256, 1024, 2048, 3072, 4096, 16384, 131072, 1048576)
+# No axis has more than twelve classes, and so no more compilations than that.
+SIZE_CLASSES = tuple(1 << 2 * power for power in range(12))
+# The best tiles of a product depend on how evenly they fill the target.
+_PRODUCT_CLASSES = (1, 4, 16, 64, 128, 256, 512, 1024, 2048, 3072, 4096, 16384)
 # Axes before the last two count batches and heads, which are few, and decide whether a GPU has enough programs.
 _LEADING_CLASSES = tuple(1 << power for power in range(len(SIZE_CLASSES)))
 # On a GPU, what a product's operands are best aligned to. The planner weighs it, and no code relies on it.
@@ -72,17 +75,17 @@ def derive_facts(
 ) -> tuple[ArgumentFacts, ...]:
     """`widest` is the target's `alignment`."""
     groups = alias_groups(call.arrays, written_arrays(trace, call))
-    sized = trace.sized
+    sized, usual = trace.sized, _PRODUCT_CLASSES if trace.multiplies else SIZE_CLASSES
     facts = []
     for index, size in enumerate((*call.sizes, *scratch_shapes)):
         if isinstance(size, float):
             facts.append(_facts((), 1, index, ()))
         elif isinstance(size, int):
-            facts.append(_facts((), 1, index, (size_class(size) if (index, None) in sized else 0,)))
+            facts.append(_facts((), 1, index, (size_class(size, usual) if (index, None) in sized else 0,)))
         else:
-            leading = len(size) - 2 if widest else 0
+            classes = [_LEADING_CLASSES if widest else usual] * (len(size) - 2) + [usual] * 2
             typical = tuple(
-                [size_class(each, axis < leading) if (index, axis) in sized else 0 for axis, each in enumerate(size)]
+                [size_class(each, classes[axis]) if (index, axis) in sized else 0 for axis, each in enumerate(size)]
             )
             array = call.arrays.get(index)
             if array is None:
@@ -116,8 +119,7 @@ def check_facts(trace: Trace, call: Call, facts: Sequence[ArgumentFacts], widest
             raise refusal(call.names[index], f"{problem}: compile for these arguments, or call the kernel itself")
 
 
-def size_class(size: int, is_leading: bool = False) -> int:
-    classes = _LEADING_CLASSES if is_leading else SIZE_CLASSES
+def size_class(size: int, classes: Sequence[int] = SIZE_CLASSES) -> int:
     return classes[bisect_left(classes, size, hi=len(classes) - 1)]
 
 

@@ -51,8 +51,11 @@ class GpuSpace(Space):
         narrowest = min(
             (each.itemsize for each in self.graph.body.arguments if each.array and each.itemsize > 1), default=4
         )
+        is_grid = len(self.graph.roots) == 1 and len(self.graph.roots[0].operands) == 2
+        takes_rounds = is_grid and self._programs(sizes_wanted) > 2 * self.target.hardware.threads
         return Plan(
             tile_sizes=tuple(sizes_wanted),
+            root_axis_tiles=next(iter(self._root_tiles()), None) if takes_rounds else None,
             local_lanes=lanes,
             unroll=min(8, 16 // narrowest),
             pipeline_stages=stages,
@@ -68,10 +71,18 @@ class GpuSpace(Space):
         """One part, and enough to give each multiprocessor a block, or a few."""
         if not self.is_splittable:
             return []
-        self.graph.resize(plan.tile_sizes or ())
-        programs = prod(max(1.0, Typical(self.graph).of(count)) for count in self.graph.roots[0].operands)
+        programs = self._programs(plan.tile_sizes or ())
         wanted = {min(_MOST_SPLITS, int(blocks * self.target.hardware.threads / programs)) for blocks in (1, 2, 4)}
         return sorted({1, *wanted} - {0})
+
+    def _programs(self, sizes: Sequence[int]) -> float:
+        self.graph.resize(sizes)
+        return prod(max(1.0, Typical(self.graph).of(count)) for count in self.graph.roots[0].operands)
+
+    def _root_tiles(self) -> list[tuple[int, ...]]:
+        """Programs that run together then share their operands in the cache."""
+        rank = max((len(root.operands) for root in self.graph.roots), default=0)
+        return [(*[1] * (rank - 2), 8, 1)] if self.products and rank > 1 and self._has_dynamic_counts() else []
 
     @cached_property
     def is_splittable(self) -> bool:
@@ -85,14 +96,13 @@ class GpuSpace(Space):
         return self._filling(resized) if resized and (plan.pipeline_splits or 1) > 1 else resized
 
     def choices(self, plan: Plan) -> dict[str, Sequence[Any]]:
-        lanes, rank = plan.local_lanes or 1, max((len(root.operands) for root in self.graph.roots), default=0)
+        lanes = plan.local_lanes or 1
         near = [each for each in (2 * lanes, lanes // 2) if self.width <= each <= self.target.hardware.block_lanes]
-        may_tile = self.products and rank > 1 and self._has_dynamic_counts()
         choices: dict[str, Sequence[Any]] = {
             "local_lanes": near,
             "unroll": () if self.products else (8, 4, 1),
             "pipeline_stages": (2, 3, 4, 6) if self.products else (),
-            "root_axis_tiles": [(*[1] * (rank - 2), 8, 1)] if may_tile else (),
+            "root_axis_tiles": self._root_tiles(),
             "pipeline_splits": self._splits(plan),
             "cluster_size": (2,) if self.products and self.target.hardware.matrix_lanes > self.width else (),
         }
