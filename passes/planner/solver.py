@@ -116,6 +116,17 @@ class _Search:
                     if other and self._improves(other, plan):
                         plan, directions[domain] = other, (grow,)  # type: ignore[assignment]
                         break
+        return self._best_shape(plan) if self.space.products and len(self.space.largest) > 2 else plan
+
+    def _best_shape(self, plan: Plan) -> Plan:
+        """Trade the last two sizes against each other, where a cache holds their product."""
+        last = len(self.space.largest) - 1
+        for grow in (True, False):
+            while (half := self.space.resized(plan, last, not grow)) is not None:
+                other = self.space.resized(half, last - 1, grow)
+                if other is None or not self._improves(other, plan):
+                    break
+                plan = other
         return plan
 
     def _best_choices(self, plan: Plan) -> Plan:

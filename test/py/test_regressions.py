@@ -129,3 +129,16 @@ def test_lanes_past_the_edge_of_a_kept_divisor_do_not_trap(dtype):
     out = np.zeros_like(x)
     divide.using(tm.Plan(fusion=()))(x, y, out)
     assert np.array_equal(out, x // y)
+
+
+def test_a_last_packet_of_one_narrowed_element_writes_no_other():
+    @tm.kernel
+    def square(x):
+        for row in tm.parallel(x.shape[0]):
+            v = x[row, 0:17]
+            left, right = (each.astype(tm.f32).astype(tm.i32) % 7 - 3 for each in (v, v[(tm.arange(17) + 17) % 17]))
+            x[row, 0:17] = left.astype(tm.f32) * right.astype(tm.f32)
+
+    x = np.full((2, 22), 5, tm.bf16.numpy)
+    square(x)
+    assert x.tolist() == [[4] * 17 + [5] * 5] * 2

@@ -29,8 +29,12 @@ def with_axes(array: Any, name: str, least_rank: int = 1) -> Description:
 
 
 def require_shape(array: Any, name: str, shape: Shape) -> None:
-    found = describe(array, name).shape
-    if found != shape:
+    try:
+        if array.shape == shape:  # The launch checks the rest.
+            return
+    except (AttributeError, RuntimeError):
+        pass
+    if (found := describe(array, name).shape) != shape:
         raise refusal(name, f"must have the shape {shape}, not {found}")
 
 

@@ -54,6 +54,8 @@ def empty(shape: SupportsIndex | Iterable[SupportsIndex], dtype: Any = None, lik
 def allocate(like: Any, shape: tuple[int, ...], dtype: DType) -> Any:
     """As `empty`, for arguments that are known to be good."""
     if type(like) is not np.ndarray and like is not None:
+        if shape and tensors.PLAIN.get((type(like), getattr(like, "dtype", None))) is dtype:
+            return like.new_empty(*shape)  # Half the time of naming a dtype and a device.
         if tensors.is_tensor(like):
             return tensors.empty(like, shape, dtype)
         if cupy_arrays.is_array(like):

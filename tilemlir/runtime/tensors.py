@@ -7,6 +7,8 @@ from tilemlir.dtypes import DType
 from tilemlir.runtime.array import HOST, LONG_NAMES, Array, refusal, unsupported_dtype
 
 _DTYPES: dict[Any, DType] = {}
+PLAIN: dict[tuple[type, Any], DType] = {}
+"""The same, by the type of a tensor that is of no subclass, and its dtype."""
 
 
 def torch() -> Any:
@@ -51,13 +53,11 @@ def dtype_of(dtype: Any, name: str) -> DType:
         found = LONG_NAMES.get(str(dtype).removeprefix("torch."))
         if found is None:
             raise unsupported_dtype(name, dtype)
-        _DTYPES[dtype] = found
+        _DTYPES[dtype] = PLAIN[torch().Tensor, dtype] = found
     return found
 
 
 def empty(like: Any, shape: tuple[int, ...], dtype: DType) -> Any:
-    if shape and type(like) is torch().Tensor and _DTYPES.get(like.dtype) is dtype:
-        return like.new_empty(*shape)  # Half the time of naming a dtype and a device.
     return torch().empty(shape, dtype=getattr(torch(), dtype.numpy_name), device=like.device)
 
 
