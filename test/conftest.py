@@ -6,14 +6,15 @@ from pathlib import Path
 import pytest
 
 # What `--target` runs on a GPU, as the starts of file names.
-_BEHAVIOUR = ("language", "ops", "examples", "math", "regressions", "differential", "cuda", "gpu_split")
+_BEHAVIOUR = ("language", "ops", "examples", "math", "regressions", "differential", "device_arrays")
+_ONLY_ON_CUDA = ("cuda", "gpu_split")
 _NO_BEHAVIOUR = ("cuda_code", "cuda_driver")
 
 
 def pytest_addoption(parser):
     parser.addoption(
         "--target",
-        choices=("cpu", "cuda", "cuda-emulated"),
+        choices=("cpu", "cuda", "cuda-emulated", "vulkan", "metal", "metal-emulated"),
         default="cpu",
         help="cpu runs every test; the others run the behaviour and differential tests on that target",
     )
@@ -36,7 +37,8 @@ def pytest_ignore_collect(collection_path, config):
     if config.getoption("target") == "cpu" or not collection_path.is_file():
         return None
     name = collection_path.name.removeprefix("test_")
-    is_behaviour = name.startswith(_BEHAVIOUR) and not name.startswith(_NO_BEHAVIOUR)
+    wanted = _BEHAVIOUR + _ONLY_ON_CUDA * config.getoption("target").startswith("cuda")
+    is_behaviour = name.startswith(wanted) and not name.startswith(_NO_BEHAVIOUR)
     return None if is_behaviour and collection_path.parent == Path(__file__).parent / "py" else True
 
 
@@ -47,7 +49,7 @@ def pytest_collection_modifyitems(config, items):
     def is_wanted(item):
         if item.get_closest_marker("gpu_only" if target == "cpu" else "cpu_only"):
             return False
-        if item.get_closest_marker("heavy") and (target == "cuda-emulated" or one_in > 1):
+        if item.get_closest_marker("heavy") and (target.endswith("-emulated") or one_in > 1):
             return False
         return item.name.startswith("test_random_programs") or zlib.crc32(item.nodeid.encode()) % one_in == 0
 

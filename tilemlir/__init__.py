@@ -57,13 +57,16 @@ from tilemlir.language.syntax.marking import function
 from tilemlir.language.values import Tile
 from tilemlir.plan import Plan
 from tilemlir.runtime.arrays import empty
+from tilemlir.runtime.gpu.device_array import DeviceArray
 from tilemlir.runtime.settings import get_num_threads, reproducible, set_num_threads
 from tilemlir.runtime.targets import target
+from tilemlir.runtime.to_device import to_device
 
 __all__ = [
     "ArgumentError",
     "CompileError",
     "DType",
+    "DeviceArray",
     "Error",
     "Kernel",
     "LaunchError",
@@ -138,6 +141,7 @@ __all__ = [
     "tanh",
     "target",
     "tiles",
+    "to_device",
     "topk",
     "u8",
     "u16",

@@ -1,6 +1,6 @@
 """Takes a trace through the pipeline. This is where MLIR is first imported, so a cache hit never comes here."""
 
-import functools
+import importlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -9,9 +9,7 @@ from typing import Any, NamedTuple
 from mlir import ir
 
 from tilemlir.dialects import build, create_context
-from tilemlir.gpus import Gpu
 from tilemlir.language.trace import Trace
-from tilemlir.machine import Cpu
 from tilemlir.passes.analysis.recorded_plan import recorded_plan
 from tilemlir.passes.base import Pass
 from tilemlir.passes.plan import ChoosePlan
@@ -28,6 +26,9 @@ from tilemlir.runtime.variant import ArgumentFacts
 
 __all__ = ["Report", "Request", "candidates", "compile", "explain", "stage_text"]
 
+# For each class of machine, its folder in `pipelines`.
+_FOLDERS = {"Cpu": "cpu", "Gpu": "cuda", "VulkanGpu": "vulkan", "MetalGpu": "metal"}
+
 
 @dataclass(frozen=True)
 class Request:
@@ -41,33 +42,21 @@ class Request:
 
 class _BackEnd(NamedTuple):
     info: TargetInfo
-    to_xir: Sequence[Pass | str]
-    """What follows the planner."""
     to_llvm: Sequence[Pass | str]
     emit: Any
     """A module with `artifact`, `llvm_text` and `assembly`."""
+    checks: Sequence[Pass] = ()
+    """They refuse what the target cannot do."""
 
 
-@functools.singledispatch
-def _back_end(machine: object, weights: Mapping[str, float]) -> _BackEnd:
-    """Each imports its own pipeline, so that a compilation loads no other."""
-    raise NotImplementedError(machine)
-
-
-@_back_end.register
-def _cpu(cpu: Cpu, weights: Mapping[str, float]) -> _BackEnd:
-    from tilemlir.pipelines.cpu import backend, emit, policy, target
-
-    info = target.target_info(cpu, policy.CpuPolicy(policy.WEIGHTS | dict(weights)))
-    return _BackEnd(info, [*REWRITE, TileToXir()], backend.passes(cpu), emit)
-
-
-@_back_end.register
-def _cuda(gpu: Gpu, weights: Mapping[str, float]) -> _BackEnd:
-    from tilemlir.pipelines.cuda import backend, emit, policy, target
-
-    info = target.target_info(gpu, policy.GpuPolicy(policy.WEIGHTS | dict(weights)))
-    return _BackEnd(info, [*REWRITE, TileToXir()], backend.passes(gpu), emit)
+def _back_end(machine: Machine, weights: Mapping[str, float]) -> _BackEnd:
+    """Each is imported when it is first needed, so that a compilation loads no other."""
+    backend, emit, policy, target = (
+        importlib.import_module(f"tilemlir.pipelines.{_FOLDERS[type(machine).__name__]}.{name}")
+        for name in ("backend", "emit", "policy", "target")
+    )
+    info = target.target_info(machine, policy.WEIGHTS | dict(weights))
+    return _BackEnd(info, backend.passes(machine), emit, target.checks(machine) if hasattr(target, "checks") else ())
 
 
 def compile(request: Request) -> Artifact:
@@ -92,8 +81,9 @@ def stage_text(request: Request, stage: str) -> str:
 
 def explain(request: Request, thorough: bool = False) -> Report:
     with _tile_module(request) as module:
-        _run(module, PREPARE)
-        planner = ChoosePlan(target=_back_end(request.machine, request.weights).info, pinned=request.plan)
+        back_end = _back_end(request.machine, request.weights)
+        _run(module, [*PREPARE, *back_end.checks])
+        planner = ChoosePlan(target=back_end.info, pinned=request.plan)
         return planner.report(build.functions(module.operation)[0], thorough)
 
 
@@ -108,9 +98,9 @@ def _tile_module(request: Request) -> Iterator[ir.Module]:
 
 
 def _lower(module: ir.Module, request: Request, back_end: _BackEnd) -> Plan:
-    _run(module, [*PREPARE, ChoosePlan(target=back_end.info, pinned=request.plan)])
+    _run(module, [*PREPARE, *back_end.checks, ChoosePlan(target=back_end.info, pinned=request.plan)])
     plan = recorded_plan(build.functions(module.operation)[0])
-    _run(module, back_end.to_xir)
+    _run(module, [*REWRITE, TileToXir()])
     return plan
 
 

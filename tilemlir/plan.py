@@ -23,6 +23,7 @@ class Plan:
     blocks_per_task: int | None = None
     cluster_size: int | None = None
     mma_output_block: int | tuple[int, int] | None = None
+    mma_atoms: bool | None = None
     snapshot_cap: int | None = None
     unroll: int | None = None
     reduction_partitions: int | None = None
@@ -57,7 +58,7 @@ def _normalise(name: str, value: Any) -> Any:
             if each not in FUSIONS:
                 raise PlanError(f"fusion takes a set out of {', '.join(map(repr, FUSIONS))}, not {each!r}")
         return frozenset(names)
-    if name in ("balance_tiles", "stream_stores"):
+    if name in ("balance_tiles", "mma_atoms", "stream_stores"):
         if not isinstance(value, bool):
             raise PlanError(f"{name} is True or False, not {value!r}")
         return value

@@ -42,6 +42,7 @@ from tilemlir.dialects.xir.gpu_ops import (
     LoadMatricesOp,
     MmaOp,
     ShuffleOp,
+    SquareMmaOp,
 )
 from tilemlir.dialects.xir.ops import (
     XIR,
@@ -95,6 +96,7 @@ __all__ = [
     "SetRegistersOp",
     "ShuffleOp",
     "SnapshotOp",
+    "SquareMmaOp",
     "StoreOp",
     "TransposeOp",
     "WidenOp",

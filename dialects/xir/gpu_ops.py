@@ -156,3 +156,11 @@ class MmaOp(Op):
     @property
     def format(self) -> str:
         return self._string("format")
+
+
+@XIR.op("square_mma")
+class SquareMmaOp(MmaOp):
+    """A packet of 32 lanes adds the product of two 8 x 8 matrices in `format` to one of f32.
+
+    Of each, lane l holds the elements 2 * (l % 4) and the next of row l / 4. Those of 16 bits are `i16`.
+    """

@@ -133,6 +133,14 @@ def _mma(op: gpu_ops.MmaOp) -> None:
     _expect_type(op, "its result", op.result, "vector<4xf32>")
 
 
+def _square_mma(op: gpu_ops.SquareMmaOp) -> None:
+    format = Attributes(op.operation).string("format", ("f16", "bf16", "f32"))
+    for what, value in zip(("'a'", "'b'", "'c'", "its result"), (*op.operands, op.result), strict=True):
+        _expect_type(
+            op, what, value, "vector<2xi16>" if format != "f32" and what in ("'a'", "'b'") else "vector<2xf32>"
+        )
+
+
 def _print(op: ops.PrintOp) -> None:
     Attributes(op.operation).integer("number", 0)
 
@@ -151,4 +159,5 @@ _RULES: dict[type[Op], Callable[[Any], None]] = {
     gpu_ops.LoadMatricesOp: _load_matrices,
     gpu_ops.MmaOp: _mma,
     gpu_ops.ShuffleOp: _shuffle,
+    gpu_ops.SquareMmaOp: _square_mma,
 }

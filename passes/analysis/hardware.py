@@ -8,7 +8,7 @@ from tilemlir.dialects import build
 from tilemlir.dialects.tile import attributes
 from tilemlir.errors import TargetError
 
-_OF_GPUS = ("block_lanes", "shared_bytes", "matrix_lanes")
+_OF_GPUS = ("block_lanes", "shared_bytes", "async_copies", "matrix_lanes", "matrix_side", "matrix_bf16", "matrix_f32")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,8 +28,14 @@ class Hardware:
     """On a GPU, where each lane is a thread: the most lanes of a block. `threads` then counts its multiprocessors."""
     shared_bytes: int = 0
     """The memory on the chip that a GPU's block can have."""
+    async_copies: bool = False
+    """Whether it has `xir.copy` and `xir.load_matrices`."""
     matrix_lanes: int = 0
-    """The most lanes that share one instruction on matrices of 16-bit floats: 0, 32 or 128."""
+    """The most lanes that share one instruction on matrices of f16: 0, 32 or 128."""
+    matrix_side: int = 16
+    """With 16, a packet's instruction is `xir.mma`. With 8 it is `xir.square_mma`."""
+    matrix_bf16: bool = False
+    matrix_f32: bool = False
 
     def __post_init__(self) -> None:
         if self.packet_width not in (1, 2, 4, 8, 16, 32, 64):
@@ -41,6 +47,10 @@ class Hardware:
             raise TargetError("a target's block_lanes is a multiple of its packet width, and shared_bytes not negative")
         if self.matrix_lanes not in ((0, 32, 128) if self.packet_width == 32 else (0,)):
             raise TargetError(f"matrix_lanes is 0, or with packets of 32 also 32 or 128, not {self.matrix_lanes}")
+        if self.matrix_side not in (8, 16) or (self.matrix_f32 and self.matrix_side != 8):
+            raise TargetError(f"matrix_side is 8, or without matrix_f32 also 16, not {self.matrix_side}")
+        if (self.matrix_lanes == 128 or self.matrix_side == 8) and self.async_copies != (self.matrix_side == 16):
+            raise TargetError("a target with matrix_lanes of 128 has async_copies, and one with a matrix_side of 8 not")
 
     def attach(self, module: ir.Operation) -> None:
         given = {name: value for name, value in asdict(self).items() if self.block_lanes or name not in _OF_GPUS}

@@ -1,15 +1,17 @@
 """A CPU as the planner sees it."""
 
+from collections.abc import Mapping
+
 from tilemlir.machine import Cpu
 from tilemlir.passes.analysis.hardware import Hardware
 from tilemlir.passes.planner.target import CriticalPath, TargetInfo
-from tilemlir.pipelines.cpu.policy import CpuPolicy
+from tilemlir.pipelines.cpu.policy import WEIGHTS, CpuPolicy
 
 # Of one thread. Snapshots are on the heap, so this only stops a plan that could not be allocated.
 _WORKSPACE_BYTES = 1 << 32
 
 
-def target_info(cpu: Cpu, policy: CpuPolicy | None = None) -> TargetInfo:
+def target_info(cpu: Cpu, weights: Mapping[str, float] = WEIGHTS) -> TargetInfo:
     hardware = Hardware(
         packet_width=cpu.vector_bytes // 4,
         registers=cpu.vector_registers,
@@ -21,7 +23,7 @@ def target_info(cpu: Cpu, policy: CpuPolicy | None = None) -> TargetInfo:
     )
     return TargetInfo(
         hardware=hardware,
-        policy=policy or CpuPolicy(),
+        policy=CpuPolicy(weights),
         schedule=CriticalPath(launch=3000, task=2),
         snapshot_budget=lambda _: _WORKSPACE_BYTES // hardware.packet_width,
     )

@@ -1,18 +1,19 @@
 """An NVIDIA GPU as the planner sees it."""
 
-from math import ceil
+from collections.abc import Mapping
 
 from tilemlir.gpus import Gpu
 from tilemlir.passes.analysis.hardware import Hardware
 from tilemlir.passes.planner.target import TargetInfo
 from tilemlir.pipelines.cuda.lower_bulk import HOPPER
-from tilemlir.pipelines.cuda.policy import GpuPolicy
+from tilemlir.pipelines.cuda.policy import WEIGHTS
+from tilemlir.pipelines.gpu_policy import GpuPolicy, busiest_multiprocessor
 
 # Snapshots that do not fit on the chip go to a workspace, so this only stops a plan that could not be allocated.
 _WORKSPACE_BYTES_A_LANE = 1 << 24
 
 
-def target_info(gpu: Gpu, policy: GpuPolicy | None = None) -> TargetInfo:
+def target_info(gpu: Gpu, weights: Mapping[str, float] = WEIGHTS) -> TargetInfo:
     hardware = Hardware(
         packet_width=32,
         registers=255,
@@ -24,15 +25,13 @@ def target_info(gpu: Gpu, policy: GpuPolicy | None = None) -> TargetInfo:
         line_bytes=128,
         block_lanes=1024,
         shared_bytes=gpu.shared_bytes,
+        async_copies=True,
+        matrix_bf16=True,
         matrix_lanes=128 if gpu.capability == HOPPER else 32,
     )
     return TargetInfo(
         hardware=hardware,
-        policy=policy or GpuPolicy(),
-        schedule=_busiest_multiprocessor,
+        policy=GpuPolicy(weights),
+        schedule=busiest_multiprocessor,
         snapshot_budget=lambda _: _WORKSPACE_BYTES_A_LANE,
     )
-
-
-def _busiest_multiprocessor(blocks: int, block_score: float, blocks_per_task: int, threads: int, /) -> float:
-    return ceil(blocks / threads) * block_score

@@ -3,7 +3,7 @@
 import os
 
 import pytest
-from target_harness import gpu_is_lost, running_on, why_no_gpu
+from target_harness import gpu_is_lost, refusal, running_on, why_no_gpu
 
 import tilemlir as tm
 from tilemlir.machine import find_cpu
@@ -14,8 +14,20 @@ def pytest_generate_tests(metafunc):
     has_own = any(mark.args[0] == "target" for mark in metafunc.definition.iter_markers("parametrize"))
     if "target" in metafunc.fixturenames and not has_own:
         chosen = metafunc.config.getoption("target")
-        names = getattr(metafunc.module, "CPU_TARGETS", ("interpret", "cpu")) if chosen == "cpu" else ("cuda",)
+        names = getattr(metafunc.module, "CPU_TARGETS", ("interpret", "cpu")) if chosen == "cpu" else None
+        names = names or (chosen.removesuffix("-emulated"),)
         metafunc.parametrize("target", names, indirect=True)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    """A behaviour test of what the chosen target refuses is skipped."""
+    try:
+        return (yield)
+    except tm.TargetError as error:
+        if item.config.getoption("target") != "cpu" and (reason := refusal(error)):
+            pytest.skip(reason)
+        raise
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -36,7 +48,7 @@ def chosen_target(request):
     if chosen == "cpu":
         yield chosen
         return
-    if chosen == "cuda" and (reason := why_no_gpu()):
+    if not chosen.endswith("-emulated") and (reason := why_no_gpu(chosen)):
         pytest.exit(reason, pytest.ExitCode.USAGE_ERROR)
     with running_on(chosen):
         yield chosen

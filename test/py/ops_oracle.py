@@ -1,111 +1,15 @@
-"""What each op means, in f64 NumPy, and example arguments for it."""
+"""Holds the ops to their f64 references."""
 
 import numpy as np
-from support import Guarded, normal, numpy_dtype
+from support import Guarded, numpy_dtype
 
 from tilemlir import ops
+from tilemlir.tools.references import arguments_for as arguments_for
+from tilemlir.tools.references import as_tuple, expected, is_float
 
 ROW_OPS = ("rmsnorm", "layernorm", "softmax", "swiglu", "gelu_residual", "rope")
 FLOAT_OPS = (*ROW_OPS, "matmul", "linear", "cumsum", "attention")
 ALL_OPS = (*FLOAT_OPS, "argmax", "sort", "topk")
-
-
-def rmsnorm(x, weight, eps=1e-5):
-    return x / np.sqrt((x * x).mean(-1, keepdims=True) + eps) * weight
-
-
-def layernorm(x, weight, bias, eps=1e-5):
-    return (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + eps) * weight + bias
-
-
-def softmax(x, mask=None):
-    kept = np.broadcast_to(True if mask is None else mask, x.shape)
-    top = x.max(-1, keepdims=True, where=kept, initial=-np.inf)
-    weights = np.exp(x - top, where=kept, out=np.zeros_like(x))
-    return np.divide(weights, weights.sum(-1, keepdims=True), where=kept.any(-1, keepdims=True), out=np.zeros_like(x))
-
-
-def swiglu(gate, up):
-    return gate / (1 + np.exp(-gate)) * up
-
-
-def gelu_residual(x, residual):
-    return 0.5 * x * (1 + np.tanh(np.sqrt(2 / np.pi) * (x + 0.044715 * x**3))) + residual
-
-
-def rope(x, cos, sin):
-    a, b = np.split(x, 2, axis=-1)
-    return np.concatenate([a * cos - b * sin, b * cos + a * sin], axis=-1)
-
-
-def matmul(a, b):
-    return a @ b
-
-
-def linear(x, weight, bias=None):
-    return x @ weight.T + (0 if bias is None else bias)
-
-
-def attention(q, k, v, causal=False, scale=None, mask=None):
-    k, v = (np.repeat(each, q.shape[-3] // each.shape[-3], axis=-3) for each in (k, v))
-    queries, keys = q.shape[-2], k.shape[-2]
-    kept = np.tri(queries, keys, keys - queries if causal else keys, dtype=bool) & (True if mask is None else mask)
-    return softmax(q @ k.swapaxes(-1, -2) * (q.shape[-1] ** -0.5 if scale is None else scale), kept) @ v
-
-
-def cumsum(x):
-    return x.cumsum(-1)
-
-
-def argmax(x):
-    return x.argmax(-1)
-
-
-def sort(x, descending=False):
-    if descending:  # Reversed twice, so that ties keep their order.
-        indices = x.shape[-1] - 1 - np.argsort(x[..., ::-1], stable=True)[..., ::-1]
-    else:
-        indices = np.argsort(x, stable=True)
-    return np.take_along_axis(x, indices, -1), indices
-
-
-def topk(x, k):
-    return tuple(each[..., :k] for each in sort(x, descending=True))
-
-
-def is_float(array):
-    return isinstance(array, np.ndarray) and array.dtype.kind not in "iub"
-
-
-def as_tuple(results):
-    return results if isinstance(results, tuple) else (results,)
-
-
-def expected(name, *arguments, **options):
-    """The op's results, as a tuple."""
-    wide = [each.astype(np.float64) if is_float(each) else each for each in arguments]
-    with np.errstate(all="ignore"):
-        return tuple(map(np.asarray, as_tuple(globals()[name](*wide, **options))))
-
-
-def arguments_for(name, shape, dtype=np.float32):
-    """The first has the shape, with axes before it for attention. Products give 19 columns."""
-    *leading, width = shape
-    half, keys = (*leading, width // 2), (*leading[:-1], 1, 37, width)
-    others = {
-        "rmsnorm": [(width,)],
-        "layernorm": [(width,), (width,)],
-        "swiglu": [shape],
-        "gelu_residual": [shape],
-        "rope": [half, half],
-        "matmul": [(width, 19)],
-        "linear": [(19, width), (19,)],
-        "attention": [keys, keys],
-    }.get(name, [])
-    first = (*leading[:-1], 1, *leading[-1:], width) if name == "attention" else shape
-    arrays = [normal(*each, dtype=dtype, seed=seed) for seed, each in enumerate([first, *others])]
-    extras = {"softmax": [np.random.default_rng(9).random(shape) < 0.8], "attention": [True], "topk": [min(5, width)]}
-    return arrays + extras.get(name, [])
 
 
 # The error of the arithmetic, relative to the row's largest element, and that of rounding each result.

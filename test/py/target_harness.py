@@ -2,7 +2,9 @@
 
 import contextlib
 import ctypes
+import importlib
 import os
+import re
 from unittest import mock
 
 import numpy as np
@@ -10,10 +12,12 @@ import pytest
 
 import tilemlir as tm
 from tilemlir.runtime import ndarrays
-from tilemlir.runtime.cuda import devices, launch
-from tilemlir.runtime.cuda.staging import Staging
+from tilemlir.runtime.cuda import devices, streams
+from tilemlir.runtime.gpu import launch
+from tilemlir.runtime.gpu.staging import Staging
 
 EMULATED = "cuda-emulated"
+_EMULATORS = {EMULATED: "emulator", "metal-emulated": "air_emulator"}
 
 
 class CheckedStaging(Staging):
@@ -25,7 +29,7 @@ class CheckedStaging(Staging):
         guard = self._guard
         start = super()._allocate(offset, size + 2 * guard.size) + guard.size
         for address in (start - guard.size, start + size) if guard.size else ():
-            self._driver.copy(address, ndarrays.address_of(guard), guard.size, self._stream)
+            self._queue.upload(address, ndarrays.address_of(guard), guard.size)
         return start
 
     def write_back(self):
@@ -33,8 +37,7 @@ class CheckedStaging(Staging):
             original = np.frombuffer((ctypes.c_uint8 * region.size).from_address(region.low), np.uint8)
             before = np.concatenate([self._guard, original, self._guard])
             after = np.empty_like(before)
-            self._driver.copy(ndarrays.address_of(after), start - self._guard.size, after.size, self._stream)
-            self._driver.synchronize(self._stream)
+            self._queue.download(ndarrays.address_of(after), start - self._guard.size, after.size)
             for memory in (before, after):
                 for index, array in region.moved(ndarrays.address_of(memory) + self._guard.size).items():
                     if index in self._written:
@@ -49,18 +52,17 @@ class CheckedStaging(Staging):
 def available(target):
     """Inside, the target can be used by the name that this gives."""
     with contextlib.ExitStack() as stack:
-        if target == EMULATED:
-            import emulator
-
+        if target in _EMULATORS:
+            emulator = importlib.import_module(_EMULATORS[target])
             if reason := emulator.unavailable():
                 pytest.skip(reason)
-            stack.enter_context(emulator.emulated(os.environ.get("EMULATED_GPU", "sm_80")))
-        if target.startswith("cuda"):
-            stack.enter_context(mock.patch.object(launch, "Staging", CheckedStaging))
+            gpu = [os.environ.get("EMULATED_GPU", "sm_80")] if target == EMULATED else []
+            stack.enter_context(emulator.emulated(*gpu))
+        stack.enter_context(mock.patch.object(launch, "Staging", CheckedStaging))
         # These see reads past an allocation too, which guard zones would hide.
-        if target == EMULATED or os.environ.get("UNDER_COMPUTE_SANITIZER"):
+        if target in _EMULATORS or os.environ.get("UNDER_COMPUTE_SANITIZER"):
             stack.enter_context(mock.patch.object(CheckedStaging, "_guard", CheckedStaging._guard[:0]))
-        yield "cuda" if target == EMULATED else target
+        yield target.removesuffix("-emulated")
 
 
 @contextlib.contextmanager
@@ -69,9 +71,15 @@ def running_on(target):
         yield name
 
 
-def why_no_gpu():
+def refusal(error):
+    """Why the target cannot do what a test asked, if that is what the error says."""
+    is_refusal = isinstance(error, tm.TargetError) and re.match(r"the (vulkan|metal) target cannot", error.cause)
+    return error.cause if is_refusal else None
+
+
+def why_no_gpu(target="cuda"):
     try:
-        with tm.target("cuda"):
+        with tm.target(target):
             return None
     except tm.TargetError as error:
         return error.cause
@@ -82,7 +90,7 @@ def gpu_is_lost():
     try:
         for device in devices.OPENED.values():
             with device.driver.entered():
-                device.driver.synchronize(devices.THREAD_STREAM)
+                device.driver.synchronize(streams.THREAD_STREAM)
     except tm.LaunchError:
         return True
     return False

@@ -221,9 +221,9 @@ def test_a_fault_on_the_gpu_is_an_error():
         from runtime_kernels import add
         from tilemlir.runtime import arrays
         from tilemlir.runtime.cuda.device_array import DeviceArray
-        x = DeviceArray.empty("cuda:0", (64,), tm.f32)
+        x = tm.to_device(tm.empty(64), "cuda")
         try:
-            add(x, x, DeviceArray(dataclasses.replace(arrays.read(x, "x"), address=4096)))
+            add(x, x, DeviceArray(x._device, dataclasses.replace(arrays.read(x, "x"), address=4096)))
         except tm.LaunchError as error:
             print(error.cause)
     """

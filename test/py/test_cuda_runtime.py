@@ -16,10 +16,11 @@ from target_harness import EMULATED, running_on
 
 import tilemlir as tm
 from tilemlir import dtypes, ops
-from tilemlir.runtime import arrays, ndarrays, records
-from tilemlir.runtime.cuda import launch
+from tilemlir.runtime import arrays, records
 from tilemlir.runtime.cuda.device_array import DeviceArray
-from tilemlir.runtime.cuda.devices import LEGACY_STREAM, device_for
+from tilemlir.runtime.cuda.devices import device_for
+from tilemlir.runtime.cuda.streams import LEGACY_STREAM
+from tilemlir.runtime.gpu import launch
 
 
 @pytest.fixture(autouse=True)
@@ -28,28 +29,12 @@ def driver(chosen_target):
         yield device_for("cpu").driver
 
 
-def _copy(target, source, size):
-    driver = device_for("cuda:0").driver
-    with driver.entered():
-        if size:
-            driver.copy(target, source, size, LEGACY_STREAM)
-        driver.synchronize(LEGACY_STREAM)
-
-
 def on_gpu(value):
-    if not isinstance(value, np.ndarray):
-        return value
-    array, dense = DeviceArray.empty("cuda:0", value.shape, dtypes.from_numpy(value.dtype)), value.copy()
-    _copy(arrays.read(array, "array").address, ndarrays.address_of(dense), dense.nbytes)
-    return array
+    return tm.to_device(value, "cuda") if isinstance(value, np.ndarray) else value
 
 
 def on_host(value):
-    array = arrays.read(value, "value")
-    low, high = array.span()
-    memory = np.empty(high - low, np.uint8)
-    _copy(ndarrays.address_of(memory), low, memory.size)
-    return dataclasses.replace(array, owner=memory, address=array.address - low + ndarrays.address_of(memory)).numpy()
+    return value.numpy()
 
 
 class Foreign:
@@ -103,7 +88,7 @@ def test_an_export_keeps_the_memory_and_then_frees_it(driver, monkeypatch):
     gc.collect()
     freed, free = [], driver.free
     monkeypatch.setattr(driver, "free", lambda address, stream: (freed.append(address), free(address, stream)))
-    exported = arrays.read(on_gpu(matrix(2, 3))[1], "row")
+    exported = arrays.read(Foreign(on_gpu(matrix(2, 3))[1]), "row")
     capsule, address = exported.owner[1], exported.address
     del exported
     gc.collect()
@@ -158,7 +143,10 @@ def test_misaligned_elements_are_copied_from_the_host_and_refused_on_the_gpu():
         scale(odd, memory[:-1].view(np.float32).reshape(4, 6))
     there = arrays.read(on_gpu(matrix(5, 6))[:4], "there")
     with pytest.raises(tm.ArgumentError, match="'x' is not aligned to its 4-byte elements"):
-        scale(DeviceArray(dataclasses.replace(there, address=there.address + 2)), on_gpu(matrix(4, 6)))
+        scale(
+            DeviceArray(device_for("cuda:0"), dataclasses.replace(there, address=there.address + 2)),
+            on_gpu(matrix(4, 6)),
+        )
 
 
 def test_tensors_on_the_host_are_copied_and_their_versions_bumped():

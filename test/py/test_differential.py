@@ -25,7 +25,9 @@ from hypothesis import HealthCheck, Phase, given, seed, settings
 from hypothesis import strategies as st
 
 import tilemlir as tm
+from tilemlir import compiler
 from tilemlir.machine import find_cpu
+from tilemlir.runtime import targets
 
 PROGRAMS = int(os.environ.get("DIFFERENTIAL_PROGRAMS", "100"))
 SEED = int(os.environ.get("DIFFERENTIAL_SEED", "0"))
@@ -36,6 +38,10 @@ MOST_FAILURES = 5
 
 
 def packet_width(target):
+    if not target.startswith("cpu"):
+        machine = targets.named(target.removesuffix("-emulated"), "cpu")[1]
+        return compiler._back_end(machine, {}).info.hardware.packet_width
+
     @tm.kernel
     def double(x):
         for row in tm.parallel(1):
@@ -53,7 +59,7 @@ def runner(tmp_path):
 @pytest.mark.parametrize("shard", range(SHARDS))
 def test_random_programs(shard, chosen_target, runner, tmp_path):
     targets = TARGETS.split(",") if chosen_target == "cpu" else [chosen_target]
-    widths = {target: 32 if target.startswith("cuda") else packet_width(target) for target in targets}
+    widths = {target: packet_width(target) for target in targets}
     programs = PROGRAMS // SHARDS
     counts, reports, start = Counter(), [], time.monotonic()
 
@@ -75,6 +81,7 @@ def test_random_programs(shard, chosen_target, runner, tmp_path):
         )
         counts["with pins"] += case.plan != tm.Plan()
         counts["with pins refused, run unpinned"] += not outcome.plan_was_legal
+        counts["refused by the target"] += outcome.was_refused
         if outcome.failure:
             case, outcome = runner.shrink(case, outcome) if SHRINKS else (case, outcome)
             path = tmp_path / f"failure_{number}.py"
@@ -90,6 +97,7 @@ def test_random_programs(shard, chosen_target, runner, tmp_path):
     print(", ".join(f"{count} {what}" for what, count in counts.items()), f"in {time.monotonic() - start:.0f} s")
     assert not reports, "\n\n".join(reports)
     assert counts["programs"] == programs
+    assert counts["refused by the target"] <= max(5, programs // 2)
     assert counts["with pins refused, run unpinned"] <= max(5, counts["with pins"] // 4)
 
 

@@ -6,7 +6,18 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-LEAVES = ("errors", "dtypes", "plan", "machine", "gpus", "runtime.artifact", "runtime.gpu.manifest", "runtime.lock")
+LEAVES = (
+    "errors",
+    "dtypes",
+    "plan",
+    "machine",
+    "gpus",
+    "vulkan_gpus",
+    "metal_gpus",
+    "runtime.artifact",
+    "runtime.gpu.manifest",
+    "runtime.lock",
+)
 ALLOWED = {
     "dialects": ("dialects",),
     "passes": ("dialects", "passes"),

@@ -78,13 +78,18 @@ MALFORMED = {
     "pipeline_stages": [0],
     "pipeline_splits": [0, 2.0],
     "cluster_size": [0],
+    "mma_atoms": [0],
     "stream_stores": [0, "no"],
     "fusion": [{"all"}, "point", True],
 }
 
 
 def test_these_tests_cover_every_field():
-    assert {each.name for each in fields(tm.Plan)} == set(MALFORMED) == {"cluster_size", *(each[1] for each in LEGAL)}
+    assert (
+        {each.name for each in fields(tm.Plan)}
+        == set(MALFORMED)
+        == {"cluster_size", "mma_atoms", *(each[1] for each in LEGAL)}
+    )
 
 
 @pytest.mark.parametrize("field", MALFORMED)

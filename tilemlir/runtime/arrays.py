@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Iterable
-from typing import Any, NamedTuple, SupportsIndex
+from typing import TYPE_CHECKING, Any, NamedTuple, SupportsIndex
 
 import numpy as np
 
@@ -13,7 +13,11 @@ from tilemlir.errors import ArgumentError
 from tilemlir.runtime import cupy_arrays, dlpack, ndarrays, tensors
 from tilemlir.runtime.array import HOST, Array, Kind, refusal
 from tilemlir.runtime.caller import caller_location
+from tilemlir.runtime.gpu.device_array import DeviceArray
 from tilemlir.runtime.table import Table
+
+if TYPE_CHECKING:
+    from tilemlir.runtime.gpu.target import GpuTarget
 
 _ALIGNMENT = 64
 # Below this size, aligning an array takes longer than the accesses that straddle cache lines.
@@ -32,7 +36,7 @@ _DESCRIPTIONS: Table[object, Description] = Table(4096)
 def empty(shape: SupportsIndex | Iterable[SupportsIndex], dtype: Any = None, like: Any = None) -> Any:
     """An uninitialised, contiguous array on the device of `like`, and PyTorch's or CuPy's if that is.
 
-    Otherwise it is NumPy's on the host, and on a GPU an array that any library takes by its `from_dlpack`.
+    Otherwise it is NumPy's on the host, and on a GPU a `tm.DeviceArray`.
 
     `dtype` is tilemlir's, NumPy's or PyTorch's. By default it is that of `like`, or f32.
     """
@@ -61,7 +65,8 @@ def allocate(like: Any, shape: tuple[int, ...], dtype: DType) -> Any:
         if cupy_arrays.is_array(like):
             return cupy_arrays.empty(like, shape, dtype)
         if (device := read(like, "like").device) != HOST:
-            return _device_array_type(device, "like").empty(device, shape, dtype)
+            gpus = _gpu_target(device, "like")
+            return gpus.array_type._empty(gpus.device(device), shape, dtype)
     size = math.prod(shape) * dtype.itemsize
     if size < _ALIGNED_FROM_BYTES:
         return np.empty(shape, dtype.numpy)
@@ -74,7 +79,10 @@ def indexable(value: Any) -> Any:
     if describe(value, "array").kind != "other":
         return value
     array = read(value, "array")
-    return array.numpy() if array.device == HOST else _device_array_type(array.device, "array")(array)
+    if array.device == HOST:
+        return array.numpy()
+    gpus = _gpu_target(array.device, "array")
+    return gpus.array_type(gpus.device(array.device), array)
 
 
 def broadcast_to(value: Any, shape: tuple[int, ...]) -> Any:
@@ -85,12 +93,12 @@ def broadcast_to(value: Any, shape: tuple[int, ...]) -> Any:
     return value.broadcast_to(shape) if hasattr(value, "broadcast_to") else np.broadcast_to(value, shape)
 
 
-def _device_array_type(device: str, name: str) -> Any:
-    if not device.startswith("cuda:"):
-        raise refusal(name, f"is on {device}, and kernels take arrays on the CPU or on a CUDA GPU")
-    from tilemlir.runtime.cuda.device_array import DeviceArray
+def _gpu_target(device: str, name: str) -> "GpuTarget":
+    from tilemlir.runtime import targets
 
-    return DeviceArray
+    if (family := device.partition(":")[0]) not in targets.NAMES:
+        raise refusal(name, f"is on {device}, and {targets.WHERE_ARRAYS_ARE}")
+    return targets.gpu_target(family)
 
 
 def describe(value: Any, name: str) -> Description:
@@ -124,6 +132,8 @@ def try_read(value: Any, name: str) -> Array | None:
         return ndarrays.read(value, name)
     if tensors.is_tensor(value):
         return tensors.read(value, name)
+    if isinstance(value, DeviceArray):
+        return value._read(name)
     if cupy_arrays.is_array(value):
         return cupy_arrays.read(value, name)
     if isinstance(value, np.generic | type):

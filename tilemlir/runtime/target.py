@@ -4,14 +4,19 @@ from collections.abc import Collection, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
-from tilemlir.gpus import Gpu
 from tilemlir.language.trace import Trace
-from tilemlir.machine import Cpu
 from tilemlir.runtime.artifact import Artifact
 from tilemlir.runtime.call import Call
 from tilemlir.runtime.variant import ArgumentFacts
 
-Machine = Cpu | Gpu
+
+class Machine(Protocol):
+    """What code is compiled for: a frozen dataclass, such as `Cpu` or `Gpu`."""
+
+    @property
+    def name(self) -> str: ...
+
+    def __hash__(self) -> int: ...
 
 
 class Executable(Protocol):

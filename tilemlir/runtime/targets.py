@@ -4,6 +4,7 @@ import functools
 import importlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING, cast
 
 from tilemlir.errors import TargetError
 from tilemlir.runtime import settings
@@ -12,16 +13,19 @@ from tilemlir.runtime.call import Call
 from tilemlir.runtime.caller import caller_location
 from tilemlir.runtime.target import Machine, Target
 
+if TYPE_CHECKING:
+    from tilemlir.runtime.gpu.target import GpuTarget
+
 # Each is a folder of this package, whose module `target` has a `TARGET`.
-_NAMES = ("cpu", "cuda")
-_PLANNED = ("vulkan", "metal")
+NAMES = ("cpu", "cuda", "vulkan", "metal")
+WHERE_ARRAYS_ARE = "kernels take arrays on the CPU or on a CUDA GPU, and those of tm.to_device"
 
 
 @contextmanager
 def target(name: str) -> Iterator[None]:
     """Runs the kernels that this thread or task calls with host arrays on a target.
 
-    It is "cpu", "cuda" or "interpret". The first two may name their hardware: "cpu:haswell", "cuda:sm_80".
+    It is "cpu", "cuda", "vulkan", "metal" or "interpret". All but the last may name their hardware: "cuda:sm_80".
     """
     if not isinstance(name, str) or name != settings.INTERPRET:
         found, machine = named(name, HOST)
@@ -37,10 +41,10 @@ def named(name: object, device: str) -> tuple[Target, Machine]:
     if name == settings.INTERPRET:
         raise TargetError('the "interpret" target compiles nothing: use "cpu" for this', caller_location())
     family, colon, hardware = name.partition(":")
-    if family not in _NAMES:
-        problem = f"this version has no {family} target" if family in _PLANNED else f"there is no target {name!r}"
-        known = "".join(f'"{each}", "{each}:<name>", ' for each in _NAMES)
-        raise TargetError(f'{problem}; the targets are {known}and "interpret"', caller_location())
+    if family not in NAMES:
+        known = "".join(f'"{each}", ' for each in NAMES)
+        cause = f'there is no target {name!r}; the targets are {known}each also as "<target>:<name>", and "interpret"'
+        raise TargetError(cause, caller_location())
     found = _load(family)
     return found, found.machine(hardware if colon else None, device if _family(device) == family else HOST)
 
@@ -50,8 +54,8 @@ def of_call(call: Call) -> tuple[Target, Machine]:
     name = settings.CURRENT.get().target
     if call.device != HOST:
         family = _family(call.device)
-        if family not in _NAMES:
-            raise_misplaced(call, "kernels take arrays on the CPU or on a CUDA GPU")
+        if family not in NAMES:
+            raise_misplaced(call, WHERE_ARRAYS_ARE)
         if name is None or _family(name) != family:
             name = family
     return named("cpu" if name in (None, settings.INTERPRET) else name, call.device)
@@ -64,6 +68,10 @@ def require_reachable(found: Target, call: Call) -> None:
 
 def raise_misplaced(call: Call, reason: str) -> None:
     raise refusal(call.names[min(call.arrays)], f"is on {call.device}, and {reason}")
+
+
+def gpu_target(name: str) -> "GpuTarget":
+    return cast("GpuTarget", _load(name))
 
 
 def _family(name: str) -> str:

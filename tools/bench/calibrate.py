@@ -134,12 +134,13 @@ def _time(options: argparse.Namespace) -> "TimedPlans":
 
 def _fit(found: "TimedPlans") -> dict[str, float]:
     """The work is counted here, by today's planner. A plan that it now refuses is left out."""
+    from tilemlir.pipelines.cpu.policy import CpuPolicy
+    from tilemlir.pipelines.gpu_policy import GpuPolicy
     from tilemlir.tools.bench import fitting
     from tilemlir.tools.bench.plans import Subject
 
-    package, name = ("cuda", "GpuPolicy") if is_cuda(found.target) else ("cpu", "CpuPolicy")
-    module = importlib.import_module(f"tilemlir.pipelines.{package}.policy")
-    kind, shipped, cases = getattr(module, name), module.WEIGHTS, []
+    kind = GpuPolicy if is_cuda(found.target) else CpuPolicy
+    shipped, cases = importlib.import_module(f"tilemlir.pipelines.{found.target.partition(':')[0]}.policy").WEIGHTS, []
     for pair, timed in tqdm(found.cases.items(), unit="case", leave=False, disable=None):
         subject, plans, times = Subject(pair, found.target, found.dtype), [], []
         for each in timed:

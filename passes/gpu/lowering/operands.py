@@ -11,8 +11,8 @@ from tilemlir.passes.lowering.emitter import Packet
 
 
 def padded_terms(visit: Visit, operand: Operand) -> list[Packet]:
-    """The packets of a 16-bit operand, with zeros for the terms past its end."""
-    emit, zero = visit.emit, visit.emit.number(0, "i16")
+    """The packets of an operand, with zeros for the terms past its end."""
+    emit, zero = visit.emit, elementwise.constant(visit.emit, 0, operand.value.element)
     packets = zip(visit.spots, visit.read(operand.value), strict=True)
     return [emit.select(visit.mask(spot, [operand.k_axis]).lanes(emit), packet, zero) for spot, packet in packets]
 
@@ -22,7 +22,7 @@ def fill(ev: Evaluator, operand: Operand) -> None:
     assert snapshot
 
     def write(visit: Visit) -> None:
-        packets = padded_terms(visit, operand) if snapshot.panel_stride else visit.read(value)
+        packets = padded_terms(visit, operand) if operand.is_padded else visit.read(value)
         for spot, packet in zip(visit.spots, packets, strict=True):
             packet = elementwise.convert(ev.emit, packet, value.element, snapshot.element, operand.is_unsigned)
             visit.keep(snapshot, spot, packet)
@@ -31,7 +31,7 @@ def fill(ev: Evaluator, operand: Operand) -> None:
     ev.touch(operand.sweep, [snapshot])
     # The loops must reach the terms past the end too.
     sweep = operand.sweep
-    if snapshot.panel_stride and sweep.layout.is_looped:
+    if operand.is_padded and sweep.layout.is_looped:
         whole = replace(sweep, lengths=(None,) * len(sweep.shape))
         sweep_over(ev, whole, lambda visit: write(Visit(ev, sweep, visit.origins)))
     else:

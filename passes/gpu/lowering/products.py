@@ -1,13 +1,13 @@
 """`mma` on FMAs, and on the matrix instructions of a packet and of a group."""
 
 from collections.abc import Sequence
-from itertools import product as pairs
 
 from mlir import ir
 
 from tilemlir.dialects import xir
 from tilemlir.passes.analysis.graph import Node
 from tilemlir.passes.gpu.lowering import operands, rings
+from tilemlir.passes.gpu.lowering.atoms import OUTPUTS, PAIRS_OF_A, Elements, fragment, on_atoms, on_squares
 from tilemlir.passes.gpu.lowering.evaluator import Evaluator, lanes_of
 from tilemlir.passes.gpu.lowering.sweeps import Carries, Visit, declare, sweep_over
 from tilemlir.passes.gpu.schedule.forms import GROUP_LANES, PANEL, Operand, Product, Snapshot, Unit
@@ -15,18 +15,12 @@ from tilemlir.passes.gpu.schedule.layout import Digit
 from tilemlir.passes.gpu.schedule.products import FMA_RUN
 from tilemlir.passes.lowering.emitter import ZERO, Packet, index
 
-Elements = dict[tuple[int, ...], Packet]
-"""A lane's scalars of a matrix, by their offsets."""
-# The offsets of the pairs in each fragment of `xir.mma`: along m or n, and along k.
-_PAIRS_OF_A = ((0, 0), (8, 0), (0, 8), (8, 8))
-_OUTPUTS = ((0, 0), (0, 1), (8, 0), (8, 1))
-
 
 def multiply(ev: Evaluator, node: Node, product: Product) -> None:
     for operand in (product.a, product.b):
         if operand.snapshot and not operand.is_placed:
             operands.fill(ev, operand)
-    held = None if product.a.snapshot else _held_pairs(ev, product.a)
+    held = None if product.a.snapshot else _held(ev, product.a, product.unit is not Unit.SQUARE)
     declare(ev, product.sweep, [node], list(filter(None, (product.a.snapshot, product.b.snapshot))))
 
     def block(visit: Visit) -> None:
@@ -40,7 +34,8 @@ def multiply(ev: Evaluator, node: Node, product: Product) -> None:
                 is_fresh = all(each == ev.emit.number(0.0, "f32") for each in seeds)
                 totals = _on_groups(ev, product, elements_of(visit, seeds), held, is_fresh)
             else:
-                totals = _on_atoms(ev, product, elements_of(visit, seeds), held)
+                instruction = on_squares if product.unit is Unit.SQUARE else on_atoms
+                totals = instruction(ev, product, elements_of(visit, seeds), held)
             if product.ring:
                 rings.release(ev, product.ring)
             rings.take_baton(ev, node)
@@ -98,49 +93,19 @@ def _on_fmas(ev: Evaluator, node: Node, product: Product, visit: Visit, seeds: C
     return emit.loop(whole, length, 1, totals, lambda first, totals: terms(first, totals, 1), True)
 
 
-def _held_pairs(ev: Evaluator, operand: Operand) -> Elements:
-    """An operand that stays in registers, as an `i32` at the offsets of the first of each two terms."""
+def _held(ev: Evaluator, operand: Operand, in_words: bool) -> Elements:
+    """An operand that stays in registers. In words, an `i32` stands at the offsets of the first of each two terms."""
     emit, found = ev.emit, Elements()
     ev.touch(operand.sweep)
     with emit.vectors_of(operand.sweep.layout.width):
         visit = Visit(ev, operand.sweep)
-        for spot, packet in zip(visit.spots, operands.padded_terms(visit, operand), strict=True):
+        packets = operands.padded_terms(visit, operand)
+        if not in_words:
+            return elements_of(visit, packets)
+        for spot, packet in zip(visit.spots, packets, strict=True):
             words = emit.recast(packet, "i32", emit.width // 2)
             found |= {place: emit.extract(words, n) for n, place in enumerate(lanes_of(spot.offsets, emit.width)[::2])}
     return found
-
-
-def fragment(ev: Evaluator, scalars: Sequence[Packet]) -> ir.Value:
-    with ev.emit.vectors_of(len(scalars)):
-        return ev.emit.vector(ev.emit.assemble(scalars))
-
-
-def _on_atoms(ev: Evaluator, product: Product, totals: Elements, held: Elements | None) -> Elements:
-    emit, (down, across) = ev.emit, product.sweep.layout.spreads
-    rows, columns = down.offsets[::2], across.offsets[::4]
-    atoms = {
-        (row, column): fragment(ev, [totals[row + r, column + c] for r, c in _OUTPUTS])
-        for row, column in pairs(rows, across.offsets[::2])
-    }
-    assert product.b.snapshot
-    for k in range(0, product.b.sweep.shape[0], 16):
-        if held is None:
-            lefts = [_matrices(ev, product.a, down.digits, row, k).value for row in rows]
-        else:
-            lefts = [fragment(ev, [held[row + r, k + c] for r, c in _PAIRS_OF_A]) for row in rows]
-        for column in columns:
-            both = _matrices(ev, product.b, across.digits, column, k)
-            for half in range(2):
-                with emit.vectors_of(2):
-                    right = emit.shuffle(both, both, (2 * half, 2 * half + 1)).value
-                for row, left in zip(rows, lefts, strict=True):
-                    place = row, column + 8 * half
-                    atoms[place] = xir.MmaOp.create(left, right, atoms[place], product.a.value.element).result
-    return {
-        (row + r, column + c): emit.extract(Packet("f32", atom, 0, True), number)
-        for (row, column), atom in atoms.items()
-        for number, (r, c) in enumerate(_OUTPUTS)
-    }
 
 
 def _on_groups(ev: Evaluator, product: Product, seeds: Elements, held: Elements | None, is_fresh: bool) -> Elements:
@@ -156,10 +121,10 @@ def _on_groups(ev: Evaluator, product: Product, seeds: Elements, held: Elements 
 
     units = {"fresh": is_fresh, "a_across": a and a.minor == 0, "b_across": b.minor == 1}
     for row in down.offsets[::2]:
-        places = [(row + r, column + c) for column in across.offsets[::2] for r, c in _OUTPUTS]
+        places = [(row + r, column + c) for column in across.offsets[::2] for r, c in OUTPUTS]
         if a is None:
             assert held
-            left = [fragment(ev, [held[row + r, k + c] for k in range(0, terms, 16) for r, c in _PAIRS_OF_A])]
+            left = [fragment(ev, [held[row + r, k + c] for k in range(0, terms, 16) for r, c in PAIRS_OF_A])]
         else:
             # A group's 64 rows are a panel if A runs along m, and otherwise 64 rows of each panel.
             left = start(
@@ -177,18 +142,3 @@ def _on_groups(ev: Evaluator, product: Product, seeds: Elements, held: Elements 
         ).result
         totals |= {place: emit.extract(Packet("f32", result, 0, True), n) for n, place in enumerate(places)}
     return totals
-
-
-def _matrices(ev: Evaluator, operand: Operand, digits: Sequence[Digit], outer: int, k: int) -> Packet:
-    """The fragments of a square of 16, which for A go down first and for B along k first."""
-    emit, snapshot, width = ev.emit, operand.snapshot, ev.schedule.hardware.packet_width
-    assert snapshot and snapshot.minor is not None
-    spreads = [[Digit(8, 2, 8)], [Digit(16, 2, 8)]]
-    spreads[1 - operand.k_axis] += [digit for digit in digits if digit.divisor >= width]
-    spreads[1 - snapshot.minor].append(Digit(1, 8, 1))
-    starts = (outer, k) if operand.k_axis else (k, outer)
-    buffer = ev.buffers[snapshot]
-    offset = buffer.offset([emit.add(ev.part(each), index(start)) for each, start in zip(spreads, starts, strict=True)])
-    is_across = snapshot.minor != operand.k_axis
-    loaded = xir.LoadMatricesOp.create(buffer.region.base, emit.scalar(emit.multiply(offset, index(2))), is_across)
-    return Packet("i32", loaded.result, 0, True)

@@ -256,8 +256,13 @@ class BlockCounter:
             work.group_products += times * rows / 2
             work.snapshot_reads += steps * rows / 2 * (columns / 16 + bool(product.a.snapshot))
             return
-        work.matrix_steps += steps * layout.elements / 4
-        work.snapshot_reads += steps * (columns / 4 + rows / 2 * bool(product.a.snapshot))
+        work.matrix_steps += steps * layout.elements / (1 if product.unit is Unit.SQUARE else 4)
+        for operand, squares in ((product.a, rows / 2), (product.b, columns / 4)):
+            if snapshot := operand.snapshot:
+                # Without an instruction for it, a square of 16 takes a read for each pair of neighbours, or two.
+                pair_axis = 1 if product.unit is Unit.SQUARE else operand.k_axis
+                reads = 1 if snapshot.panel_stride else 1.5 * (1 + (snapshot.minor != pair_axis))
+                work.snapshot_reads += steps * squares * reads
 
 
 def _piece(sweep: Sweep, itemsize: int) -> int:

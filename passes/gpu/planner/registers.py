@@ -10,7 +10,7 @@ from tilemlir.passes.gpu.schedule.kernel import Schedule
 from tilemlir.passes.gpu.schedule.site import Site
 
 _FOR_ADDRESSES = 18
-_FOR_FRAGMENTS = {Unit.FMA: 48, Unit.PACKET: 40, Unit.GROUP: 8}
+_FOR_FRAGMENTS = {Unit.FMA: 48, Unit.PACKET: 40, Unit.SQUARE: 24, Unit.GROUP: 8}
 
 
 class _Life(NamedTuple):

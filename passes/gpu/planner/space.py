@@ -22,13 +22,16 @@ _WITH_PRODUCTS = (
     (64, 64, 64, 128, 3),
     (64, 64, 32, 128, 2),
 )
+# The same where operands pass through registers, and shared memory is small.
+_WITH_PLAIN_PRODUCTS = ((128, 128, 32, 128, 1), (64, 64, 64, 128, 1), (64, 64, 32, 128, 1), (32, 32, 16, 64, 1))
 _MOST_SPLITS = 32
 _WITHOUT = ((2048, 1, 16, 256, 1), (256, 8, 64, 128, 1), (64, 64, 256, 256, 1))
 
 
 class GpuSpace(Space):
     def starts(self) -> list[list[Plan]]:
-        shapes = _WITH_PRODUCTS if self.products else _WITHOUT
+        with_products = _WITH_PRODUCTS if self.target.hardware.async_copies else _WITH_PLAIN_PRODUCTS
+        shapes = with_products if self.products else _WITHOUT
         shared = [self.pinned._over(self._start_from(*shape)) for shape in shapes]
         shared += [split for plan in shared if (split := self._filling(plan)) != plan]
         alone = [self.pinned._over(self._start_from(4, 1, 4, 1, 1))]
@@ -43,8 +46,8 @@ class GpuSpace(Space):
             sizes = [size for count in counts if (size := count.operands[1].node) and size.name == "tile.size"]
             for size in sizes:
                 bounds[tile.SizeOp(size.operation).id] = last if size is sizes[-1] else others
-        if lanes > 1 and self.pinned.block_size:
-            lanes = self.pinned.block_size
+        if lanes > 1:
+            lanes = self.pinned.block_size or min(lanes, self.target.hardware.block_lanes)
         sizes_wanted = list(map(min, self.largest, bounds))
         if lanes > 1 and sizes_wanted:
             sizes_wanted[-1] = max(sizes_wanted[-1], self.width)
@@ -79,6 +82,14 @@ class GpuSpace(Space):
         self.graph.resize(sizes)
         return prod(max(1.0, Typical(self.graph).of(count)) for count in self.graph.roots[0].operands)
 
+    def _has_few_rows(self, plan: Plan) -> bool:
+        """Whether an atom would be mostly padding."""
+        self.graph.resize(plan.tile_sizes or ())
+        hardware = self.target.hardware
+        # Only atoms have their operands copied ahead, which is worth more than the padding costs.
+        is_a_choice = bool(hardware.matrix_lanes) and not hardware.async_copies
+        return is_a_choice and any(each.shape[-2] <= 16 for each in self.products)
+
     def _root_tiles(self) -> list[tuple[int, ...]]:
         """Programs that run together then share their operands in the cache."""
         rank = max((len(root.operands) for root in self.graph.roots), default=0)
@@ -101,7 +112,8 @@ class GpuSpace(Space):
         choices: dict[str, Sequence[Any]] = {
             "local_lanes": near,
             "unroll": () if self.products else (8, 4, 1),
-            "pipeline_stages": (2, 3, 4, 6) if self.products else (),
+            "pipeline_stages": (2, 3, 4, 6) if self.products and self.target.hardware.async_copies else (),
+            "mma_atoms": (False,) if self._has_few_rows(plan) else (),
             "root_axis_tiles": self._root_tiles(),
             "pipeline_splits": self._splits(plan),
             "cluster_size": (2,) if self.products and self.target.hardware.matrix_lanes > self.width else (),

@@ -125,6 +125,8 @@ class Operand:
     sweep: Sweep
     snapshot: Snapshot | None = None
     is_unsigned: bool = False
+    is_padded: bool = False
+    """Whether the snapshot has zeros for the terms past the end, up to a multiple of 16."""
     is_for_groups: bool = False
     is_placed: bool = False
     """Whether a loop around the `mma` fills the snapshot, before it starts or some trips ahead."""
@@ -180,6 +182,8 @@ class Unit(Enum):
     FMA = auto()
     PACKET = auto()
     """A packet multiplies matrices that its lanes hold."""
+    SQUARE = auto()
+    """The same, with squares of 8."""
     GROUP = auto()
     """Four packets multiply matrices that lie in snapshots."""
 

@@ -172,7 +172,7 @@ class Schedule:
             elif node.name == "tile.print":
                 self._print(node, site)
             elif node.name == "tile.mma":
-                product = plan_product(site, node, self.steps, self.plan.pipeline_stages or 1)
+                product = plan_product(site, node, self.steps, self.plan)
                 self.steps[node] = Step(product=product)
                 site.define(node.result, product.sweep.layout)
             elif node.name in REDUCTIONS:

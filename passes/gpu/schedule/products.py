@@ -9,10 +9,11 @@ from tilemlir.passes.gpu.schedule.accesses import (
     Reading,
 )
 from tilemlir.passes.gpu.schedule.feeds import find_feed, find_preload
-from tilemlir.passes.gpu.schedule.forms import GROUP_LANES, Feed, Operand, Product, Ring, Snapshot, Step, Unit
+from tilemlir.passes.gpu.schedule.forms import GROUP_LANES, PANEL, Feed, Operand, Product, Ring, Snapshot, Step, Unit
 from tilemlir.passes.gpu.schedule.layout import Layout, blocked, for_atoms
 from tilemlir.passes.gpu.schedule.site import Site
 from tilemlir.passes.schedule.forms import round_up
+from tilemlir.plan import Plan
 
 FMA_RUN = 4
 """The terms of one step of the k loop on FMAs, and the neighbouring outputs of a lane."""
@@ -24,10 +25,11 @@ _REGISTER_FILE = 65536
 _PRELOAD_STAGES = 2
 
 
-def plan_product(site: Site, node: Node, steps: dict[Node, Step], stages: int) -> Product:
-    unit, layout = _on_matrix_unit(site, node) or (Unit.FMA, _fma_layout(site, node.shape))
+def plan_product(site: Site, node: Node, steps: dict[Node, Step], plan: Plan) -> Product:
+    stages, on_atoms = plan.pipeline_stages or 1, plan.mma_atoms is not False and _on_matrix_unit(site, node)
+    unit, layout = on_atoms or (Unit.FMA, _fma_layout(site, node.shape))
     operands, bulk, loop = [], [], node.block.owner
-    may_feed = stages > 1 and unit is not Unit.FMA
+    may_feed = stages > 1 and unit is not Unit.FMA and site.hardware.async_copies
     for number in range(2):
         preload = find_preload(site, node, number) if may_feed else None
         operand = _operand(
@@ -73,15 +75,18 @@ def _fma_layout(site: Site, shape: tuple[int, ...]) -> Layout:
 
 
 def _on_matrix_unit(site: Site, node: Node) -> tuple[Unit, Layout] | None:
-    a = node.operands[0]
-    if a.element not in ("f16", "bf16") or node.result.element != "f32" or node.attribute("strict") is not None:
+    a, hardware = node.operands[0], site.hardware
+    formats = {"f16": True, "bf16": hardware.matrix_bf16, "f32": hardware.matrix_f32}
+    if not formats.get(a.element) or node.result.element != "f32" or node.attribute("strict") is not None:
         return None
     if len(node.shape) != 2 or 0 in (*node.shape, *a.shape) or a.shape[-1] > _MOST_TERMS:
         return None
     if not site.hardware.matrix_lanes or site.lanes < site.hardware.packet_width:
         return None
     m, n = node.shape
-    if 2 * (round_up(m, 64) + round_up(n, 64)) * round_up(a.shape[-1], 64) * site.programs > site.hardware.shared_bytes:
+    outer, terms = (round_up(each, PANEL if hardware.async_copies else 16) for each in (m, a.shape[-1]))
+    outer += round_up(n, PANEL if hardware.async_copies else 16)
+    if a.itemsize * outer * terms * site.programs > hardware.shared_bytes:
         return None
     groups = site.lanes // GROUP_LANES if site.hardware.matrix_lanes == GROUP_LANES and site.root else 0
     if 0 < 32 * groups < m and n <= _MOST_COLUMNS_OF_A_GROUP:
@@ -95,7 +100,8 @@ def _on_matrix_unit(site: Site, node: Node) -> tuple[Unit, Layout] | None:
         else:
             across *= 2
     layout = for_atoms(m, n, down, across)
-    return (Unit.PACKET, layout) if layout.elements <= _MOST_OUTPUTS_ON_ATOMS else None
+    unit = Unit.SQUARE if hardware.matrix_side == 8 else Unit.PACKET
+    return (unit, layout) if layout.elements <= _MOST_OUTPUTS_ON_ATOMS else None
 
 
 def _is_worked_by_rows(node: Node) -> bool:
@@ -124,7 +130,9 @@ def _operand(site: Site, node: Node, number: int, unit: Unit, outputs: Layout, r
     if not layout.is_fixed or value.shape != filled:
         layout = blocked(filled, site.lanes, minor, 8, 128)
     operand = Operand(value, k_axis, site.sweep(filled, lengths, reading, layout))
-    operand.snapshot = site.allocate(Snapshot.swizzled(value.element, padded, minor))
+    make = Snapshot.swizzled if site.hardware.async_copies else Snapshot.plain
+    operand.snapshot = site.allocate(make(value.element, padded, minor))
+    operand.snapshot.must_be_shared = operand.is_padded = True
     return operand
 
 

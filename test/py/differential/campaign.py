@@ -10,6 +10,8 @@ from concurrent.futures.process import BrokenProcessPool
 from dataclasses import fields, replace
 from typing import NamedTuple
 
+from target_harness import refusal
+
 from differential.compare import InvalidProgram
 
 _HANG_SECONDS = int(os.environ.get("DIFFERENTIAL_HANG_SECONDS", "300"))
@@ -21,6 +23,7 @@ class Outcome(NamedTuple):
     """The kind of failure: the name of an exception, or "crash"."""
     details: str = ""
     plan_was_legal: bool = True
+    was_refused: bool = False
 
 
 class Runner:
@@ -90,6 +93,8 @@ def _run_script(path):
     try:
         return Outcome(plan_was_legal=runpy.run_path(path)["plan_was_legal"])
     except Exception as error:
+        if refusal(error):
+            return Outcome(was_refused=True)
         return Outcome(type(error).__name__, "".join(traceback.format_exception(error, limit=-6)))
     finally:
         faulthandler.cancel_dump_traceback_later()

@@ -15,7 +15,7 @@ from tilemlir.plan import FUSIONS
 
 def generate(seed, target, width):
     """`width` is the target's packet width."""
-    rng, is_gpu = random.Random(seed), target.startswith("cuda")
+    rng, is_gpu = random.Random(seed), not target.startswith("cpu")
     reproducible = rng.random() < 0.08
     precise = reproducible or rng.random() < 0.4
     w = Writer(rng, precise, reproducible, exact=reproducible or rng.random() < 0.92)
@@ -37,7 +37,7 @@ def generate(seed, target, width):
     for number, family in enumerate(each for each in w.families if each not in scratch):
         buffers[f"b{number}"], views = family.lay_out(rng, f"b{number}", w.oddness)
         arguments |= views
-    plan = _plan(w, _gpu_pins(w) if is_gpu else _cpu_pins(w, width)) if w.chance(0.8) else tm.Plan()
+    plan = _plan(w, _gpu_pins(w, width) if is_gpu else _cpu_pins(w, width)) if w.chance(0.8) else tm.Plan()
     return Case(
         lines=tuple(lines),
         buffers=buffers,
@@ -67,12 +67,12 @@ def _cpu_pins(w, width):
     }
 
 
-def _gpu_pins(w):
-    lanes = w.pick(1, 32, 32, 64, 128, 256)
+def _gpu_pins(w, width):
+    lanes = w.pick(1, width, width, 2 * width, 128, 256)
     return {
         "tile_sizes": tuple(w.pick(1, 3, 8, 16, 16, 20, 32, 32, 33, 64, 64, 128) for _ in w.automatic),
         "local_lanes": lanes,
-        "block_size": lanes if lanes > 32 else 32 * w.pick(1, 2, 3, 4, 8),
+        "block_size": lanes if lanes > width else width * w.pick(1, 2, 3, 4, 8),
         "unroll": w.pick(1, 2, 4, 8),
         "pipeline_stages": w.pick(1, 2, 3, 4),
     }

@@ -1,24 +1,43 @@
 """The GPUs that this process has opened, and the code that is loaded on each."""
 
+import contextlib
 import os
+from collections.abc import Iterator
 
-from tilemlir.errors import TargetError
+from tilemlir.errors import LaunchError, TargetError
 from tilemlir.runtime.array import HOST
+from tilemlir.runtime.call import Call
 from tilemlir.runtime.caller import caller_location
 from tilemlir.runtime.cuda import driver
+from tilemlir.runtime.cuda.job import Job
+from tilemlir.runtime.cuda.streams import LEGACY_STREAM, Stream, stream_of
+from tilemlir.runtime.gpu import device
+from tilemlir.runtime.gpu.arguments import Arguments
 from tilemlir.runtime.gpu.manifest import Manifest
 from tilemlir.runtime.lock import COMPILER_LOCK
 
-LEGACY_STREAM = 1
-THREAD_STREAM = 2
 
-
-class Device:
+class Device(device.Device):
     def __init__(self, ordinal: int) -> None:
         self.ordinal = ordinal
         self.name = f"cuda:{ordinal}"
         self.driver = driver.Driver(ordinal)
+        self.gpu = self.driver.gpu
         self._functions: dict[bytes, list[int]] = {}
+
+    @contextlib.contextmanager
+    def queue_for(self, call: Call | None = None, waits: str = "") -> Iterator[Stream]:
+        with stream_of(call, self.driver, self.ordinal) as stream:
+            if waits and self.driver.is_capturing(stream):
+                raise LaunchError(waits, caller_location())
+            yield Stream(self.driver, stream, self.functions)
+
+    def job(self, code: bytes, manifest: Manifest, arguments: Arguments) -> Job:
+        return Job(self.driver, Stream(self.driver, LEGACY_STREAM, self.functions), code, manifest, arguments)
+
+    def release(self, address: int) -> None:
+        with self.driver.entered():
+            self.driver.free(address, LEGACY_STREAM)
 
     def functions(self, code: bytes, manifest: Manifest) -> list[int]:
         """One for each device kernel. Code is never unloaded, since a graph may have captured it."""

@@ -31,9 +31,8 @@ def reads(call: Call) -> bool:
     )
 
 
-def entry(job: Job, call: Call, written: Sequence[int], name: str) -> tuple[bytes, object] | None:
+def entry(device: Device, job: Job, call: Call, written: Sequence[int], name: str) -> tuple[bytes, object] | None:
     """As `Launch.native_entry`."""
-    device = job.device
     current_stream, functions = pytorch.current_stream_function(), _functions(device)
     if not current_stream or not all(functions) or len(job.words) + MAP_WORDS * len(job.maps) > _MAX_WORDS:
         return None
@@ -41,8 +40,8 @@ def entry(job: Job, call: Call, written: Sequence[int], name: str) -> tuple[byte
     pool = device.driver.pool if job.memory_bytes else 0
     header = (device.ordinal, device.driver.context, pool, id(fail), current_stream, len(job.grids), len(job.maps))
     memory = array.array("Q", (*header, *functions))
-    for function, blocks, lanes, shared_bytes, places in job.grids:
-        memory.extend((function, blocks, lanes, shared_bytes, places.start))
+    for function, kernel, blocks, places in job.grids:
+        memory.extend((function, blocks, kernel.lanes, kernel.shared_bytes, places.start))
     for place, shape in job.maps.items():
         memory.frombytes(_map(place, shape))
 

@@ -1,28 +1,72 @@
-"""Finds the stream that a call belongs on, and keeps it in order with the libraries that own its arrays."""
+"""A CUDA stream as a `Queue`, and the stream that a call belongs on."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from tilemlir.runtime import cupy_arrays, tensors
 from tilemlir.runtime.array import HOST
 from tilemlir.runtime.call import Call
-from tilemlir.runtime.cuda.devices import LEGACY_STREAM, THREAD_STREAM, Device
+from tilemlir.runtime.cuda.driver import Driver
+from tilemlir.runtime.gpu.manifest import DeviceKernel, Manifest
 
+LEGACY_STREAM = 1
+THREAD_STREAM = 2
+TENSOR_MAP_BYTES = 128
 # The first of these that a call has gives its stream. Other libraries were told to expect the legacy one.
 _LIBRARIES = {"torch": tensors, "cupy": cupy_arrays, "other": None}
 
 
+class Stream:
+    def __init__(self, driver: Driver, handle: int, functions: Callable[[bytes, Manifest], Sequence[int]]) -> None:
+        self.gpu, self._driver, self._handle, self._functions = driver.gpu, driver, handle, functions
+
+    def allocate(self, size: int) -> int:
+        return self._driver.allocate(size, self._handle)
+
+    def free(self, address: int) -> None:
+        self._driver.free(address, self._handle)
+
+    def copy(self, target: int, source: int, size: int) -> None:
+        self._driver.copy(target, source, size, self._handle)
+
+    def download(self, target: int, source: int, size: int) -> None:
+        self.copy(target, source, size)
+        self.synchronize()
+
+    upload = download
+
+    def zero(self, address: int, size: int) -> None:
+        self._driver.zero(address, size, self._handle)
+
+    def functions(self, code: bytes, manifest: Manifest) -> Sequence[int]:
+        return self._functions(code, manifest)
+
+    def launch(self, function: int, kernel: DeviceKernel, blocks: int, words: Sequence[int]) -> None:
+        """The word of a tensor map has all its bytes."""
+        sizes = (TENSOR_MAP_BYTES if each.kind == "tensor_map" else 8 for each in kernel.parameters)
+        parameters = [word.to_bytes(size, "little") for word, size in zip(words, sizes, strict=True)]
+        self._driver.launch(function, blocks, kernel.lanes, kernel.shared_bytes, self._handle, parameters)
+
+    def submit(self) -> None:
+        """The driver does by itself."""
+
+    def synchronize(self) -> None:
+        self._driver.synchronize(self._handle)
+
+    def time(self, enqueue: Callable[[], None]) -> float:
+        return self._driver.time(enqueue, self._handle)
+
+
 @contextlib.contextmanager
-def stream_of(call: Call, device: Device) -> Iterator[int]:
+def stream_of(call: Call | None, driver: Driver, ordinal: int) -> Iterator[int]:
     """Enters the device. Work that is queued inside comes after each library's earlier work, and before its later."""
-    driver = device.driver
     with driver.entered():
-        if call.device == HOST:
+        if call is not None and call.device == HOST:
             yield THREAD_STREAM
             return
-        kinds = {array.kind for array in call.arrays.values()}
+        kinds = {"other"} if call is None else {array.kind for array in call.arrays.values()}
         libraries = [library for kind, library in _LIBRARIES.items() if kind in kinds]
-        streams = [0 if library is None else library.current_stream(device.ordinal) for library in libraries]
+        streams = [0 if library is None else library.current_stream(ordinal) for library in libraries]
         stream, *others = dict.fromkeys(each or LEGACY_STREAM for each in streams)
         # A graph cannot depend on work outside it.
         if not (others or "other" in kinds) or driver.is_capturing(stream):

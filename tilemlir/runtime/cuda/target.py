@@ -1,68 +1,35 @@
 """NVIDIA's GPUs as a `Target`."""
 
-import contextlib
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Sequence
+from functools import partial
 
-from tilemlir.errors import LaunchError, TargetError
 from tilemlir.gpus import LEAST_CAPABILITY, Gpu, find_gpu
-from tilemlir.runtime.array import HOST
+from tilemlir.language.trace import Trace
 from tilemlir.runtime.call import Call
-from tilemlir.runtime.caller import caller_location
+from tilemlir.runtime.cuda.device_array import DeviceArray
 from tilemlir.runtime.cuda.devices import Device, device_for
-from tilemlir.runtime.cuda.launch import Executable, Launch
-from tilemlir.runtime.cuda.staging import Staging
-from tilemlir.runtime.cuda.streams import stream_of
-from tilemlir.runtime.gpu.arguments import ALIGNMENT
+from tilemlir.runtime.cuda.launch import Launch
+from tilemlir.runtime.gpu.launch import Executable
+from tilemlir.runtime.gpu.target import GpuTarget
 from tilemlir.runtime.target import Target
-from tilemlir.runtime.variant import ArgumentFacts
-
-# Clearing this many times the L2 cache empties it, and keeps the GPU busy while Python queues the launch.
-_FLUSHES = 4
 
 
-class _Trial:
-    def __init__(self, device: Device, stream: int, staging: Staging, filler: int) -> None:
-        self.call = staging.call
-        self._driver, self._stream, self._staging, self._filler = device.driver, stream, staging, filler
+class _CudaTarget(GpuTarget):
+    array_type = DeviceArray
 
-    def time(self, launch: Launch) -> float:
-        job = launch.job
-        self._staging.refresh()
-        self._driver.zero(self._filler, _FLUSHES * self._driver.gpu.l2_bytes, self._stream)
-        return self._driver.time(lambda: launch.queue(job, self._stream), self._stream)
+    def device(self, arrays_device: str) -> Device:
+        return device_for(arrays_device)
 
-
-class _CudaTarget:
-    name = "cuda"
-    alignment = ALIGNMENT
-    executable = staticmethod(Executable)
-    launch = staticmethod(Launch)
-
-    def machine(self, hardware: str | None, device: str) -> Gpu:
-        try:
-            return device_for(device).driver.gpu if hardware is None else find_gpu(hardware)
-        except TargetError as error:
-            if hardware is None and device == HOST:
-                return find_gpu(f"sm_{LEAST_CAPABILITY}")  # Compiling needs no GPU. Running will say what is missing.
-            raise TargetError(error.cause, caller_location()) from None
-
-    def require_runnable(self, machine: Gpu, device: str) -> None:
-        present = device_for(device).driver.gpu
-        if present.capability < machine.capability:
-            raise TargetError(f"code for {machine.name} cannot run on this GPU, an {present.name}", caller_location())
-
-    @contextlib.contextmanager
-    def trial(self, call: Call, facts: Sequence[ArgumentFacts], written: Collection[int]) -> Iterator[_Trial]:
-        device = device_for(call.device)
-        with stream_of(call, device) as stream:
-            if device.driver.is_capturing(stream):
-                raise LaunchError("a kernel cannot be tuned while a graph is being captured", caller_location())
-            filler = device.driver.allocate(_FLUSHES * device.driver.gpu.l2_bytes, stream)
-            try:
-                with Staging(device, stream, call, facts, written) as staging:
-                    yield _Trial(device, stream, staging, filler)
-            finally:
-                device.driver.free(filler, stream)
+    def launch(
+        self, executable: Executable, trace: Trace, call: Call, scratch_shapes: Sequence[tuple[int, ...]]
+    ) -> Launch:
+        return Launch(device_for(call.device), executable, trace, call, scratch_shapes)
 
 
-TARGET: Target = _CudaTarget()
+def _why_not_runnable(wanted: Gpu, present: Gpu) -> str | None:
+    # Code for Hopper uses instructions that no later GPU has.
+    runs = wanted.capability == present.capability or 90 != wanted.capability < present.capability
+    return None if runs else f"code for {wanted.name} cannot run on this GPU, an {present.name}"
+
+
+TARGET: Target = _CudaTarget("cuda", find_gpu, partial(find_gpu, f"sm_{LEAST_CAPABILITY}"), _why_not_runnable)

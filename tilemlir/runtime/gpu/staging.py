@@ -10,8 +10,8 @@ import numpy as np
 from tilemlir.runtime import ndarrays
 from tilemlir.runtime.array import HOST, Array, contiguous_strides, refusal
 from tilemlir.runtime.call import Call
-from tilemlir.runtime.cuda.devices import Device
 from tilemlir.runtime.gpu.arguments import ALIGNMENT, round_up
+from tilemlir.runtime.gpu.queue import Queue
 from tilemlir.runtime.overlap import Region, regions
 from tilemlir.runtime.variant import ArgumentFacts
 
@@ -31,10 +31,9 @@ class Staging:
     The copies overlap as the originals do, and the facts are as true of them.
     """
 
-    def __init__(
-        self, device: Device, stream: int, call: Call, facts: Sequence[ArgumentFacts], written: Collection[int]
-    ) -> None:
-        self._device, self._driver, self._stream = device, device.driver, stream
+    def __init__(self, queue: Queue, call: Call, facts: Sequence[ArgumentFacts], written: Collection[int]) -> None:
+        self._queue = queue
+        self._copy = queue.upload if call.device == HOST else queue.copy
         self._original, self._facts, self._written = call, facts, written
         self._allocations: list[int] = []
         self._copies: list[Copy] = []
@@ -47,7 +46,7 @@ class Staging:
                 if is_host or region.is_written:
                     region = self._packed(region) if is_host else region
                     self._copies.append(copy := Copy(region, self._allocate(self._offset(region), region.size)))
-                    self._driver.copy(copy.start, region.low, region.size, self._stream)
+                    self._copy(copy.start, region.low, region.size)
                     moved |= region.moved(copy.start)
         except BaseException:
             self.__exit__()
@@ -57,26 +56,26 @@ class Staging:
 
     def __exit__(self, *_: object) -> None:
         for address in self._allocations:
-            self._driver.free(address, self._stream)
+            self._queue.free(address)
 
     def refresh(self) -> None:
         for region, start in self._copies:
             if region.is_written:
-                self._driver.copy(start, region.low, region.size, self._stream)
+                self._copy(start, region.low, region.size)
 
     def write_back(self) -> None:
         """Waits for the GPU, and stores the elements of the written host arrays, but nothing that lies between them."""
         results = [(region, np.empty(region.size, np.uint8), at) for region, at in self._copies if region.is_written]
         for region, memory, start in results:
-            self._driver.copy(ndarrays.address_of(memory), start, region.size, self._stream)
-        self._driver.synchronize(self._stream)
+            self._queue.download(ndarrays.address_of(memory), start, region.size)
+        self._queue.synchronize()
         for region, memory, _ in results:
             for index, result in region.moved(ndarrays.address_of(memory)).items():
                 if index in self._written:
                     self._original.arrays[index].bits()[...] = result.bits()
 
     def _allocate(self, offset: int, size: int) -> int:
-        self._allocations.append(self._driver.allocate(round_up(offset + size, ALIGNMENT), self._stream))
+        self._allocations.append(self._queue.allocate(round_up(offset + size, ALIGNMENT)))
         return self._allocations[-1] + offset
 
     def _offset(self, region: Region) -> int:

@@ -1,0 +1,117 @@
+"""`mma` on the matrix instructions of one packet."""
+
+from collections.abc import Sequence
+from itertools import product as pairs
+
+from mlir import ir
+
+from tilemlir.dialects import xir
+from tilemlir.passes.gpu.lowering.evaluator import Evaluator
+from tilemlir.passes.gpu.schedule.forms import Operand, Product
+from tilemlir.passes.gpu.schedule.layout import Digit
+from tilemlir.passes.lowering.emitter import Packet, index
+from tilemlir.passes.lowering.memory import Mask
+
+Elements = dict[tuple[int, ...], Packet]
+"""A lane's scalars of a matrix, by their offsets."""
+# The offsets of the pairs in each fragment of `xir.mma`: along m or n, and along k.
+PAIRS_OF_A = ((0, 0), (8, 0), (0, 8), (8, 8))
+_PAIRS_OF_B = ((0, 0), (0, 8), (8, 0), (8, 8))
+OUTPUTS = ((0, 0), (0, 1), (8, 0), (8, 1))
+# In a square of 8, a lane has one pair of neighbours.
+_ROW, _PAIR = Digit(4, 8, 1), Digit(1, 4, 2)
+
+
+def fragment(ev: Evaluator, scalars: Sequence[Packet]) -> ir.Value:
+    with ev.emit.vectors_of(len(scalars)):
+        return ev.emit.vector(ev.emit.assemble(scalars))
+
+
+def on_atoms(ev: Evaluator, product: Product, totals: Elements, held: Elements | None) -> Elements:
+    emit, (down, across) = ev.emit, product.sweep.layout.spreads
+    rows, columns = down.offsets[::2], across.offsets[::4]
+    atoms = {
+        (row, column): fragment(ev, [totals[row + r, column + c] for r, c in OUTPUTS])
+        for row, column in pairs(rows, across.offsets[::2])
+    }
+    for k in range(0, product.b.sweep.shape[0], 16):
+        if held is None:
+            lefts = [_matrices(ev, product.a, down.digits, row, k).value for row in rows]
+        else:
+            lefts = [fragment(ev, [held[row + r, k + c] for r, c in PAIRS_OF_A]) for row in rows]
+        for column in columns:
+            both = _matrices(ev, product.b, across.digits, column, k)
+            for half in range(2):
+                with emit.vectors_of(2):
+                    right = emit.shuffle(both, both, (2 * half, 2 * half + 1)).value
+                for row, left in zip(rows, lefts, strict=True):
+                    place = row, column + 8 * half
+                    atoms[place] = xir.MmaOp.create(left, right, atoms[place], product.a.value.element).result
+    return _taken_apart(ev, atoms, OUTPUTS)
+
+
+def on_squares(ev: Evaluator, product: Product, totals: Elements, held: Elements | None) -> Elements:
+    down, across = product.sweep.layout.spreads
+    rows, columns = down.offsets, across.offsets[::2]
+    atoms = {(r, c): fragment(ev, [totals[r, c], totals[r, c + 1]]) for r, c in pairs(rows, columns)}
+    for k in range(0, product.b.sweep.shape[0], 8):
+        if held is None:
+            lefts = [fragment(ev, _pair(ev, product.a, down.digits, row, k, True)) for row in rows]
+        else:
+            lefts = [fragment(ev, [held[row, k], held[row, k + 1]]) for row in rows]
+        for column in columns:
+            right = fragment(ev, _pair(ev, product.b, across.digits, column, k, False))
+            for row, left in zip(rows, lefts, strict=True):
+                total = atoms[row, column]
+                atoms[row, column] = xir.SquareMmaOp.create(left, right, total, product.a.value.element).result
+    return _taken_apart(ev, atoms, OUTPUTS[:2])
+
+
+def _taken_apart(ev: Evaluator, atoms: dict[tuple[int, int], ir.Value], places: Sequence[tuple[int, int]]) -> Elements:
+    return {
+        (row + r, column + c): ev.emit.extract(Packet("f32", atom, 0, True), number)
+        for (row, column), atom in atoms.items()
+        for number, (r, c) in enumerate(places)
+    }
+
+
+def _word(ev: Evaluator, halves: Sequence[Packet]) -> Packet:
+    with ev.emit.vectors_of(2):
+        return ev.emit.extract(ev.emit.recast(ev.emit.assemble(halves), "i32", 1), 0)
+
+
+def _of_packet(ev: Evaluator, digits: Sequence[Digit]) -> list[Digit]:
+    """Those that tell packets apart."""
+    return [digit for digit in digits if digit.divisor >= ev.schedule.hardware.packet_width]
+
+
+def _pair(ev: Evaluator, operand: Operand, digits: Sequence[Digit], outer: int, k: int, along_k: bool) -> list[Packet]:
+    """This lane's two elements of a square of 8, which are neighbours along k or along the other axis."""
+    emit = ev.emit
+    assert operand.snapshot
+    buffer = ev.buffers[operand.snapshot]
+    other = emit.add(ev.part([_ROW if along_k else _PAIR, *_of_packet(ev, digits)]), index(outer))
+    term = emit.add(ev.part([_PAIR if along_k else _ROW]), index(k))
+    with emit.vectors_of(2):
+        other, term = (other, emit.lanes(term, 2)) if along_k else (emit.lanes(other, 2), term)
+        offset = buffer.offset((other, term) if operand.k_axis else (term, other))
+        return emit.split(ev.memory.read(buffer.region, offset, Mask()))
+
+
+def _matrices(ev: Evaluator, operand: Operand, digits: Sequence[Digit], outer: int, k: int) -> Packet:
+    """The fragments of a square of 16, which for A go down first and for B along k first."""
+    emit, snapshot = ev.emit, operand.snapshot
+    assert snapshot and snapshot.minor is not None
+    if not snapshot.panel_stride:
+        places = PAIRS_OF_A if operand.k_axis else _PAIRS_OF_B
+        words = [_word(ev, _pair(ev, operand, digits, outer + r, k + c, True)) for r, c in places]
+        return Packet("i32", fragment(ev, words), 0, True)
+    spreads = [[Digit(8, 2, 8)], [Digit(16, 2, 8)]]
+    spreads[1 - operand.k_axis] += _of_packet(ev, digits)
+    spreads[1 - snapshot.minor].append(Digit(1, 8, 1))
+    starts = (outer, k) if operand.k_axis else (k, outer)
+    buffer = ev.buffers[snapshot]
+    offset = buffer.offset([emit.add(ev.part(each), index(start)) for each, start in zip(spreads, starts, strict=True)])
+    is_across = snapshot.minor != operand.k_axis
+    loaded = xir.LoadMatricesOp.create(buffer.region.base, emit.scalar(emit.multiply(offset, index(2))), is_across)
+    return Packet("i32", loaded.result, 0, True)

@@ -1,0 +1,79 @@
+"""The cost policy of GPUs: the cycles for which one block keeps a multiprocessor busy."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from math import ceil
+
+from tilemlir.passes.analysis.hardware import Hardware
+from tilemlir.passes.planner.work import Work
+
+_REGISTERS_OF_A_PRODUCER = 24
+_RESERVED_SHARED_BYTES = 1024
+
+
+def busiest_multiprocessor(blocks: int, block_score: float, blocks_per_task: int, threads: int, /) -> float:
+    """The schedule model."""
+    return ceil(blocks / threads) * block_score
+
+
+@dataclass(frozen=True)
+class GpuPolicy:
+    """The other fields say what one multiprocessor holds. Its shared memory is by default the most for one block."""
+
+    weights: Mapping[str, float]
+    """With the names in `cuda.policy`."""
+    register_file: int = 65536
+    most_lanes: int = 2048
+    most_blocks: int = 32
+    shared_bytes: int = 0
+
+    def resident_blocks(self, work: Work, hardware: Hardware) -> int:
+        if work.resident:
+            return work.resident
+        registers = -(-min(work.registers, hardware.registers) // 8) * 8
+        shared = (self.shared_bytes or hardware.shared_bytes) + _RESERVED_SHARED_BYTES
+        by_shared = shared // (work.shared_bytes + _RESERVED_SHARED_BYTES)
+        by_lanes = min(self.most_lanes, self.register_file // registers) // work.lanes
+        return max(1, int(min(self.most_blocks, by_lanes, by_shared)))
+
+    def __call__(self, work: Work, hardware: Hardware, /) -> float:
+        """The units work at once, and resident blocks wait at once, so the slowest of these counts most."""
+        weight, packets = self.weights, work.lanes / hardware.packet_width
+        accesses, kept = work.contiguous_accesses + work.broadcast_accesses, work.snapshot_reads + work.snapshot_writes
+        issued = work.arithmetic + accesses + work.gathered_accesses + kept + work.exchanges + work.matrix_steps
+        memory_pipe = weight["accesses"] * accesses + weight["gathered_accesses"] * work.gathered_accesses
+        alone = (
+            weight["round_trips"] * work.dependent_steps
+            + weight["overlapped_trips"] * work.overlapped_lines
+            + weight["barriers"] * work.barriers
+            + weight["exchanges"] * work.exchanges
+            + weight["serial_instructions"]
+            * issued
+            * max(1, packets / 8)
+            * (1 + weight["lockstep"] * (packets > 4 and not work.takes_turns))
+            + weight["serial_matrix_steps"] * work.matrix_steps * max(1, packets / 4)
+            + weight["group_steps"] * 4 * work.group_steps
+            + weight["group_products"] * work.group_products
+        )
+        limits = (
+            weight["instructions"] * packets * issued,
+            packets * (memory_pipe + weight["snapshot_accesses"] * kept),
+            packets * (weight["matrix_steps"] * work.matrix_steps + weight["group_steps"] * work.group_steps),
+            weight["shared_lines"] * work.shared_lines + weight["split_lines"] * work.split_lines,
+            weight["memory_lines"] * work.memory_lines * min(1, work.blocks / hardware.threads),
+            weight["blocks"] * work.calls,
+            alone / min(self.resident_blocks(work, hardware), ceil(max(1, work.blocks) / hardware.threads)),
+        )
+        spilled = max(
+            0,
+            work.registers
+            - min(hardware.registers, self.register_file // work.lanes)
+            + _REGISTERS_OF_A_PRODUCER * bool(work.resident),
+        )
+        once = weight["pairs"] * work.is_paired
+        if work.merged_parts:
+            once += weight["merges"] + weight["merged_parts"] * work.merged_parts
+            mergers = min(hardware.threads, work.blocks / work.merged_parts)
+            once += weight["merged_lines"] * work.merged_lines / mergers
+        busy = sum(each**3 for each in limits) ** (1 / 3) * (1 + weight["spills"] * spilled)
+        return float(busy + once / ceil(max(1, work.blocks) / hardware.threads))
