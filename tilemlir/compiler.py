@@ -1,5 +1,6 @@
 """Takes a trace through the pipeline. This is where MLIR is first imported, so a cache hit never comes here."""
 
+import gc
 import importlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -93,8 +94,15 @@ def candidates(request: Request, count: int) -> list[Plan]:
 
 @contextmanager
 def _tile_module(request: Request) -> Iterator[ir.Module]:
-    with create_context(), ir.Location.unknown():
-        yield replay(request.trace, request.facts)
+    # A compilation makes enough objects to set off a full collection, which with PyTorch loaded can take as long again.
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        with create_context(), ir.Location.unknown():
+            yield replay(request.trace, request.facts)
+    finally:
+        if was_collecting:
+            gc.enable()
 
 
 def _lower(module: ir.Module, request: Request, back_end: _BackEnd) -> Plan:

@@ -107,8 +107,9 @@ def size_up(site: Site, sweep: Sweep, body: int) -> None:
     """Set how far a sweep is unrolled, given the instructions for one packet."""
     known = list(map(static_length, sweep.shape, sweep.lengths))
     if None not in known:
+        # An empty axis counts too, since a reduction along it still has its outputs.
         count = prod(
-            ceil((n or 0) / sweep.width) if axis == sweep.lane_axis else n or 0 for axis, n in enumerate(known)
+            ceil((n or 1) / sweep.width) if axis == sweep.lane_axis else n or 1 for axis, n in enumerate(known)
         )
         most = WRITTEN_OUT_ELEMENTS if site.lanes.own_programs else _WRITTEN_OUT_PACKETS
         sweep.written_out = count <= most and count * body <= _WRITTEN_OUT_INSTRUCTIONS

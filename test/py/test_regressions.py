@@ -142,3 +142,13 @@ def test_a_last_packet_of_one_narrowed_element_writes_no_other():
     x = np.full((2, 22), 5, tm.bf16.numpy)
     square(x)
     assert x.tolist() == [[4] * 17 + [5] * 5] * 2
+
+
+@pytest.mark.cpu_only
+def test_the_outputs_of_an_empty_reduction_are_not_all_written_out():
+    @tm.kernel
+    def kernel(x, seeds, out):
+        out[:, :] = tm.reduce(x[:, :, :], lambda a, b: a + b, seeds[:, :], axis=0, policy="ordered_tree")
+
+    x, seeds = np.zeros((0, 129, 31), np.float32), np.ones((129, 31), np.float32)
+    assert kernel.compile(x, seeds, seeds.copy()).ir("xir").count("\n") < 500

@@ -85,7 +85,7 @@ class Subject:
         plans = dict.fromkeys(compiler.candidates(self.request(tm.Plan()), 1 + near))
         automatic, draw = next(iter(plans)), random.Random(self._name)
         for _ in range(20 * far):
-            if len(plans) > near + far:
+            if len({replace(plan, root_axis_tiles=None) for plan in plans}) > near + far:
                 break
             with contextlib.suppress(tm.PlanError):
                 plans[compiler.explain(self.request(self._varied(automatic, draw))).plan] = None

@@ -29,7 +29,12 @@ from tilemlir.tools.bench.table import duration
 
 _ROW_SHAPE = (128, 1024)
 _COMPILED = {"matmul": (1024, 1024, 1024), "attention": (1, 8, 8, 512, 512, 64)}
-_COMPILER = ("tilemlir.ops", "tilemlir.compiler", "llvmlite.binding")
+_COMPILER = (
+    "tilemlir.ops",
+    "tilemlir.compiler",
+    *(f"tilemlir.pipelines.cpu.{name}" for name in ("backend", "emit", "target")),
+    *(f"tilemlir.runtime.cpu.{name}" for name in ("support", "target")),
+)
 _INDUCTOR_FIRST_CALL = """
 import json, time, torch, torch._inductor.compile_fx
 x, weight = torch.randn{shape}, torch.randn({shape}[-1])
