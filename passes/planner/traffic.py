@@ -66,8 +66,8 @@ class TrafficCounter:
             m, _, k = self.site.typical_lengths((*node.shape, node.operands[0].shape[-1]), node.lengths)[-3:]
             walk(product.operands[0], product.rows)
             loads = walk(product.operands[1], product.columns if product.along_k else k)
-            # One block of rows asks for B at an even pace.
-            if not product.along_k and m <= product.rows and k <= 2 * FOLLOWED_ROWS:
+            # One row asks for B at an even pace. With more, their arithmetic keeps the core from reading far ahead.
+            if not product.along_k and m <= 1 and k <= 2 * FOLLOWED_ROWS:
                 self.hidden.update(loads)
             sweeps += [packing.sweep for packing in (product.a, product.b) if packing]
         for sweep in filter(None, sweeps):
