@@ -32,11 +32,15 @@ def _signal(op: Op) -> None:
         _expect_pair(op)
 
 
-def _expect_pair(op: Op) -> None:
+def _function_of(op: Op) -> ir.Operation:
     function = op.operation
     while function.name != "func.func":
         function = function.parent
-    if gpu_ops.PAIRED not in function.attributes:
+    return function
+
+
+def _expect_pair(op: Op) -> None:
+    if gpu_ops.PAIRED not in _function_of(op).attributes:
         raise invalid(op.operation, f"a kernel that has '{gpu_ops.PAIRED}'", "one whose blocks run alone")
 
 
@@ -51,6 +55,8 @@ def _copy_tile(op: bulk_ops.CopyTileOp) -> None:
         raise attributes.invalid("axes", "a permutation")
     if (attributes.integers("box", rank, range(1, MAX_BOX + 1)) or (0,))[0] != _PANEL:
         raise attributes.invalid("box", f"{_PANEL} along the contiguous axis")
+    if gpu_ops.MANIFESTS in _function_of(op).parent.attributes:
+        return  # A device kernel has a tensor map in the array's place.
     words = (
         list(array.owner.arguments)[ir.BlockArgument(array).arg_number + 1 :]
         if build.defining_op(array) is None

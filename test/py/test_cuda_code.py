@@ -14,7 +14,7 @@ from runtime_harness import run_python
 from runtime_kernels import matrix, scale
 
 import tilemlir as tm
-from tilemlir import ops
+from tilemlir import ops, pipelines
 
 FILECHECK = Path(sysconfig.get_path("platlib")) / "llvm" / "bin" / "FileCheck"
 EXPECTED = Path(__file__).with_name("ops_ptx.check")
@@ -37,6 +37,7 @@ def ptx(name, dtype, gpu):
     with mock.patch.object(tm.Kernel, "__call__", lambda k, *a: compiled.append(k.compile(*a, target=f"cuda:{gpu}"))):
         getattr(ops, name)(*(tm.empty(shape, dtype) for shape in shapes), *([8] if name == "topk" else []))
     (kernel,) = compiled
+    pipelines.Pipeline([]).run(pipelines.parse_module(kernel.ir("xir")))  # The XIR verifies.
     return kernel.ir("asm")
 
 

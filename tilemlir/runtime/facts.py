@@ -3,12 +3,13 @@
 import functools
 from bisect import bisect_left
 from collections.abc import Sequence
+from dataclasses import replace
 
 from tilemlir.errors import PlanError
 from tilemlir.language.trace import Trace
 from tilemlir.plan import Plan
 from tilemlir.runtime import tensors
-from tilemlir.runtime.array import Array, refusal
+from tilemlir.runtime.array import HOST, Array, refusal
 from tilemlir.runtime.call import Call
 from tilemlir.runtime.caller import caller_location
 from tilemlir.runtime.overlap import alias_groups, overlaps_itself
@@ -95,7 +96,8 @@ def derive_facts(
                 units = _unit_strides(array)
                 align = _alignment(array, units, widest)
                 if align == widest and trace.multiplies:
-                    align = max(align, _alignment(array, units, _LINE_BYTES))
+                    there = replace(array, address=0) if array.device == HOST else array  # It will be copied.
+                    align = max(align, _alignment(there, units, _LINE_BYTES))
                 facts.append(_facts(units, align, groups[index], typical))
     return tuple(facts)
 

@@ -19,7 +19,6 @@ from tilemlir.tools.bench.kernels import kernel_calls
 T = TypeVar("T")
 Pair = tuple[str, Shape]
 
-_LINE_BYTES = 128
 OUT_OF_THE_RACE = 2.0
 """A plan this much slower than the best so far is timed only twice."""
 
@@ -74,10 +73,8 @@ class Subject:
         inputs = [torch.empty(each.shape, dtype=kind) for each, kind in zip(case.inputs, dtypes, strict=True)]
         call = kernel_calls(case.ours, *inputs)[0]
         self._name, self._draws = label(pair), _gpu_draws if is_cuda(target) else _cpu_draws
-        arguments = call.arguments
-        if is_cuda(target):
-            is_flattened = call.kernel._program.parameters.are_elementwise
-            arguments = tuple(_as_on_a_gpu(each.flatten() if is_flattened else each) for each in arguments)
+        is_flattened = is_cuda(target) and call.kernel._program.parameters.are_elementwise
+        arguments = tuple(each.flatten() for each in call.arguments) if is_flattened else call.arguments
         self.request = call.kernel._specialise(arguments, call.keywords, target)[1].request
 
     def candidates(self, near: int, far: int) -> list[tm.Plan]:
@@ -99,15 +96,6 @@ class Subject:
         if plan.tile_sizes and draw.random() < 0.8:
             chosen.append({"tile_sizes": tuple(max(1, int(n * 2.0 ** draw.randint(-2, 2))) for n in plan.tile_sizes)})
         return replace(plan, **{name: value for change in chosen for name, value in change.items()})
-
-
-def _as_on_a_gpu(argument: Any) -> Any:
-    """PyTorch aligns a host tensor to 64 bytes, which is less than a GPU's line."""
-    if not isinstance(argument, torch.Tensor):
-        return argument
-    memory = argument.new_empty(argument.untyped_storage().size() // argument.itemsize + _LINE_BYTES)
-    first = -memory.data_ptr() % _LINE_BYTES // argument.itemsize
-    return memory.as_strided(argument.shape, argument.stride(), first + int(argument.storage_offset()))
 
 
 def candidates(pair: Pair, target: str, dtype: str, near: int, far: int) -> list[tm.Plan]:

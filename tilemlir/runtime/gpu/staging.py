@@ -78,10 +78,14 @@ class Staging:
         self._allocations.append(self._queue.allocate(round_up(offset + size, ALIGNMENT)))
         return self._allocations[-1] + offset
 
+    def _align(self, index: int) -> int:
+        """Any more is only a hint to the planner."""
+        return min(self._facts[index].align, ALIGNMENT)
+
     def _offset(self, region: Region) -> int:
         """Of the copy from an aligned address: the original's, or the nearest at which each array is aligned."""
         for shift in range(ALIGNMENT):
-            if all((array.address - shift) % self._facts[i].align == 0 for i, array in region.arrays.items()):
+            if all((array.address - shift) % self._align(i) == 0 for i, array in region.arrays.items()):
                 return (region.low - shift) % ALIGNMENT
         first, *others = (self._original.names[index] for index in region.arrays)
         raise refusal(first, f"overlaps {others[0]!r} so that the elements of both cannot be aligned, as a GPU needs")
@@ -93,7 +97,7 @@ class Staging:
         extents = [extent if stride else 1 for extent, stride in zip(array.shape, array.strides, strict=True)]
         inner = [axis for axis, extent in enumerate(extents) if units[axis] and extent > 1]
         outer = [axis for axis, extent in enumerate(extents) if not units[axis] and extent > 1]
-        row = round_up(math.prod(extents[axis] for axis in inner), self._facts[index].align // size)
+        row = round_up(math.prod(extents[axis] for axis in inner), self._align(index) // size)
         shape = (*(extents[axis] for axis in outer), row)
         if others or len(inner) > 1 or region.size <= 2 * math.prod(shape) * size + _MOST_GAP_BYTES:
             return region
