@@ -3,58 +3,18 @@
 from mlir import ir
 
 from tilemlir.dialects import build
-from tilemlir.pipelines import llvm_ops
+from tilemlir.pipelines import llvm_ops, values
 from tilemlir.pipelines.cuda import ptx
-
-# The low 32 bits of their results depend only on those of their operands.
-_MODULAR = {f"arith.{name}" for name in ("addi", "subi", "muli", "andi", "ori", "xori")}
-_MAX_DEPTH = 32
+from tilemlir.pipelines.offsets import LowWords, split_constant
 
 
-class Addresses:
-    def __init__(self) -> None:
-        self._low: dict[ir.Value, ir.Value] = {}
-
+class Addresses(LowWords):
     def pointer(self, base: ir.Value, offset: ir.Value, element: ir.Type) -> ir.Value:
         """A constant term is added last, so that accesses that differ only in it share the rest."""
-        rest, constant = _split(offset)
+        rest, constant = split_constant(offset)
         is_shared = ptx.space_of(base) == "shared"
         if rest is not None:
             base = llvm_ops.address(base, self.low_word(rest) if is_shared else rest, element)
         if constant:
-            base = llvm_ops.address(base, ptx.word(constant) if is_shared else build.index(constant), element)
+            base = llvm_ops.address(base, values.word(constant) if is_shared else build.index(constant), element)
         return base
-
-    def low_word(self, value: ir.Value, depth: int = 0) -> ir.Value:
-        """The low 32 bits of an i64, computed in 32 bits. LLVM narrows only arithmetic that has a single use."""
-        if value not in self._low:
-            owner = build.defining_op(value)
-            place = ir.InsertionPoint.at_block_begin(value.owner) if owner is None else ir.InsertionPoint.after(owner)
-            with place:
-                self._low[value] = self._narrow(value, owner if depth < _MAX_DEPTH else None, depth + 1)
-        return self._low[value]
-
-    def _narrow(self, value: ir.Value, owner: ir.Operation | None, depth: int) -> ir.Value:
-        if (number := build.constant_of(value)) is not None:
-            return ptx.word(int(number))
-        if owner is not None:
-            name, operands = owner.name, list(owner.operands)
-            if name in _MODULAR or (name == "arith.shli" and build.constant_of(operands[1]) in range(32)):
-                return build.op(name, *(self.low_word(each, depth) for each in operands))
-            if name == "arith.select":
-                return build.op(name, operands[0], *(self.low_word(each, depth) for each in operands[1:]))
-        return ptx.resize(value, 32)
-
-
-def _split(offset: ir.Value) -> tuple[ir.Value | None, int]:
-    constant = 0
-    while (owner := build.defining_op(offset)) is not None and owner.name == "arith.addi":
-        left, right = owner.operands
-        if (number := build.constant_of(right)) is not None:
-            offset, constant = left, constant + int(number)
-        elif (number := build.constant_of(left)) is not None:
-            offset, constant = right, constant + int(number)
-        else:
-            break
-    number = build.constant_of(offset)
-    return (offset, constant) if number is None else (None, constant + int(number))

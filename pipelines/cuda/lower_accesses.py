@@ -4,7 +4,7 @@ from mlir import ir
 
 from tilemlir.dialects import build, xir
 from tilemlir.passes.replace import Rule
-from tilemlir.pipelines import llvm_ops
+from tilemlir.pipelines import llvm_ops, values
 from tilemlir.pipelines.cuda import ptx
 from tilemlir.pipelines.cuda.addresses import Addresses
 
@@ -61,7 +61,7 @@ def _load(type: ir.Type, pointer: ir.Value, mask: ir.Value | None, invariant: bo
     count, space = held.count, ptx.space_of(pointer) + (".nc" if invariant else "")
     zeros = "".join(f"mov.b{held.register.width} ${number}, 0; " for number in range(count))
     text = f"{zeros}@${count + 1} ld.{space}.{held.suffix} {ptx.registers(0, count)}, [${count}];"
-    parts = [ptx.resize(each, held.bits) for each in ptx.assemble(text, [pointer, mask], [held.register] * count)]
+    parts = [values.resize(each, held.bits) for each in ptx.assemble(text, [pointer, mask], [held.register] * count)]
     return ptx.reinterpret(build.vector_of(parts) if count > 1 else parts[0], type)
 
 
@@ -70,6 +70,6 @@ def _store(value: ir.Value, pointer: ir.Value, mask: ir.Value | None, streaming:
         llvm_ops.store(value, pointer, llvm_ops.size_of(value.type))
         return
     held = _Registers(value.type)
-    parts = [ptx.resize(each, held.register.width) for each in ptx.elements(ptx.reinterpret(value, held.whole))]
+    parts = [values.resize(each, held.register.width) for each in values.elements(ptx.reinterpret(value, held.whole))]
     space = ptx.space_of(pointer) + (".cs" if streaming else "")
     ptx.guarded(f"st.{space}.{held.suffix} [$0], {ptx.registers(1, held.count)};", [pointer, *parts], mask)

@@ -4,7 +4,7 @@ from mlir import ir
 
 from tilemlir.dialects import build, xir
 from tilemlir.passes.replace import Rule
-from tilemlir.pipelines import atomics, llvm_ops
+from tilemlir.pipelines import atomics, llvm_ops, values
 from tilemlir.pipelines.cuda import ptx
 from tilemlir.pipelines.cuda.addresses import Addresses
 
@@ -59,13 +59,13 @@ def _swap(op: xir.AtomicOp, pointer: ir.Value) -> list[ir.Value]:
         type = build.integer(bits)
         atomics.swap_until_done(pointer, type, lambda old: atomics.combine(op, old, op.value), **device_scope())
         return []
-    byte = build.op("arith.andi", build.op("llvm.ptrtoint", pointer, type=build.integer(32)), ptx.word(3))
-    aligned = llvm_ops.address(pointer, build.op("arith.subi", ptx.word(0), byte), build.integer(8))
-    shift = build.op("arith.muli", byte, ptx.word(8))
+    byte = build.op("arith.andi", build.op("llvm.ptrtoint", pointer, type=build.integer(32)), values.word(3))
+    aligned = llvm_ops.address(pointer, build.op("arith.subi", values.word(0), byte), build.integer(8))
+    shift = build.op("arith.muli", byte, values.word(8))
 
     def update(word: ir.Value) -> ir.Value:
-        old = ptx.resize(build.op("arith.shrui", word, shift), bits)
-        change = ptx.resize(build.op("arith.xori", old, atomics.combine(op, old, op.value)), 32)
+        old = values.resize(build.op("arith.shrui", word, shift), bits)
+        change = values.resize(build.op("arith.xori", old, atomics.combine(op, old, op.value)), 32)
         return build.op("arith.xori", word, build.op("arith.shli", change, shift))
 
     atomics.swap_until_done(aligned, build.integer(32), update, **device_scope())

@@ -6,6 +6,7 @@ from tilemlir.dialects import build, xir
 from tilemlir.errors import TargetError
 from tilemlir.passes.base import error_at
 from tilemlir.passes.replace import Rule
+from tilemlir.pipelines import values
 from tilemlir.pipelines.cuda import ptx
 from tilemlir.pipelines.cuda.addresses import Addresses
 
@@ -53,9 +54,9 @@ def bulk_rules(addresses: Addresses, capability: int) -> dict[str, Rule]:
     def group_mma(operation: ir.Operation) -> list[ir.Value]:
         op, (c, b, b_offset, *a) = xir.GroupMmaOp(operation), operation.operands
         inputs = [_descriptor(place(b, b_offset), *op.panels("b"))]
-        inputs += [_descriptor(place(*a), *op.panels("a"))] if len(a) == 2 else ptx.elements(a[0])
+        inputs += [_descriptor(place(*a), *op.panels("a"))] if len(a) == 2 else values.elements(a[0])
         count = c.type.shape[0]
-        seeds = [] if op.is_fresh else ptx.elements(c)
+        seeds = [] if op.is_fresh else values.elements(c)
         text = _products(op, count, len(a) == 2)
         return [build.vector_of(ptx.assemble(text, inputs, [ir.F32Type.get()] * count, seeds))]
 
@@ -76,11 +77,13 @@ def bulk_rules(addresses: Addresses, capability: int) -> dict[str, Rule]:
 
 
 def _descriptor(address: ir.Value, stride: int, is_across: bool) -> ir.Value:
-    start = build.op("arith.andi", build.op("llvm.ptrtoint", address, type=build.integer(32)), ptx.word(0x3FFFF))
+    start = build.op("arith.andi", build.op("llvm.ptrtoint", address, type=build.integer(32)), values.word(0x3FFFF))
     low = build.op(
-        "arith.ori", build.op("arith.shrui", start, ptx.word(4)), ptx.word((stride >> 4 if is_across else 1) << 16)
+        "arith.ori",
+        build.op("arith.shrui", start, values.word(4)),
+        values.word((stride >> 4 if is_across else 1) << 16),
     )
-    return build.op("arith.ori", ptx.resize(low, 64), build.index(_SWIZZLED))
+    return build.op("arith.ori", values.resize(low, 64), build.index(_SWIZZLED))
 
 
 def _products(op: xir.GroupMmaOp, count: int, is_a_shared: bool) -> str:

@@ -6,6 +6,7 @@ from tilemlir.dialects import build, xir
 from tilemlir.errors import TargetError
 from tilemlir.passes.base import error_at
 from tilemlir.passes.replace import Rule
+from tilemlir.pipelines import values
 from tilemlir.pipelines.cuda import ptx
 from tilemlir.pipelines.cuda.addresses import Addresses
 
@@ -18,7 +19,7 @@ def collective_rules(addresses: Addresses, block_lanes: int) -> dict[str, Rule]:
     def barrier(operation: ir.Operation) -> list[ir.Value]:
         lanes = xir.BarrierOp(operation).lanes
         if lanes == ptx.WARP_LANES:
-            build.effect("nvvm.bar.warp.sync", ptx.word(_WHOLE_WARP))
+            build.effect("nvvm.bar.warp.sync", values.word(_WHOLE_WARP))
         elif lanes == block_lanes:
             build.effect("nvvm.barrier0")
         elif lanes > ptx.WARP_LANES:
@@ -32,7 +33,7 @@ def collective_rules(addresses: Addresses, block_lanes: int) -> dict[str, Rule]:
         distance = _butterfly(lane)
         if distance is None:
             return [_shuffle(value, "idx", addresses.low_word(lane))]
-        return [_shuffle(value, "bfly", ptx.word(distance % ptx.WARP_LANES))]
+        return [_shuffle(value, "bfly", values.word(distance % ptx.WARP_LANES))]
 
     def copy(operation: ir.Operation) -> list[ir.Value]:
         target, target_offset, source, source_offset, size = operation.operands
@@ -41,7 +42,7 @@ def collective_rules(addresses: Addresses, block_lanes: int) -> dict[str, Rule]:
         if build.constant_of(size) != 16:
             operands.append(addresses.low_word(size))
         past_l1 = ir.Attribute.parse("#nvvm<load_cache_modifier cg>")
-        build.effect("nvvm.cp.async.shared.global", *operands, size=ptx.word_attr(16), modifier=past_l1)
+        build.effect("nvvm.cp.async.shared.global", *operands, size=values.word_attr(16), modifier=past_l1)
         return []
 
     def commit_copies(_: ir.Operation) -> list[ir.Value]:
@@ -49,7 +50,7 @@ def collective_rules(addresses: Addresses, block_lanes: int) -> dict[str, Rule]:
         return []
 
     def await_copies(operation: ir.Operation) -> list[ir.Value]:
-        build.effect("nvvm.cp.async.wait.group", n=ptx.word_attr(xir.AwaitCopiesOp(operation).pending))
+        build.effect("nvvm.cp.async.wait.group", n=values.word_attr(xir.AwaitCopiesOp(operation).pending))
         return []
 
     def load_matrices(operation: ir.Operation) -> list[ir.Value]:
@@ -59,7 +60,7 @@ def collective_rules(addresses: Addresses, block_lanes: int) -> dict[str, Rule]:
             "nvvm.ldmatrix",
             addresses.pointer(base, offset, build.integer(8)),
             type=ptx.struct_of(types),
-            num=ptx.word_attr(4),
+            num=values.word_attr(4),
             layout=ir.Attribute.parse(
                 f"#nvvm.mma_layout<{'col' if xir.LoadMatricesOp(operation).transposed else 'row'}>"
             ),
@@ -100,7 +101,7 @@ def _butterfly(lane: ir.Value) -> int | None:
 
 def _shuffle(value: ir.Value, kind: str, lane: ir.Value) -> ir.Value:
     def exchange(word: ir.Value) -> ir.Value:
-        operands = (ptx.word(_WHOLE_WARP), word, lane, ptx.word(ptx.WARP_LANES - 1))
+        operands = (values.word(_WHOLE_WARP), word, lane, values.word(ptx.WARP_LANES - 1))
         return build.op(
             "nvvm.shfl.sync", *operands, type=word.type, kind=ir.Attribute.parse(f"#nvvm<shfl_kind {kind}>")
         )
@@ -108,8 +109,8 @@ def _shuffle(value: ir.Value, kind: str, lane: ir.Value) -> ir.Value:
     bits = value.type.width
     if bits == 64:
         halves = ptx.reinterpret(value, ir.VectorType.get([2], build.integer(32)))
-        return ptx.reinterpret(ptx.each_element(halves, exchange), value.type)
-    return exchange(value) if bits == 32 else ptx.resize(exchange(ptx.resize(value, 32)), bits)
+        return ptx.reinterpret(values.each_element(halves, exchange), value.type)
+    return exchange(value) if bits == 32 else values.resize(exchange(values.resize(value, 32)), bits)
 
 
 def _mma(operation: ir.Operation) -> list[ir.Value]:
@@ -117,5 +118,5 @@ def _mma(operation: ir.Operation) -> list[ir.Value]:
     format = xir.MmaOp(operation).format
     fragments = ", ".join(ptx.registers(first, count) for first, count in ((0, 4), (4, 4), (8, 2), (10, 4)))
     text = f"mma.sync.aligned.m16n8k16.row.col.f32.{format}.{format}.f32 {fragments};"
-    operands = [element for operand in operation.operands for element in ptx.elements(operand)]
+    operands = [element for operand in operation.operands for element in values.elements(operand)]
     return [build.vector_of(ptx.assemble(text, operands, [ir.F32Type.get()] * 4))]

@@ -1,6 +1,6 @@
-"""Builders for what the CUDA passes share: address spaces, 32-bit registers and inline PTX."""
+"""Builders for what the CUDA passes share: address spaces and inline PTX."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from mlir import ir
 
@@ -22,34 +22,8 @@ def space_of(address: ir.Value) -> str:
     return "shared" if address.type == pointer(SHARED) else "global"
 
 
-def word(number: int) -> ir.Value:
-    return build.constant(number, build.integer(32))
-
-
-def word_attr(number: int) -> ir.Attribute:
-    return ir.IntegerAttr.get(build.integer(32), number)
-
-
-def resize(value: ir.Value, bits: int) -> ir.Value:
-    """An integer, truncated or extended with zeros."""
-    if value.type.width == bits:
-        return value
-    return build.op("arith.trunci" if bits < value.type.width else "arith.extui", value, type=build.integer(bits))
-
-
 def reinterpret(value: ir.Value, type: ir.Type) -> ir.Value:
     return value if value.type == type else build.op("llvm.bitcast", value, type=type)
-
-
-def elements(value: ir.Value) -> list[ir.Value]:
-    if not isinstance(value.type, ir.VectorType):
-        return [value]
-    return [build.extract(value, position) for position in range(value.type.shape[0])]
-
-
-def each_element(value: ir.Value, apply: Callable[[ir.Value], ir.Value]) -> ir.Value:
-    results = [apply(element) for element in elements(value)]
-    return build.vector_of(results) if isinstance(value.type, ir.VectorType) else results[0]
 
 
 def unpack(struct: ir.Value, types: Sequence[ir.Type]) -> list[ir.Value]:

@@ -11,7 +11,7 @@ from tilemlir.passes.expand_transpose import ExpandTranspose
 from tilemlir.passes.gpu.memory_layout import SWIZZLE_ALIGNMENT
 from tilemlir.passes.gpu.split_kernel import manifests
 from tilemlir.passes.replace import replace_all
-from tilemlir.pipelines import llvm_ops
+from tilemlir.pipelines import llvm_ops, values
 from tilemlir.pipelines.cuda import ptx
 from tilemlir.pipelines.cuda.addresses import Addresses
 from tilemlir.pipelines.cuda.expand_conversions import CudaExpandConversions
@@ -122,14 +122,14 @@ def _make_entry(function: ir.Operation, kernel: DeviceKernel) -> dict[str, ir.Va
         attributes["nvvm.cluster_dim"] = ir.DenseI32ArrayAttr.get([2, 1, 1])
         del attributes[xir.PAIRED]
     if xir.RESIDENT_BLOCKS in attributes:
-        attributes["nvvm.minctasm"] = ptx.word_attr(attributes[xir.RESIDENT_BLOCKS].value)
+        attributes["nvvm.minctasm"] = values.word_attr(attributes[xir.RESIDENT_BLOCKS].value)
         del attributes[xir.RESIDENT_BLOCKS]
     return {parameter.kind: argument for parameter, argument in zip(kernel.parameters, arguments, strict=True)}
 
 
 def _register(name: str, bound: int | None = None) -> ir.Value:
     known = {} if bound is None else {"range": ir.Attribute.parse(f"#llvm.constant_range<i32, 0, {bound}>")}
-    return ptx.resize(build.op(f"nvvm.read.ptx.sreg.{name}.x", type=build.integer(32), **known), 64)
+    return values.resize(build.op(f"nvvm.read.ptx.sreg.{name}.x", type=build.integer(32), **known), 64)
 
 
 def _shared_memory(kernel: DeviceKernel) -> ir.Value:
@@ -144,7 +144,7 @@ def _declare_shared_memory(module: ir.Operation) -> None:
         "sym_name": ir.StringAttr.get(SHARED_SYMBOL),
         "global_type": ir.TypeAttr.get(ir.Type.parse("!llvm.array<0 x i8>")),
         "linkage": ir.Attribute.parse("#llvm.linkage<external>"),
-        "addr_space": ptx.word_attr(ptx.SHARED),
+        "addr_space": values.word_attr(ptx.SHARED),
         "alignment": build.integer_attr(SWIZZLE_ALIGNMENT),
     }
     start = ir.InsertionPoint.at_block_begin(module.regions[0].blocks[0])
