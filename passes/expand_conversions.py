@@ -25,17 +25,23 @@ class ExpandConversions(KernelPass):
         def widen(operation: ir.Operation) -> list[ir.Value]:
             bits = Lanes(operation.operands[0], constants)
             if xir.WidenOp(operation).format == "f16":
-                return [bits.as_float().convert("arith.extf", ir.F32Type.get()).value]
+                return [self.widen_f16(bits).value]
             return [self.widen_bf16(bits).value]
 
         def narrow(operation: ir.Operation) -> list[ir.Value]:
             x = Lanes(operation.operands[0], constants)
             x = _round_to_odd(x) if x.width == 64 else x
             if xir.NarrowOp(operation).format == "f16":
-                return [x.convert("arith.truncf", ir.F16Type.get()).bits().value]
+                return [self.narrow_f16(x).value]
             return [self.narrow_bf16(x).value]
 
         replace_all(function, {xir.WidenOp.name: widen, xir.NarrowOp.name: narrow})
+
+    def widen_f16(self, bits: Lanes) -> Lanes:
+        return bits.as_float().convert("arith.extf", ir.F32Type.get())
+
+    def narrow_f16(self, x: Lanes) -> Lanes:
+        return x.convert("arith.truncf", ir.F16Type.get()).bits()
 
     def widen_bf16(self, bits: Lanes) -> Lanes:
         return (bits.convert("arith.extui", build.integer(32)) << 16).as_float()

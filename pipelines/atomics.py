@@ -1,4 +1,4 @@
-"""What an xir.atomic does to an element, for targets that reach LLVM and have no instruction for it."""
+"""What an xir.atomic does to an element, for targets that have no instruction for it."""
 
 from collections.abc import Callable
 
@@ -42,22 +42,33 @@ def combine(op: xir.AtomicOp, bits: ir.Value, value: ir.Value) -> ir.Value:
 def swap_until_done(
     pointer: ir.Value, type: ir.Type, update: Callable[[ir.Value], ir.Value], **attributes: ir.Attribute
 ) -> None:
-    """A compare-and-swap loop. An update that changes nothing writes nothing, so that a maximum seldom contends."""
+    """`retry`, in the llvm dialect."""
     relaxed = build.integer_attr(RELAXED)
-    first = llvm_ops.load(type, pointer, llvm_ops.size_of(type), ordering=relaxed, **attributes)
+
+    def swap(expected: ir.Value, wanted: ir.Value) -> ir.Value:
+        orders = {"success_ordering": relaxed, "failure_ordering": relaxed}
+        pair = ir.Type.parse(f"!llvm.struct<({type}, i1)>")
+        outcome = build.op("llvm.cmpxchg", pointer, expected, wanted, type=pair, **orders, **attributes)
+        return llvm_ops.member(outcome, 0, type)
+
+    retry(llvm_ops.load(type, pointer, llvm_ops.size_of(type), ordering=relaxed, **attributes), update, swap)
+
+
+def retry(
+    first: ir.Value, update: Callable[[ir.Value], ir.Value], swap: Callable[[ir.Value, ir.Value], ir.Value]
+) -> None:
+    """A compare-and-swap loop. An update that changes nothing writes nothing, so that a maximum seldom contends.
+
+    `swap` takes the expected bits and the wanted ones, and gives those that it found.
+    """
+    type = first.type
     loop = ir.Operation.create("scf.while", [type], [first], None, None, 2)
     attempt, again = (build.append_block(region, [type]) for region in loop.regions)
     with ir.InsertionPoint(attempt):
         (expected,) = attempt.arguments
         wanted = update(expected)
-
-        def swap() -> list[ir.Value]:
-            orders = {"success_ordering": relaxed, "failure_ordering": relaxed}
-            pair = ir.Type.parse(f"!llvm.struct<({type}, i1)>")
-            outcome = build.op("llvm.cmpxchg", pointer, expected, wanted, type=pair, **orders, **attributes)
-            return [llvm_ops.member(outcome, 0, type)]
-
-        (found,) = build.branch(build.compare("ne", wanted, expected), [type], swap, lambda: [expected])
+        changes = build.compare("ne", wanted, expected)
+        (found,) = build.branch(changes, [type], lambda: [swap(expected, wanted)], lambda: [expected])
         build.effect("scf.condition", build.compare("ne", found, expected), found)
     with ir.InsertionPoint(again):
         build.effect("scf.yield", *again.arguments)
