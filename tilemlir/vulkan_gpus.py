@@ -40,6 +40,8 @@ class VulkanGpu:
     """Whether it has an atomic addition of f32."""
     reconverges: bool = False
     """Whether it can be asked to bring a subgroup together again after each branch."""
+    aliases_shared: bool = False
+    """Whether the same shared memory can be accessed as several types."""
     cuts_loops: bool = False
     """Whether it ends a shader's loops early once they have run too many trips in all."""
     matrix_f16: str = ""
@@ -69,6 +71,7 @@ _NAMED = (
         long_atomics=True,
         float_atomics=True,
         reconverges=True,
+        aliases_shared=True,
         matrix_f16=_IN_ORDER,
         matrix_bf16=_IN_ORDER,
     ),
@@ -83,6 +86,7 @@ _NAMED = (
         rounds_to_even=16 + 32 + 64,
         divides_exactly=True,
         long_atomics=True,
+        float_atomics=True,
         cuts_loops=True,
     ),
 )

@@ -16,7 +16,7 @@ LEAVES = (
     "metal_gpus",
     "runtime.artifact",
     "runtime.gpu.manifest",
-    "runtime.lock",
+    "runtime.lock", "runtime.vulkan.code",
 )
 ALLOWED = {
     "dialects": ("dialects",),

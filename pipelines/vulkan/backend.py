@@ -1,0 +1,30 @@
+"""The passes that take XIR to the spirv dialect."""
+
+from tilemlir.passes.base import Pass
+from tilemlir.passes.expand_transpose import ExpandTranspose
+from tilemlir.passes.gpu.scalarise import Scalarise
+from tilemlir.passes.gpu.split_kernel import SplitKernel
+from tilemlir.pipelines.vulkan.expand_conversions import VulkanExpandConversions
+from tilemlir.pipelines.vulkan.expand_math import VulkanExpandMath
+from tilemlir.pipelines.vulkan.form_modules import FormModules
+from tilemlir.pipelines.vulkan.lower_control_flow import LowerControlFlow
+from tilemlir.pipelines.vulkan.refine_arithmetic import RefineArithmetic
+from tilemlir.pipelines.vulkan.xir_to_spirv import XirToSpirv
+from tilemlir.vulkan_gpus import VulkanGpu
+
+
+def passes(gpu: VulkanGpu) -> list[Pass | str]:
+    return [
+        SplitKernel(max_blocks=gpu.max_blocks),
+        ExpandTranspose(),
+        XirToSpirv(device=gpu),
+        VulkanExpandConversions(device=gpu),
+        VulkanExpandMath(),
+        Scalarise(),
+        RefineArithmetic(device=gpu),
+        "cse",
+        LowerControlFlow(),
+        "convert-math-to-spirv",
+        "convert-arith-to-spirv",
+        FormModules(device=gpu),
+    ]

@@ -1,0 +1,25 @@
+"""What the passes for Vulkan share."""
+
+from dataclasses import dataclass, field
+
+from mlir import ir
+
+from tilemlir.errors import Error, TargetError
+from tilemlir.passes.base import Pass, error_at
+from tilemlir.vulkan_gpus import VulkanGpu, find_gpu
+
+
+@dataclass(frozen=True)
+class VulkanPass(Pass):
+    """One that depends on the device, which is `device` or else the one that `gpu` names."""
+
+    gpu: str = "nvidia"
+    device: VulkanGpu | None = field(default=None, metadata={"python_only": True})
+
+    @property
+    def facts(self) -> VulkanGpu:
+        return self.device or find_gpu(self.gpu)
+
+
+def refusal(operation: ir.Operation, what: str) -> Error:
+    return error_at(operation, f"the vulkan target cannot {what}", TargetError)

@@ -1,0 +1,54 @@
+"""Has MLIR serialise modules of the spirv dialect."""
+
+import shutil
+import subprocess
+
+from mlir import ir
+from mlir.dialects import gpu as gpu_dialect
+
+from tilemlir.errors import CompileError, TargetError
+from tilemlir.passes.gpu.split_kernel import manifests
+from tilemlir.pipelines import Pipeline
+from tilemlir.pipelines.vulkan.interface import pushed_parameters
+from tilemlir.plan import Plan
+from tilemlir.runtime.artifact import Artifact
+from tilemlir.runtime.vulkan import code
+from tilemlir.vulkan_gpus import VulkanGpu
+
+
+def llvm_text(module: ir.Module, gpu: VulkanGpu) -> str:
+    """This target never meets LLVM, so its last IR stands in."""
+    return str(module)
+
+
+def assembly(module: ir.Module, gpu: VulkanGpu) -> str:
+    if (disassembler := shutil.which("spirv-dis")) is None:
+        raise TargetError(
+            'SPIR-V as text needs spirv-dis, from spirv-tools; ir("llvm") gives the spirv dialect without it'
+        )
+    texts = []
+    for symbol, binary in binaries(module).items():
+        run = subprocess.run([disassembler, "-"], input=binary, capture_output=True)
+        if run.returncode:
+            raise TargetError(f"spirv-dis failed, and may be too old: {run.stderr.decode(errors='replace').strip()}")
+        texts.append(f"; {symbol}\n{run.stdout.decode()}")
+    return "\n".join(texts)
+
+
+def artifact(module: ir.Module, gpu: VulkanGpu, plan: Plan) -> Artifact:
+    """The shaders and the manifest of a module that had one kernel."""
+    found = manifests(module.operation)
+    if len(found) != 1:
+        raise CompileError(f"expected a module with one kernel, found {len(found)}")
+    serialised = binaries(module)
+    shaders = [code.Shader(serialised[each.symbol], pushed_parameters(each, gpu)) for each in found[0].kernels]
+    return Artifact(code.pack(shaders), "", 0, 0, plan, found[0].to_json())
+
+
+def binaries(module: ir.Module) -> dict[str, bytes]:
+    """By the symbols of the device kernels. They take the place of the SPIR-V modules in `module`."""
+    Pipeline(["gpu-module-to-binary"]).run(module, verify=False)
+    return {
+        view.attributes["sym_name"].value: bytes(gpu_dialect.ObjectAttr(view.attributes["objects"][0]).object)
+        for view in module.body.operations
+    }

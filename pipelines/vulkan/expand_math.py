@@ -1,0 +1,26 @@
+"""The math functions for Vulkan devices."""
+
+from dataclasses import dataclass
+
+from mlir import ir
+
+from tilemlir.dialects import build
+from tilemlir.pipelines.approximate_math import ApproximateMath
+
+_OPS = {"exp2": "spirv.GL.Exp2", "log2": "spirv.GL.Log2", "rsqrt": "spirv.GL.InverseSqrt"}
+
+
+@dataclass(frozen=True)
+class VulkanExpandMath(ApproximateMath):
+    """As xir-expand-math, but f32 functions use SPIR-V's approximations as far as the kernel's xir.math allows."""
+
+    name = "vulkan-expand-math"
+
+    def approximate(self, function: str, x: ir.Value) -> ir.Value:
+        return approximate(function, x)
+
+
+def approximate(function: str, x: ir.Value) -> ir.Value:
+    if function == "reciprocal":
+        return build.op("spirv.FDiv", build.constant(1, x.type), x)
+    return build.op(_OPS[function], x)

@@ -1,0 +1,55 @@
+"""Turns XIR's atomics into SPIR-V's where those give the language's result, and into loops elsewhere."""
+
+from collections.abc import Callable
+
+from mlir import ir
+
+from tilemlir.dialects import build, xir
+from tilemlir.pipelines import atomics, values
+from tilemlir.pipelines.vulkan import spirv
+from tilemlir.pipelines.vulkan.base import refusal
+from tilemlir.pipelines.vulkan.global_memory import address_of
+from tilemlir.vulkan_gpus import VulkanGpu
+
+_ON_INTEGERS = {"add": "IAdd", "max": "SMax", "min": "SMin", "umax": "UMax", "umin": "UMin"}
+
+
+def lower_atomic(op: xir.AtomicOp, base: ir.Value, gpu: VulkanGpu) -> None:
+    type = op.value.type
+    if type.width == 64 and not gpu.long_atomics:
+        raise refusal(op.operation, f"update 64 bits atomically on {gpu.name}: use a 32-bit dtype")
+    address = address_of(base, op.offset, type)
+
+    def update() -> None:
+        if isinstance(type, ir.IntegerType) and type.width >= 32:
+            spirv.atomic(f"Atomic{_ON_INTEGERS[op.kind]}", address, op.value)
+        # No float control is sure to reach an atomic, so it serves only where subnormals may be lost anyway.
+        elif isinstance(type, ir.F32Type) and op.kind == "add" and gpu.float_atomics and not gpu.keeps_subnormals & 32:
+            spirv.atomic("EXT.AtomicFAdd", address, op.value)
+        elif type.width >= 32:
+            _swap_until_done(address, build.integer(type.width), lambda old: atomics.combine(op, old, op.value))
+        else:
+            _swap_word(op, address)
+
+    spirv.when(op.mask, update)
+
+
+def _swap_word(op: xir.AtomicOp, address: ir.Value) -> None:
+    """An element of under 32 bits is swapped with the word around it."""
+    shift = build.op("arith.muli", build.op("arith.andi", values.resize(address, 32), values.word(3)), values.word(8))
+
+    def update(word: ir.Value) -> ir.Value:
+        old = values.resize(build.op("arith.shrui", word, shift), op.value.type.width)
+        change = values.resize(build.op("arith.xori", old, atomics.combine(op, old, op.value)), 32)
+        return build.op("arith.xori", word, build.op("arith.shli", change, shift))
+
+    _swap_until_done(build.op("arith.andi", address, build.index(-4)), build.integer(32), update)
+
+
+def _swap_until_done(address: ir.Value, type: ir.Type, update: Callable[[ir.Value], ir.Value]) -> None:
+    """The spirv dialect has no atomic load, so it starts by adding 0."""
+    atomics.retry(
+        spirv.atomic("AtomicIAdd", address, build.constant(0, type)),
+        update,
+        lambda expected, wanted: spirv.atomic("AtomicCompareExchange", address, wanted, expected),
+    )

@@ -1,0 +1,43 @@
+"""A Vulkan device as the planner sees it."""
+
+from collections.abc import Mapping
+
+from tilemlir.passes.analysis.hardware import Hardware
+from tilemlir.passes.base import Pass
+from tilemlir.passes.planner.target import TargetInfo
+from tilemlir.pipelines.gpu_policy import GpuPolicy, busiest_multiprocessor
+from tilemlir.pipelines.vulkan.check_kernel import CheckKernel
+from tilemlir.pipelines.vulkan.policy import WEIGHTS
+from tilemlir.vulkan_gpus import VulkanGpu
+
+# Snapshots that do not fit on the chip go to a workspace, so this only stops a plan that could not be allocated.
+_WORKSPACE_BYTES_A_LANE = 1 << 24
+# Vulkan gives only a block's limit, and a multiprocessor commonly has a few times that.
+_BLOCKS_OF_SHARED_MEMORY = 4
+
+
+def target_info(gpu: VulkanGpu, weights: Mapping[str, float] = WEIGHTS) -> TargetInfo:
+    hardware = Hardware(
+        packet_width=gpu.subgroup_size,
+        registers=255,
+        cheap_masks=True,
+        threads=gpu.multiprocessors,
+        l1_bytes=gpu.shared_bytes,
+        l2_bytes=gpu.l2_bytes,
+        l3_bytes=gpu.l2_bytes,
+        line_bytes=128,
+        block_lanes=gpu.block_lanes,
+        shared_bytes=gpu.shared_bytes,
+        matrix_lanes=32 if gpu.matrix_f16 else 0,
+        matrix_bf16=bool(gpu.matrix_bf16),
+    )
+    return TargetInfo(
+        hardware=hardware,
+        policy=GpuPolicy(weights, shared_bytes=_BLOCKS_OF_SHARED_MEMORY * gpu.shared_bytes),
+        schedule=busiest_multiprocessor,
+        snapshot_budget=lambda _: _WORKSPACE_BYTES_A_LANE,
+    )
+
+
+def checks(gpu: VulkanGpu) -> list[Pass]:
+    return [CheckKernel(device=gpu)]
