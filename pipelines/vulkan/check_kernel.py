@@ -29,9 +29,9 @@ class CheckKernel(VulkanPass, TilePass):
             if lacks := [need for need, has in needs.items() if widths & ~has]:
                 raise refusal(function, f"run under tm.reproducible() on {gpu.name}, which does not {lacks[0]}")
         for operation in build.walk(function):
-            if operation.name == tile.AtomicOp.name and not gpu.long_atomics:
-                if build.element_of(operation.operands[0].type).width == 64:
-                    raise refusal(operation, f"update 64 bits atomically on {gpu.name}: use a 32-bit dtype")
+            is_atomic = operation.name == tile.AtomicOp.name
+            if is_atomic and not gpu.long_atomics and build.element_of(operation.operands[0].type).width == 64:
+                raise refusal(operation, f"update 64 bits atomically on {gpu.name}: use a 32-bit dtype")
             if not gpu.floats & 64 and operation.name != tile.DimOp.name:
                 types = (each.type for each in (*operation.operands, *operation.results))
                 if any(isinstance(each, ir.ShapedType) and isinstance(each.element_type, ir.F64Type) for each in types):

@@ -58,6 +58,8 @@ def available(target):
                 pytest.skip(reason)
             gpu = [os.environ.get("EMULATED_GPU", "sm_80")] if target == EMULATED else []
             stack.enter_context(emulator.emulated(*gpu))
+        if target == "vulkan":
+            stack.enter_context(importlib.import_module("vulkan_harness").validating())
         stack.enter_context(mock.patch.object(launch, "Staging", CheckedStaging))
         # These see reads past an allocation too, which guard zones would hide.
         if target in _EMULATORS or os.environ.get("UNDER_COMPUTE_SANITIZER"):

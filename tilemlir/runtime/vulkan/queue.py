@@ -110,7 +110,7 @@ class VulkanQueue:
         if may_be_cut and ctypes.c_uint32.from_address(self._staging.address + STAGING_BYTES).value:
             self.zero(self._page + code.CUT_SHORT, 4)
             cause = (
-                f"the vulkan target cannot run more than 65,535 trips of a program's loops, in all, on {self.gpu.name}: "
+                f"the vulkan target cannot run more than 65,535 trips of a program's loops on {self.gpu.name}: "
                 "the driver has cut a kernel short, so what it wrote to arrays on the device is wrong"
             )
             raise TargetError(cause, caller_location())

@@ -79,8 +79,9 @@ MessengerData = _struct(
 _struct(
     "PhysicalDeviceLimits",
     None,
-    "u32 _a[8] maxPushConstantsSize _b[2], u64 _c[2], u32 _d[38] maxComputeSharedMemorySize maxComputeWorkGroupCount[3] "
-    "maxComputeWorkGroupInvocations maxComputeWorkGroupSize[3] _e[44], f32 timestampPeriod, u32 _f[13], u64 _g[3]",
+    "u32 _a[8] maxPushConstantsSize _b[2], u64 _c[2], u32 _d[38] maxComputeSharedMemorySize "
+    "maxComputeWorkGroupCount[3] maxComputeWorkGroupInvocations maxComputeWorkGroupSize[3] _e[44], "
+    "f32 timestampPeriod, u32 _f[13], u64 _g[3]",
 )
 _struct(
     "PhysicalDeviceProperties",

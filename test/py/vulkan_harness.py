@@ -1,0 +1,50 @@
+"""Has spirv-val check every module that is compiled for Vulkan."""
+
+import contextlib
+import functools
+import re
+import shutil
+import subprocess
+from unittest import mock
+
+from tilemlir.pipelines.vulkan import emit
+
+# The first that knows both cooperative matrices and bf16.
+_KNOWS_MATRICES = (2025, 2)
+
+
+@functools.cache
+def validator_version():
+    if not shutil.which("spirv-val"):
+        return None
+    banner = subprocess.run(["spirv-val", "--version"], capture_output=True, text=True).stdout
+    return tuple(map(int, re.search(r"(\d{4})\.(\d+)", banner).groups()))
+
+
+def why_not_validated(with_matrices):
+    if validator_version() is None:
+        return "there is no spirv-val"
+    if with_matrices and validator_version() < _KNOWS_MATRICES:
+        return "this spirv-val is too old for cooperative matrices"
+    return None
+
+
+def validate(binary):
+    """Does nothing where `why_not_validated` gives a reason."""
+    if not why_not_validated(b"SPV_KHR_cooperative_matrix" in binary):
+        result = subprocess.run(["spirv-val", "--target-env", "vulkan1.3", "-"], input=binary, capture_output=True)
+        assert result.returncode == 0, result.stderr.decode()[:2000]
+
+
+@contextlib.contextmanager
+def validating():
+    serialise = emit.binaries
+
+    def checked(module):
+        found = serialise(module)
+        for binary in found.values():
+            validate(binary)
+        return found
+
+    with mock.patch.object(emit, "binaries", checked):
+        yield
