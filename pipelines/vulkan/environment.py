@@ -37,7 +37,9 @@ def triple(gpu: VulkanGpu) -> str:
         if is_there:
             capabilities += names
             extensions += [extension] * bool(extension)
-    return f"#spirv.vce<v1.5, [{', '.join(capabilities)}], [{', '.join(extensions)}]>"
+    # MLIR wants 1.6 for cooperative matrices. That version lets a subgroup's size vary unless the pipeline pins it.
+    version = "1.6" if "CooperativeMatrixKHR" in capabilities else "1.5"
+    return f"#spirv.vce<v{version}, [{', '.join(capabilities)}], [{', '.join(extensions)}]>"
 
 
 def target_env(gpu: VulkanGpu) -> ir.Attribute:

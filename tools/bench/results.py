@@ -48,6 +48,7 @@ class Roofline:
     """Counts the bytes read and the bytes written."""
     read: float
     flops: float
+    """0 where it is not known."""
 
 
 @dataclass
@@ -83,7 +84,7 @@ class Row:
     def least_seconds(self, roofline: Roofline) -> float:
         """The time that arithmetic or main memory needs. A case that stays in the caches can take less."""
         moving = 2 * self.written_bytes / roofline.copy + max(0, self.read_bytes - self.written_bytes) / roofline.read
-        return max(moving, self.flops / roofline.flops)
+        return max(moving, self.flops / roofline.flops if roofline.flops else 0)
 
 
 @dataclass

@@ -22,6 +22,8 @@ from tilemlir.tools.bench.results import Figure, Results, Row, Timing
 
 _PACKAGES = ("tilemlir", "xtc-mlir-python-bindings", "llvmlite", "numpy", "torch")
 _NOT_RUN = "not run"
+# Each has a module `rivals` in a folder of its name.
+_QUEUE_TARGETS = ("vulkan",)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,7 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="default: both for row ops; else call, or native on a GPU",
     )
     add("--threads", type=_threads, help='such as "1,all"; default: all for calls, and 1 for native entries')
-    add("--target", default="cpu", help='"cuda", or "cpu:haswell" for AVX2 code with the peers held to AVX2')
+    add("--target", default="cpu", help='"cuda", "vulkan", or "cpu:haswell" for AVX2 code with the peers held to AVX2')
     add("--dtype", choices=("bf16", "f16"), help="of the inputs on a GPU (default: bf16)")
     add("--arrays", choices=("torch", "numpy"), default="torch", help="what tilemlir is called on (default: torch)")
     add("--unfused", action="store_true", help="add a column with fusion off")
@@ -49,7 +51,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(options: argparse.Namespace) -> int:
     show.check_destinations(options.json, options.chart)
-    on_a_gpu = is_cuda(options.target)
+    on_a_gpu = is_cuda(options.target) or options.target in _QUEUE_TARGETS
     method = (QUICK_ON_A_GPU if on_a_gpu else QUICK) if options.quick else Method()
     with _open(options, method) as device:
         if options.list:
@@ -71,7 +73,7 @@ def main(options: argparse.Namespace) -> int:
 
 def _open(options: argparse.Namespace, method: Method) -> contextlib.AbstractContextManager[Device]:
     """Both devices import PyTorch, which --help should not wait for."""
-    dtype = options.dtype or ("bf16" if is_cuda(options.target) else "f32")
+    dtype = options.dtype or ("bf16" if is_cuda(options.target) or options.target in _QUEUE_TARGETS else "f32")
     inductor = not options.no_inductor
     choices = Choices(options.target, method, options.arrays, inductor, options.unfused, options.tuned, dtype)
     if is_cuda(options.target):
@@ -80,8 +82,14 @@ def _open(options: argparse.Namespace, method: Method) -> contextlib.AbstractCon
         from tilemlir.tools.bench.cuda.device import open_cuda
 
         return open_cuda(choices)
+    if options.target in _QUEUE_TARGETS:
+        if options.threads or options.arrays != "torch":
+            raise BenchError(f'the target "{options.target}" takes neither --threads nor --arrays')
+        from tilemlir.tools.bench.queue.device import open_queue
+
+        return open_queue(choices, importlib.import_module(f"tilemlir.tools.bench.{options.target}.rivals").RIVALS)
     if options.dtype:
-        raise BenchError("--dtype needs --target cuda")
+        raise BenchError("--dtype needs --target cuda, or another GPU's")
     environment.restart_if_needed(options.target, options.words)
     from tilemlir.tools.bench.cpu.device import open_cpu
 

@@ -45,7 +45,8 @@ def _digits(value: float) -> str:
 def _heading(results: Results) -> str:
     lines = [results.hardware["name"], ", ".join(f"{name} {version}" for name, version in results.versions.items())]
     for each in results.rooflines:
-        rates = f"copy {each.copy / 1e9:.1f} GB/s, read {each.read / 1e9:.1f} GB/s, {each.flops / 1e9:.0f} GFLOP/s"
+        rates = f"copy {each.copy / 1e9:.1f} GB/s, read {each.read / 1e9:.1f} GB/s"
+        rates += f", {each.flops / 1e9:.0f} GFLOP/s" if each.flops else ""
         lines.append(f"Roofline{threads_suffix(each.threads)}: {rates}")
     return "\n".join(f"- {line}" for line in lines)
 
@@ -62,7 +63,7 @@ def _cases(rows: Sequence[Row], roofline: Roofline | None) -> str:
             rates = [
                 _digits((row.read_bytes + row.written_bytes) / seconds / 1e9),
                 _digits(row.flops / seconds / 1e9) if row.flops else "-",
-                f"{row.least_seconds(roofline) / seconds:.0%}",
+                f"{row.least_seconds(roofline) / seconds:.0%}" if roofline.flops or not row.flops else "-",
             ]
         lines.append([row.label, *times, *ratios, *rates])
     titles = ["ratio" if name == OURS else f"{name} ratio" for name in ours]

@@ -116,7 +116,8 @@ class PhysicalDevice:
 
     def matrix_formats(self) -> set[str]:
         """Those in which a subgroup of 32 multiplies 16 x 16 by 16 x 8, into f32."""
-        if self.subgroup_size != 32 or not {"cooperativeMatrix", "shaderFloat16"} <= self._has:
+        is_fixed = self.pins_subgroups or self._v13.minSubgroupSize == self._v13.maxSubgroupSize
+        if self.subgroup_size != 32 or not is_fixed or not {"cooperativeMatrix", "shaderFloat16"} <= self._has:
             return set()
         shapes = api.listed(
             self._vk.GetPhysicalDeviceCooperativeMatrixPropertiesKHR, structs.MatrixProperties, self.handle

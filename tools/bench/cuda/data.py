@@ -25,10 +25,10 @@ _TOLERANCES = {torch.bfloat16: 2**-5, torch.float16: 2**-8, torch.float32: 1e-4}
 class Guarded:
     """A tensor between two guard zones."""
 
-    def __init__(self, shape: Shape, dtype: Any) -> None:
+    def __init__(self, shape: Shape, dtype: Any, device: Any) -> None:
         size = math.prod(shape) * dtype.itemsize
         whole = (-(-size // 8) * 8 + 2 * _GUARD_BYTES,)
-        self._memory = torch.full(whole, _GUARD_BYTE, dtype=torch.uint8, device=environment.device())
+        self._memory = torch.full(whole, _GUARD_BYTE, dtype=torch.uint8, device=device)
         before, inside, after = self._memory.tensor_split((_GUARD_BYTES, _GUARD_BYTES + size))
         self.zones = (before, after)
         self.tensor = inside.view(dtype).view(shape).detach()
@@ -38,14 +38,16 @@ class Guarded:
 
 
 class Data:
-    def __init__(self, op: str, shape: Shape, dtype: str) -> None:
-        device = environment.device()
-        environment.release_memory()
+    def __init__(self, op: str, shape: Shape, dtype: str, device: Any = None) -> None:
+        """`device` is PyTorch's, by default the current GPU of CUDA."""
+        if device is None:
+            device = environment.device()
+            environment.release_memory()
         with device:
             self.case = case = OPS[op].build(*shape)
         random = torch.Generator(device).manual_seed(0)
         dtypes = [getattr(torch, (each.dtype or getattr(tm, dtype)).numpy_name) for each in case.inputs]
-        self._arrays = [Guarded(each.shape, kind) for each, kind in zip(case.inputs, dtypes, strict=True)]
+        self._arrays = [Guarded(each.shape, kind, device) for each, kind in zip(case.inputs, dtypes, strict=True)]
         first = tuple(array.tensor for array in self._arrays)
         for tensor, each in zip(first, case.inputs, strict=True):
             each.fill(tensor, random)
@@ -96,7 +98,7 @@ class Data:
                 )
 
     def _copy(self, tensor: Any) -> Any:
-        self._arrays.append(Guarded(tensor.shape, tensor.dtype))
+        self._arrays.append(Guarded(tensor.shape, tensor.dtype, tensor.device))
         return self._arrays[-1].tensor.copy_(tensor)
 
     def _checksums(self) -> Any:
@@ -113,4 +115,4 @@ class Data:
 
     @functools.cached_property
     def _outputs(self) -> list[Guarded]:
-        return [Guarded(each.shape, self.inputs[0][0].dtype) for each in self._references]
+        return [Guarded(each.shape, self.inputs[0][0].dtype, each.device) for each in self._references]

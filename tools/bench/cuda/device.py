@@ -25,7 +25,7 @@ from tilemlir.tools.bench.results import OURS, Figure, Roofline, Row, Times, Tim
 from tilemlir.tools.bench.workers import Worker
 
 _ROWS = [(128, 1024), (1024, 4097), (8192, 4096), (32768, 8192)]
-_SHAPES: dict[str, Sequence[Shape]] = {
+SHAPES: dict[str, Sequence[Shape]] = {
     "rows": _ROWS,
     "scan": _ROWS,
     "matmul": [(1024,) * 3, (4096,) * 3, (8192,) * 3, (16, 14336, 4096), (2000, 3000, 1000)],
@@ -55,7 +55,7 @@ def open_cuda(choices: Choices) -> Iterator[Device]:
 
 
 class _Cuda:
-    shapes: Mapping[str, Sequence[Shape]] = _SHAPES
+    shapes: Mapping[str, Sequence[Shape]] = SHAPES
     threads = 0
 
     def __init__(self, choices: Choices, worker: Worker) -> None:

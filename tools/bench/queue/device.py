@@ -1,0 +1,111 @@
+"""The cases of a GPU behind a queue, and how they are measured."""
+
+import contextlib
+import functools
+import os
+import platform
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from tilemlir.runtime import targets
+from tilemlir.runtime.array import HOST
+from tilemlir.tools.bench import BenchError
+from tilemlir.tools.bench.cases import Shape
+from tilemlir.tools.bench.cuda.data import Data
+from tilemlir.tools.bench.cuda.device import SHAPES
+from tilemlir.tools.bench.device import Choices, Device
+from tilemlir.tools.bench.kernels import planners
+from tilemlir.tools.bench.method import Entrant, race
+from tilemlir.tools.bench.queue.contender import Resident, gpu_seconds
+from tilemlir.tools.bench.results import Figure, Roofline, Row, Timing
+from tilemlir.tools.bench.workers import Worker
+
+_CASE_SECONDS = 300
+_COPY_BYTES = 256 << 20
+
+
+@dataclass(frozen=True)
+class Rivals:
+    """What differs between targets. Both functions run in the worker, so they must be a module's own."""
+
+    torch_device: Callable[[], Any]
+    """Where PyTorch draws the inputs and computes the f64 reference."""
+    peers: Callable[[str, Data], Sequence[Entrant]]
+    """Takes the op's name."""
+
+
+@contextlib.contextmanager
+def open_queue(choices: Choices, rivals: Rivals) -> Iterator[Device]:
+    with Worker(_set_up) as worker:
+        yield _QueueDevice(choices, rivals, worker)
+
+
+class _QueueDevice:
+    shapes: Mapping[str, Sequence[Shape]] = SHAPES
+    threads = 0
+    figures: Mapping[str, Callable[[], list[Figure]]] = {}
+
+    def __init__(self, choices: Choices, rivals: Rivals, worker: Worker) -> None:
+        self._choices, self._rivals, self._worker = choices, rivals, worker
+
+    def timings(self, group: str) -> Sequence[Timing]:
+        return ("native",)
+
+    def prepare(self, rows: Sequence[Row]) -> None:
+        """Each case compiles when its turn comes."""
+
+    def hardware(self) -> dict[str, Any]:
+        found = self._worker.run(functools.partial(_hardware, self._choices.target), _CASE_SECONDS)
+        name = f"{found['name']} through {self._choices.target}, {self._choices.dtype}"
+        return found | {"name": name, "dtype": self._choices.dtype, "system": platform.platform()}
+
+    def versions(self) -> dict[str, str]:
+        return {}
+
+    def roofline(self, threads: int) -> Roofline:
+        return self._worker.run(functools.partial(_roofline, self._choices.target), _CASE_SECONDS)
+
+    def measure(self, row: Row) -> None:
+        if row.timing != "native":
+            raise BenchError(f"the target {self._choices.target} is timed only by its GPU's clock")
+        measured = self._worker.run(functools.partial(_measure, row, self._choices, self._rivals), _CASE_SECONDS)
+        vars(row).update(vars(measured))
+        if row.errors:
+            self._worker.stop()  # Its device may be lost.
+
+
+def _set_up() -> None:
+    os.environ["TILEMLIR_TUNING_FILE"] = os.devnull
+    torch.set_num_threads(1)
+    torch.set_grad_enabled(False)
+
+
+def _hardware(target: str) -> dict[str, Any]:
+    return dict(vars(targets.gpu_target(target).device(HOST).gpu))
+
+
+def _measure(row: Row, choices: Choices, rivals: Rivals) -> Row:
+    data = Data(row.op, tuple(row.shape), choices.dtype, rivals.torch_device())
+    row.flops, row.read_bytes, row.written_bytes = data.case.flops, data.read_bytes, data.written_bytes
+    resident = Resident(data, choices.target)
+    ours = [
+        Entrant(name, False, functools.partial(resident.contender, each)) for name, each in planners(choices).items()
+    ]
+    row.times = race([*ours, *rivals.peers(row.op, data)], choices.method, lambda: None, resident.check)
+    return row
+
+
+def _roofline(target: str) -> Roofline:
+    """The driver's copy. Nothing here knows the peak rate of arithmetic, so that is left at 0."""
+    with targets.gpu_target(target).device(HOST).queue_for() as queue:
+        start = queue.allocate(2 * _COPY_BYTES)
+        try:
+            queue.zero(start, 2 * _COPY_BYTES)
+            copy = functools.partial(queue.copy, start + _COPY_BYTES, start, _COPY_BYTES)
+            rate = 2 * _COPY_BYTES / min(gpu_seconds(target, copy, 1) for _ in range(3))
+        finally:
+            queue.free(start)
+    return Roofline(0, rate, rate, 0)

@@ -1,0 +1,1 @@
+"""What is particular to Vulkan in its benchmarks."""
