@@ -48,7 +48,7 @@ class RefineArithmetic(VulkanPass):
 
         for function in build.functions(module):
             if function.attributes["sym_name"].value.rpartition(".")[0] not in _OPS:
-                replace_all(function, dict.fromkeys(_OPS, call))
+                replace_all(function, {**dict.fromkeys(_OPS, call), "arith.remsi": _remainder})
 
     @staticmethod
     def routine(name: str, width: int, gpu: VulkanGpu) -> Callable[..., Lanes] | None:
@@ -70,6 +70,12 @@ def _define(symbol: str, routine: Callable[..., Lanes], types: list[ir.Type]) ->
     with ir.InsertionPoint(entry):
         build.effect("func.return", routine(*(Lanes(each, constants) for each in entry.arguments)).value)
     return function
+
+
+def _remainder(operation: ir.Operation) -> list[ir.Value]:
+    """Vulkan defines none of negative numbers, and MLIR's own conversion gets the sign wrong for the least integer."""
+    x, y = operation.operands
+    return [build.op("arith.subi", x, build.op("arith.muli", build.op("arith.divsi", x, y), y))]
 
 
 def _extreme(is_maximum: bool, orders_zeros: bool, a: Lanes, b: Lanes) -> Lanes:
