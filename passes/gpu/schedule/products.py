@@ -5,9 +5,7 @@ from math import isqrt
 
 from tilemlir.passes.analysis.expression import Expression
 from tilemlir.passes.analysis.graph import REDUCTIONS, Node, Value
-from tilemlir.passes.gpu.schedule.accesses import (
-    Reading,
-)
+from tilemlir.passes.gpu.schedule.accesses import Reading
 from tilemlir.passes.gpu.schedule.feeds import find_feed, find_preload
 from tilemlir.passes.gpu.schedule.forms import GROUP_LANES, PANEL, Feed, Operand, Product, Ring, Snapshot, Step, Unit
 from tilemlir.passes.gpu.schedule.layout import Layout, blocked, for_atoms

@@ -40,14 +40,13 @@ def plan_relay(site: Site, store: Node, write: Access, layout: Layout) -> Relay 
     # A shifted row has one more piece than is usual, which is no reason for twice the lanes.
     along = 1 << max(0, span // piece - 1).bit_length()
     writers = blocked(visited, site.lanes, axis, piece, 256, (), along)
-    # Each vector of a shifted row is stored as one piece.
-    writers = blocked(visited, site.lanes, axis, piece, 256, (), along)
     stays = not is_shifted and _has_own_rows(site, layout) and axis == 1 and 1 < along <= site.hardware.packet_width
     if stays:
         rows, down = layout.spreads[0], site.hardware.packet_width // along
         offsets = tuple(first + each for first in rows.offsets[::2] for each in range(0, 16, down))
         digits = Spread.of([Digit(along, down, 1), *rows.digits[1:]], (), 0, 0).digits
         writers = Layout((Spread(digits, offsets), writers.spreads[1]), 1)
+    # Each vector of a shifted row is stored as one piece.
     sweep = site.sweep(visited, store.lengths, reading, replace(writers, widest=piece))
     snapshot = site.allocate(Snapshot.plain(value.element, held, axis, is_shifted))
     return Relay(store, snapshot, sweep, span, is_shifted, stays)
