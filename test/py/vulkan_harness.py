@@ -1,13 +1,19 @@
-"""Has spirv-val check every module that is compiled for Vulkan."""
+"""Has spirv-val check every module that is compiled for Vulkan, and lets tests run code for a lesser device."""
 
 import contextlib
+import dataclasses
 import functools
 import re
 import shutil
 import subprocess
 from unittest import mock
 
+import pytest
+from target_harness import running_on
+
+import tilemlir as tm
 from tilemlir.pipelines.vulkan import emit
+from tilemlir.runtime.vulkan.target import TARGET
 
 # The first that knows both cooperative matrices and bf16.
 _KNOWS_MATRICES = (2025, 2)
@@ -48,3 +54,18 @@ def validating():
 
     with mock.patch.object(emit, "binaries", checked):
         yield
+
+
+def device():
+    try:
+        return TARGET.device("cpu")
+    except tm.TargetError as error:
+        pytest.skip(error.cause)
+
+
+@contextlib.contextmanager
+def on_device(**facts):
+    """Kernels run on the device that is present, compiled as if it had these facts."""
+    present = device()
+    with running_on("vulkan"), mock.patch.object(present, "gpu", dataclasses.replace(present.gpu, **facts)):
+        yield present.gpu
