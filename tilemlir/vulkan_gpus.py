@@ -42,6 +42,8 @@ class VulkanGpu:
     """Whether it can be asked to bring a subgroup together again after each branch."""
     aliases_shared: bool = False
     """Whether the same shared memory can be accessed as several types."""
+    folds_zeros: bool = False
+    """Whether it takes `x + 0` for x, or `x * 0` for 0, in spite of its promise."""
     cuts_loops: bool = False
     """Whether it ends a shader's loops early once they have run too many trips in all."""
     matrix_f16: str = ""
@@ -87,6 +89,7 @@ _NAMED = (
         divides_exactly=True,
         long_atomics=True,
         float_atomics=True,
+        folds_zeros=True,
         cuts_loops=True,
     ),
 )

@@ -6,8 +6,11 @@ from mlir import ir
 
 from tilemlir.dialects import build, tile
 from tilemlir.dialects.tile import attributes
+from tilemlir.errors import Error
 from tilemlir.passes.base import TilePass
+from tilemlir.pipelines.derive_on_host import is_f64
 from tilemlir.pipelines.vulkan.base import VulkanPass, refusal
+from tilemlir.vulkan_gpus import VulkanGpu
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,14 @@ class CheckKernel(VulkanPass, TilePass):
             is_atomic = operation.name == tile.AtomicOp.name
             if is_atomic and not gpu.long_atomics and build.element_of(operation.operands[0].type).width == 64:
                 raise refusal(operation, f"update 64 bits atomically on {gpu.name}: use a 32-bit dtype")
-            if not gpu.floats & 64 and operation.name != tile.DimOp.name:
-                types = (each.type for each in (*operation.operands, *operation.results))
-                if any(isinstance(each, ir.ShapedType) and isinstance(each.element_type, ir.F64Type) for each in types):
-                    raise refusal(operation, f"compute in f64 on {gpu.name}, which has none: convert to f32 first")
+            values = (
+                ()
+                if gpu.floats & 64 or operation.name == tile.DimOp.name
+                else (*operation.operands, *operation.results)
+            )
+            if any(isinstance(each.type, ir.ShapedType) and is_f64(each) for each in values):
+                raise no_f64(operation, gpu)
+
+
+def no_f64(operation: ir.Operation, gpu: VulkanGpu) -> Error:
+    return refusal(operation, f"compute in f64 on {gpu.name}, which has none: convert to f32 first")

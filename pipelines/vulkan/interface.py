@@ -1,5 +1,7 @@
 """The variables through which a shader gets its parameters, its place in the grid and its shared memory."""
 
+from functools import partial
+
 from mlir import ir
 
 from tilemlir.dialects import build
@@ -11,25 +13,30 @@ from tilemlir.vulkan_gpus import VulkanGpu
 
 
 def pushed_parameters(kernel: DeviceKernel, gpu: VulkanGpu) -> int:
-    return min(len(kernel.parameters), gpu.push_bytes // 8 - 1)
+    derived = sum(step[0] == "word" for step in kernel.derived)
+    return min(len(kernel.parameters) + derived, gpu.push_bytes // 8 - 1)
+
+
+def variable(function: ir.Operation, name: str, type: str, storage: str, **marks: ir.Attribute) -> ir.Value:
+    """The pointer to one of a kernel's variables, which is declared at its first use."""
+    symbol, pointer = f"{function.attributes['sym_name'].value}.{name}", spirv.pointer(type, storage)
+    if symbol not in ir.SymbolTable(function.parent):
+        with ir.InsertionPoint(function):
+            build.effect(
+                "spirv.GlobalVariable", sym_name=ir.StringAttr.get(symbol), type=ir.TypeAttr.get(pointer), **marks
+            )
+    return build.op("spirv.mlir.addressof", type=pointer, variable=ir.FlatSymbolRefAttr.get(symbol))
+
+
+def built_in(function: ir.Operation, name: str, type: str) -> ir.Value:
+    pointer = variable(function, name, type, "Input", built_in=ir.StringAttr.get(name))
+    return build.op("spirv.Load", pointer, type=ir.Type.parse(type))
 
 
 class Interface:
     def __init__(self, function: ir.Operation, kernel: DeviceKernel, gpu: VulkanGpu) -> None:
-        self._function, self._kernel, self._gpu = function, kernel, gpu
-        self._pushed = pushed_parameters(kernel, gpu)
-        self._declared: set[str] = set()
-
-    def variable(self, name: str, type: str, storage: str, **marks: ir.Attribute) -> ir.Value:
-        """The pointer to one of this kernel's. It is declared at its first use."""
-        symbol, pointer = f"{self._kernel.symbol}.{name}", spirv.pointer(type, storage)
-        if symbol not in self._declared:
-            self._declared.add(symbol)
-            with ir.InsertionPoint(self._function):
-                build.effect(
-                    "spirv.GlobalVariable", sym_name=ir.StringAttr.get(symbol), type=ir.TypeAttr.get(pointer), **marks
-                )
-        return build.op("spirv.mlir.addressof", type=pointer, variable=ir.FlatSymbolRefAttr.get(symbol))
+        self._kernel, self._gpu, self._pushed = kernel, gpu, pushed_parameters(kernel, gpu)
+        self.variable, self._built_in = partial(variable, function), partial(built_in, function)
 
     def page(self) -> ir.Value:
         return self._pushed_word(0)
@@ -68,7 +75,3 @@ class Interface:
 
     def _first_of(self, name: str) -> ir.Value:
         return values.resize(spirv.member(self._built_in(name, "vector<3xi32>"), 0, build.integer(32)), 64)
-
-    def _built_in(self, name: str, type: str) -> ir.Value:
-        variable = self.variable(name, type, "Input", built_in=ir.StringAttr.get(name))
-        return build.op("spirv.Load", variable, type=ir.Type.parse(type))

@@ -24,8 +24,10 @@ from tilemlir.vulkan_gpus import VulkanGpu
 
 _MAX_PARAMETERS = (code.PAGE_BYTES - code.OVERFLOW) // 8
 _ACCESSES = (xir.LoadOp.name, xir.StoreOp.name, xir.AtomicOp.name)
-_LOWERED = (*_ACCESSES, xir.SnapshotOp.name, xir.AddressOp.name, xir.PrefetchOp.name, xir.PrintOp.name)
-_LOWERED += (xir.GridOp.name, xir.LaneOp.name, xir.BarrierOp.name, xir.ShuffleOp.name, xir.MmaOp.name)
+_LOWERED = (
+    *(*_ACCESSES, xir.SnapshotOp.name, xir.AddressOp.name, xir.PrefetchOp.name, xir.PrintOp.name),
+    *(xir.GridOp.name, xir.LaneOp.name, xir.BarrierOp.name, xir.ShuffleOp.name, xir.MmaOp.name),
+)
 _LEFT = (xir.WidenOp.name, xir.NarrowOp.name, xir.TransposeOp.name)
 
 
@@ -144,7 +146,9 @@ class _Lowering:
 
     def _fenced_barriers(self) -> list[ir.Operation]:
         """Those that can follow an access to global memory that the kernel writes."""
-        fenced, waiting, touched = [], [], False
+        fenced: list[ir.Operation] = []
+        waiting: list[ir.Operation] = []
+        touched = False
         for operation in find(self._function, *_ACCESSES, xir.PrintOp.name, xir.BarrierOp.name):
             if operation.name == xir.BarrierOp.name:
                 (fenced if touched else waiting).append(operation)

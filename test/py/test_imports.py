@@ -15,7 +15,7 @@ LEAVES = (
     "vulkan_gpus",
     "metal_gpus",
     "runtime.artifact",
-    "runtime.gpu.manifest",
+    "runtime.gpu.derived", "runtime.gpu.manifest",
     "runtime.lock", "runtime.vulkan.code",
 )
 ALLOWED = {

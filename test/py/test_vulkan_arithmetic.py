@@ -121,6 +121,15 @@ def test_fma_rounds_once_where_the_device_does_not(dtype, floats):
         assert_exact(mapped(tm.fma, a, b, c), expected, a, b, c)
 
 
+@each_float
+def test_a_constant_zero_is_not_folded_away(dtype):
+    require(dtype)
+    x = np.array([-0.0, -1, np.inf, np.nan], dtype)
+    with on_device(), np.errstate(all="ignore"):
+        for function in (lambda x: x + 0.0, lambda x: x * 0.0, lambda x: 0.0 / x, lambda x: 0.0 - x, lambda x: x - x):
+            assert_same(mapped(function, x), function(x))
+
+
 @pytest.mark.parametrize("facts", [{}, {"orders_zeros": False}], ids=str)
 def test_maximum_and_minimum_keep_nans_and_order_zeros(facts):
     x, y = operands(np.float32, 0, 100), operands(np.float32, 1, 100)

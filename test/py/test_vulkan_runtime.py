@@ -64,6 +64,19 @@ def test_parameters_may_outnumber_the_push_constants():
         assert_same(out.numpy(), sum(each * (first + n) for n, each in enumerate(arrays)))
 
 
+def test_a_device_without_f64_has_the_host_work_out_python_floats():
+    @tm.kernel
+    def shift(x, out, a: float, b: float):
+        for i in tm.parallel(tm.tiles(x.shape[0])):
+            out[i] = x[i] + (a - b) / x.shape[0]
+
+    x = normal(8)
+    with on_device(floats=32, keeps_specials=32, keeps_subnormals=0, rounds_to_even=0):
+        assert_same(run(shift, x, output(8), 1e12 + 4, 1e12), x + np.float32(0.5))
+        with pytest.raises(tm.TargetError, match="cannot compute in f64"):
+            shift(x.astype(np.float64), x.copy(), 1.0, 2.0)
+
+
 def test_a_grid_may_be_larger_than_the_device_allows():
     x = normal(100_001)
     with on_device(max_blocks=7):
@@ -248,6 +261,6 @@ def test_what_the_validation_layer_finds_is_an_error():
         queue.zero(address, 256)
         with mock.patch.object(queue._batches, "ordered", queue._batches.current):  # With no barrier.
             queue.zero(address, 256)
-        with pytest.raises(tm.LaunchError, match="WRITE.AFTER.WRITE"):
+        with pytest.raises(tm.LaunchError, match=r"WRITE.AFTER.WRITE"):
             queue.synchronize()
         queue.free(address)

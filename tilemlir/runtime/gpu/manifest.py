@@ -16,7 +16,7 @@ from typing import Any, Literal, NamedTuple, Self
 
 from tilemlir.errors import CompileError
 
-VERSION = 1
+VERSION = 2
 WORKSPACE_ALIGNMENT = 256
 # The blocks of one dispatch share at most this much workspace, unless one needs more by itself.
 BLOCK_WORKSPACE_LIMIT = 256 << 20
@@ -53,6 +53,8 @@ class DeviceKernel(NamedTuple):
     """The workspace that each block of the grid takes, after the call's own."""
     resident_blocks: int = 0
     """If not 0, the grid has at most this many blocks a multiprocessor, and they stride over the block numbers."""
+    derived: tuple["Step", ...] = ()
+    """On a GPU with no f64, the steps by which `gpu.derived` computes further words from the parameters."""
 
     @property
     def prints(self) -> bool:
@@ -121,8 +123,8 @@ class Manifest:
         if (version := fields.pop("version")) != VERSION:
             raise CompileError(f"expected a manifest of version {VERSION}, found {version}")
         kernels = tuple(
-            DeviceKernel(symbol, lanes, shared, tuple(Parameter(*each) for each in parameters), *rest)
-            for symbol, lanes, shared, parameters, *rest in fields["kernels"]
+            DeviceKernel(symbol, lanes, shared, tuple(Parameter(*each) for each in parameters), own, resident, tuple(map(tuple, derived)))
+            for symbol, lanes, shared, parameters, own, resident, derived in fields["kernels"]
         )
         maps = tuple(
             TensorMap(word, rank, size, tuple(axes), tuple(box), swizzle)

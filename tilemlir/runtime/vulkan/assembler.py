@@ -10,7 +10,8 @@ _OPCODES = {
     **{"Capability": 17, "TypeVoid": 19, "TypeInt": 21, "TypeFloat": 22, "TypeRuntimeArray": 29, "TypeStruct": 30},
     **{"TypePointer": 32, "TypeFunction": 33, "Constant": 43, "Function": 54, "FunctionEnd": 56, "Variable": 59},
     **{"Load": 61, "Store": 62, "AccessChain": 65, "Decorate": 71, "MemberDecorate": 72, "CompositeExtract": 81},
-    **{"UConvert": 113, "ConvertUToPtr": 120, "Bitcast": 124, "IAdd": 128, "IMul": 132, "Label": 248, "Return": 253},
+    **{"UConvert": 113, "ConvertUToPtr": 120, "Bitcast": 124, "IAdd": 128, "FAdd": 129, "IMul": 132, "FMul": 133},
+    **{"Label": 248, "Return": 253},
     **{"TypeCooperativeMatrix": 4456, "CooperativeMatrixLoad": 4457, "CooperativeMatrixLength": 4460},
 }
 _MAGIC, _VERSION = 0x07230203, 0x10500
@@ -62,10 +63,11 @@ class Assembler:
             self._declarations += _encode(f"Type{name}", self._known[key], *operands)
         return self._known[key]
 
-    def constant(self, number: int) -> int:
-        if (key := (number,)) not in self._known:
+    def constant(self, bits: int, type: int | None = None) -> int:
+        """Of 32 bits, by default an integer."""
+        if (key := (bits, type)) not in self._known:
             self._known[key] = self._fresh()
-            self._declarations += _encode("Constant", self.word, self._known[key], number)
+            self._declarations += _encode("Constant", type or self.word, self._known[key], bits)
         return self._known[key]
 
     def op(self, name: str, type: int, *operands: int) -> int:
@@ -73,9 +75,12 @@ class Assembler:
         self._body += _encode(name, type, result, *operands)
         return result
 
-    def library(self, number: int, type: int, operands: Sequence[int]) -> int:
-        """A function of GLSL.std.450, marked as compiled kernels mark theirs."""
-        result = self.op("ExtInst", type, self._library, number, *operands)
+    def arithmetic(self, function: int | str, type: int, operands: Sequence[int]) -> int:
+        """An instruction, or by its number a function of GLSL.std.450, marked as compiled kernels mark theirs."""
+        if isinstance(function, str):
+            result = self.op(function, type, *operands)
+        else:
+            result = self.op("ExtInst", type, self._library, function, *operands)
         self._decorate(result, _NO_CONTRACTION)
         return result
 

@@ -18,6 +18,7 @@ _RESULTS, _LANE_BYTES = 2048, 128
 _FLOAT16, _FLOAT64, _INT16, _STORAGE16, _BFLOAT16, _BFLOAT16_MATRICES, _MATRICES = 9, 10, 22, 4433, 5116, 5118, 6022
 _KEEP_SPECIALS_CAPABILITY, _KEEP_SPECIALS = 4466, 4461
 _MINIMUM, _MAXIMUM, _FMA = 37, 40, 50
+_MINUS_ZERO = 1 << 31
 _SUBGROUP, _ROW_MAJOR = 3, 0
 # Of xir.mma's operands: the columns, and where each of a lane's elements lies from its first.
 _OPERANDS = (
@@ -58,22 +59,30 @@ def runner(queue: VulkanQueue) -> Run:
 
 
 def arithmetic(gpu: VulkanGpu, run: Run) -> dict[str, Any]:
-    """Whether fma rounds once, and whether minimum and maximum order the zeros."""
-    tiny = 2.0**-30
-    cases = [(function, 32, (sign * 0.0, -sign * 0.0)) for function in (_MAXIMUM, _MINIMUM) for sign in (1, -1)]
-    cases += [(_FMA, 32, (1 + 2.0**-15, 1 - 2.0**-15, -1.0))]
-    cases += [(_FMA, 64, (1 + tiny, 1 - tiny, -1.0))] * bool(gpu.floats & 64)
+    """Whether minimum and maximum order the zeros, whether a constant 0 is folded, and whether fma rounds once."""
+    tiny, has_f64 = 2.0**-30, bool(gpu.floats & 64)
+    cases: list[tuple[int | str, int, tuple[float, ...]]] = [
+        *((function, 32, (sign * 0.0, -sign * 0.0)) for function in (_MAXIMUM, _MINIMUM) for sign in (1, -1)),
+        ("FAdd", 32, (-0.0,)),
+        ("FMul", 32, (-1.0,)),
+        (_FMA, 32, (1 + 2.0**-15, 1 - 2.0**-15, -1.0)),
+        *[(_FMA, 64, (1 + tiny, 1 - tiny, -1.0))] * has_f64,
+    ]
     shader, inputs = Assembler(gpu.subgroup_size), b""
-    shader.capabilities |= {_KEEP_SPECIALS_CAPABILITY, *[_FLOAT64] * bool(gpu.floats & 64)}
+    shader.capabilities |= {_KEEP_SPECIALS_CAPABILITY, *[_FLOAT64] * has_f64}
     shader.modes.append((_KEEP_SPECIALS, 32))
     for number, (function, width, operands) in enumerate(cases):
         type, size = shader.type("Float", width), width // 8
         values = [shader.load(type, size, len(inputs) + 8 * each) for each in range(len(operands))]
+        values += [shader.constant(0, type)] if len(operands) == 1 else []
         inputs += b"".join(struct.pack("<d" if width == 64 else "<f4x", each) for each in operands)
-        shader.store(shader.library(function, type, values), type, size, _RESULTS + 8 * number, _LANE_BYTES)
-    *zeros, single, double = struct.unpack_from("<4Qf4xd", run(shader.shader(), inputs)[0])
-    fuses = 32 * (single == -tiny) + 64 * (double == -(tiny**2))
-    return {"fuses": fuses, "orders_zeros": zeros == [0, 0, 1 << 31, 1 << 31]}
+        shader.store(shader.arithmetic(function, type, values), type, size, _RESULTS + 8 * number, _LANE_BYTES)
+    *zeros, single, double = struct.unpack_from("<6Qf4xd", run(shader.shader(), inputs)[0])
+    return {
+        "orders_zeros": zeros[:4] == [0, 0, _MINUS_ZERO, _MINUS_ZERO],
+        "folds_zeros": zeros[4:] != [0, _MINUS_ZERO],
+        "fuses": 32 * (single == -tiny) + 64 * (double == -(tiny**2)),
+    }
 
 
 def matrix_order(format: str, run: Run) -> str:

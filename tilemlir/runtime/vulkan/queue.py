@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from tilemlir.errors import LaunchError, TargetError
 from tilemlir.runtime.caller import caller_location
+from tilemlir.runtime.gpu.derived import derived_words
 from tilemlir.runtime.gpu.manifest import DeviceKernel, Manifest
 from tilemlir.runtime.vulkan import api, code, structs
 from tilemlir.runtime.vulkan.batches import Batches
@@ -80,7 +81,7 @@ class VulkanQueue:
         return Function(self._pipelines.compile(shader.spirv), shader.pushed)
 
     def launch(self, function: Function, kernel: DeviceKernel, blocks: int, words: Sequence[int]) -> None:
-        self.dispatch(function, blocks, words)
+        self.dispatch(function, blocks, [*words, *derived_words(kernel.derived, words)] if kernel.derived else words)
 
     def dispatch(self, function: Function, blocks: int, words: Sequence[int]) -> None:
         packed, pushed = struct.pack(f"{1 + len(words)}Q", self._page, *words), 8 + 8 * function.pushed

@@ -17,6 +17,7 @@ _ABILITIES = (
     *("floats", "keeps_specials", "keeps_subnormals", "rounds_to_even", "fuses"),
     *("divides_exactly", "orders_zeros", "long_atomics", "float_atomics", "reconverges", "aliases_shared"),
 )
+_FAULTS = ("folds_zeros", "cuts_loops")
 _USERS: set[int] = set()
 """The process that has opened a device. Its children inherit the driver's state, but not its threads."""
 
@@ -55,7 +56,7 @@ def why_not_runnable(compiled: VulkanGpu, present: VulkanGpu) -> str | None:
         *["subgroup_size"] * (compiled.subgroup_size != present.subgroup_size),
         *(name for name in _LIMITS if wanted[name] > has[name]),
         *(name for name in _ABILITIES if wanted[name] & ~int(has[name])),
-        *["cuts_loops"] * (present.cuts_loops and not compiled.cuts_loops),
+        *(name for name in _FAULTS if has[name] and not wanted[name]),
         *(name for name in ("matrix_f16", "matrix_bf16") if wanted[name] not in ("", has[name])),
     ]
     if not differences:
