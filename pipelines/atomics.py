@@ -5,7 +5,7 @@ from collections.abc import Callable
 from mlir import ir
 
 from tilemlir.dialects import build, xir
-from tilemlir.pipelines import llvm_ops
+from tilemlir.pipelines import llvm_ops, values
 
 # The llvm dialect's number for the relaxed memory order. That order is enough: programs read nothing that others write,
 # and the end of a launch orders all of it.
@@ -39,6 +39,14 @@ def combine(op: xir.AtomicOp, bits: ir.Value, value: ir.Value) -> ir.Value:
     return build.op("arith.bitcast", result, type=bits.type)
 
 
+def combine_within(op: xir.AtomicOp, word: ir.Value, byte: ir.Value) -> ir.Value:
+    """The new bits of a word of 32, in which a smaller element starts at `byte`."""
+    shift = build.op("arith.muli", byte, values.word(8))
+    old = values.resize(build.op("arith.shrui", word, shift), op.value.type.width)
+    change = values.resize(build.op("arith.xori", old, combine(op, old, op.value)), 32)
+    return build.op("arith.xori", word, build.op("arith.shli", change, shift))
+
+
 def swap_until_done(
     pointer: ir.Value, type: ir.Type, update: Callable[[ir.Value], ir.Value], **attributes: ir.Attribute
 ) -> None:
@@ -56,10 +64,10 @@ def swap_until_done(
 
 def retry(
     first: ir.Value, update: Callable[[ir.Value], ir.Value], swap: Callable[[ir.Value, ir.Value], ir.Value]
-) -> None:
+) -> ir.Value:
     """A compare-and-swap loop. An update that changes nothing writes nothing, so that a maximum seldom contends.
 
-    `swap` takes the expected bits and the wanted ones, and gives those that it found.
+    `swap` takes the expected bits and the wanted ones, and gives those that it found. Returns those that were updated.
     """
     type = first.type
     loop = ir.Operation.create("scf.while", [type], [first], None, None, 2)
@@ -72,3 +80,4 @@ def retry(
         build.effect("scf.condition", build.compare("ne", found, expected), found)
     with ir.InsertionPoint(again):
         build.effect("scf.yield", *again.arguments)
+    return loop.result

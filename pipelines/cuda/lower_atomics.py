@@ -1,5 +1,7 @@
 """Turns XIR's atomics into PTX's reductions where those give the language's result, and into loops elsewhere."""
 
+from functools import partial
+
 from mlir import ir
 
 from tilemlir.dialects import build, xir
@@ -61,12 +63,6 @@ def _swap(op: xir.AtomicOp, pointer: ir.Value) -> list[ir.Value]:
         return []
     byte = build.op("arith.andi", build.op("llvm.ptrtoint", pointer, type=build.integer(32)), values.word(3))
     aligned = llvm_ops.address(pointer, build.op("arith.subi", values.word(0), byte), build.integer(8))
-    shift = build.op("arith.muli", byte, values.word(8))
-
-    def update(word: ir.Value) -> ir.Value:
-        old = values.resize(build.op("arith.shrui", word, shift), bits)
-        change = values.resize(build.op("arith.xori", old, atomics.combine(op, old, op.value)), 32)
-        return build.op("arith.xori", word, build.op("arith.shli", change, shift))
-
+    update = partial(atomics.combine_within, op, byte=byte)
     atomics.swap_until_done(aligned, build.integer(32), update, **device_scope())
     return []

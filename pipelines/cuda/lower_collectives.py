@@ -9,6 +9,7 @@ from tilemlir.passes.replace import Rule
 from tilemlir.pipelines import values
 from tilemlir.pipelines.cuda import ptx
 from tilemlir.pipelines.cuda.addresses import Addresses
+from tilemlir.pipelines.shuffles import butterfly
 
 _WHOLE_WARP = -1
 
@@ -30,7 +31,7 @@ def collective_rules(addresses: Addresses, block_lanes: int) -> dict[str, Rule]:
 
     def shuffle(operation: ir.Operation) -> list[ir.Value]:
         value, lane = operation.operands
-        distance = _butterfly(lane)
+        distance = butterfly(lane, ptx.WARP_LANES)
         if distance is None:
             return [_shuffle(value, "idx", addresses.low_word(lane))]
         return [_shuffle(value, "bfly", values.word(distance % ptx.WARP_LANES))]
@@ -78,25 +79,6 @@ def collective_rules(addresses: Addresses, block_lanes: int) -> dict[str, Rule]:
         xir.MmaOp.name: _mma,
         xir.ShuffleOp.name: shuffle,
     }
-
-
-def _is_own_lane(value: ir.Value) -> bool:
-    """Whether a value is the number of this lane, modulo a warp."""
-    owner = build.defining_op(value)
-    if owner is not None and owner.name in ("arith.andi", "arith.remui"):
-        bound = build.constant_of(owner.operands[1])
-        keeps = bound is not None and (bound + (owner.name == "arith.andi")) % ptx.WARP_LANES == 0
-        return keeps and _is_own_lane(owner.operands[0])
-    return owner is not None and owner.name == xir.LaneOp.name
-
-
-def _butterfly(lane: ir.Value) -> int | None:
-    """The constant in `lane ^ constant`."""
-    owner = build.defining_op(lane)
-    if owner is None or owner.name != "arith.xori" or not _is_own_lane(owner.operands[0]):
-        return None
-    distance = build.constant_of(owner.operands[1])
-    return None if distance is None else int(distance)
 
 
 def _shuffle(value: ir.Value, kind: str, lane: ir.Value) -> ir.Value:

@@ -200,4 +200,4 @@ def test_a_manifest_survives_json_and_has_a_version():
     original = Manifest((kernel,), [["dispatch", 0, None]], 512, (manifest.Print("[]", 0),), 9, maps)
     assert Manifest.from_json(original.to_json()) == original
     with pytest.raises(CompileError, match="version"):
-        Manifest.from_json(original.to_json().replace('"version":1', '"version":0'))
+        Manifest.from_json(original.to_json().replace('"version":2', '"version":0'))

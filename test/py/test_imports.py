@@ -15,8 +15,10 @@ LEAVES = (
     "vulkan_gpus",
     "metal_gpus",
     "runtime.artifact",
-    "runtime.gpu.derived", "runtime.gpu.manifest",
-    "runtime.lock", "runtime.vulkan.code",
+    "runtime.gpu.derived",
+    "runtime.gpu.manifest",
+    "runtime.lock",
+    "runtime.vulkan.code",
 )
 ALLOWED = {
     "dialects": ("dialects",),

@@ -28,7 +28,7 @@ def unavailable():
 
 
 @functools.cache
-def _folder():
+def build_folder():
     """One for each version of the emulator."""
     sources = b"".join(path.read_bytes() for path in sorted(_HERE.glob("*.*")))
     folder = Path(tempfile.gettempdir(), f"tilemlir-emulator-{os.getuid()}")
@@ -39,7 +39,7 @@ def _folder():
     return folder
 
 
-def _link(target, *arguments):
+def link(target, *arguments):
     """Several processes may build the same file at once."""
     own = target.with_suffix(f".{os.getpid()}")
     result = subprocess.run(["cc", "-shared", "-o", own, *arguments, "-lm"], capture_output=True, text=True)
@@ -49,10 +49,10 @@ def _link(target, *arguments):
 
 @functools.cache
 def library():
-    path = _folder() / "emulator.so"
+    path = build_folder() / "emulator.so"
     if not path.exists():
         flags = ("-O2", "-fPIC", "-fno-strict-aliasing", "-ffp-contract=off", "-U_FORTIFY_SOURCE", "-Wl,-Bsymbolic")
-        _link(path, *flags, *_HERE.glob("*.c"))
+        link(path, *flags, *_HERE.glob("*.c"))
     # It holds the GIL, which keeps threads out of each other's launches.
     loaded = ctypes.PyDLL(path)
     word, pointer = ctypes.c_uint64, ctypes.c_void_p
@@ -66,17 +66,17 @@ def library():
 def load(text):
     """The shared object for the LLVM IR of CUDA kernels, and a file that holds that IR."""
     library()
-    source = _folder() / f"{hashlib.sha256(text.encode()).hexdigest()[:24]}.ll"
+    source = build_folder() / f"{hashlib.sha256(text.encode()).hexdigest()[:24]}.ll"
     path = source.with_suffix(".so")
     if not path.exists():
         source.write_text(text)
         with tempfile.NamedTemporaryFile(suffix=".o") as file:
-            Path(file.name).write_bytes(_object(for_host(text)))
-            _link(path, file.name, _folder() / "emulator.so")
+            Path(file.name).write_bytes(host_object(for_host(text)))
+            link(path, file.name, build_folder() / "emulator.so")
     return ctypes.CDLL(path), source
 
 
-def _object(text):
+def host_object(text):
     # Not the host's own model: AVX-512's conversion to bf16 flushes subnormals.
     model = "haswell" if find_cpu("haswell").runs_here() else ""
     target = find_target(binding.get_process_triple())

@@ -43,7 +43,7 @@ def for_host(text):
             arguments = ", ".join(filter(None, [f"i32 {site}", call["arguments"]]))
             lines.append(f"{call['start']}call {call['type']} {name}({arguments})")
         else:
-            lines.append(_checked(line, site))
+            lines.append(checked_line(line, site))
     lines += [_helper(name, *key, functions) for key, name in helpers.items()]
     lines += [f"declare void @emu_{name}(i32, ptr, ptr, i32, i32)" for name in sorted(functions)]
     lines.append("declare ptr @emu_access(i32, ptr, i32, i32, i32, i32)")
@@ -65,17 +65,17 @@ def _start(name, parameters):
     return f"define void @{name}.start(ptr %words) {{\n{loads}  call void @{name}({arguments})\n  ret void\n}}"
 
 
-def _size(type):
+def size_of(type):
     count, element = re.fullmatch(r"<?(?:(\d+) x )?(\w+)>?", type).groups()
     return int(count or 1) * (_BYTES.get(element) or int(element[1:]) // 8)
 
 
-def _checked(line, site):
+def checked_line(line, site):
     """A line, with its access made through the address that the emulator gives after checking it."""
     for kind, pattern in _ACCESSES:
         if access := pattern.search(line):
             kind = _ATOMIC if access.groupdict().get("atomic") else kind
-            size = _size(access["type"])
+            size = size_of(access["type"])
             alignment = min(size & -size, int(re.search(r", align (\d+)", line)[1]))
             facts = ", ".join(f"i32 {each}" for each in (access["space"], size, alignment, kind))
             check = f"  %checked{site} = call ptr @emu_access(i32 {site}, ptr {access['pointer']}, {facts})"

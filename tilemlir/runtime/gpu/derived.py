@@ -41,7 +41,10 @@ def _extreme(choose: Callable[..., float]) -> Callable[..., float]:
 ARITHMETIC: dict[str, Callable[..., Any]] = {
     **{"addf": np.add, "subf": np.subtract, "mulf": np.multiply, "divf": np.divide, "powf": np.power, "fma": _fma},
     **{"negf": np.negative, "absf": np.abs, "roundeven": np.rint, "maximumf": _extreme(max), "minimumf": _extreme(min)},
-    **{name: getattr(np, name) for name in "copysign floor ceil sqrt exp exp2 log log2 sin cos tanh".split()},
+    **{
+        name: getattr(np, name)
+        for name in ["copysign", "floor", "ceil", "sqrt", "exp", "exp2", "log", "log2", "sin", "cos", "tanh"]
+    },
     **{"erf": math.erf, "rsqrt": lambda x: 1 / np.sqrt(x)},
 }
 """On f64 only."""

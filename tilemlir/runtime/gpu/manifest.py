@@ -123,7 +123,15 @@ class Manifest:
         if (version := fields.pop("version")) != VERSION:
             raise CompileError(f"expected a manifest of version {VERSION}, found {version}")
         kernels = tuple(
-            DeviceKernel(symbol, lanes, shared, tuple(Parameter(*each) for each in parameters), own, resident, tuple(map(tuple, derived)))
+            DeviceKernel(
+                symbol,
+                lanes,
+                shared,
+                tuple(Parameter(*each) for each in parameters),
+                own,
+                resident,
+                tuple(map(tuple, derived)),
+            )
             for symbol, lanes, shared, parameters, own, resident, derived in fields["kernels"]
         )
         maps = tuple(

@@ -1,0 +1,19 @@
+"""Moves the f64 arithmetic of device kernels to the host."""
+
+from dataclasses import dataclass
+
+from mlir import ir
+
+from tilemlir.errors import Error
+from tilemlir.pipelines.derive_on_host import DeriveOnHost
+from tilemlir.pipelines.metal.check_kernel import no_f64
+
+
+@dataclass(frozen=True)
+class DeriveFloats(DeriveOnHost):
+    """Have the host compute each f64 of a scalar device kernel, and refuse one that the parameters do not give."""
+
+    name = "metal-derive-floats"
+
+    def no_f64(self, operation: ir.Operation) -> Error:
+        return no_f64(operation)

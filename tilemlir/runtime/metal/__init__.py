@@ -1,0 +1,1 @@
+"""Runs kernels on Apple GPUs, through PyObjC."""

@@ -1,0 +1,48 @@
+"""Finds PyObjC's modules and the GPU, or says what is missing."""
+
+import importlib
+import os
+import platform
+from typing import Any, NamedTuple
+
+from tilemlir.errors import TargetError
+from tilemlir.metal_gpus import MACOS_VERSIONS, MetalGpu
+
+# Metal does not say how many cores a GPU has, so they are guessed from the end of its name.
+_CORES = {"Pro": 16, "Max": 32, "Ultra": 64}
+_LEAST_CORES = 8
+
+_users: set[int] = set()
+"""The processes that have asked Metal for its GPU."""
+
+
+class Framework(NamedTuple):
+    metal: Any
+    dispatch: Any
+    objc: Any
+    device: Any
+    gpu: MetalGpu
+
+
+def open_framework() -> Framework:
+    release = platform.mac_ver()[0]
+    if not release:
+        raise TargetError(f"running on Metal needs macOS on Apple silicon, and this is {platform.system()}")
+    macos = max((each for each in MACOS_VERSIONS if each <= int(release.partition(".")[0])), default=None)
+    if macos is None:
+        raise TargetError(f"running on Metal needs macOS {MACOS_VERSIONS[0]} or later, and this is {release}")
+    if _users - {os.getpid()}:
+        raise TargetError('Metal cannot be used in the child of a fork whose parent has used it: start it with "spawn"')
+    try:
+        metal, dispatch, objc = map(importlib.import_module, ("Metal", "dispatch", "objc"))
+    except ImportError as error:
+        raise TargetError(f"running on Metal needs PyObjC ({error}): pip install 'tilemlir[metal]'") from None
+    _users.add(os.getpid())
+    # There is no default in a process that has not loaded Core Graphics.
+    device = metal.MTLCreateSystemDefaultDevice() or next(iter(metal.MTLCopyAllDevices()), None)
+    if device is None:
+        raise TargetError("Metal finds no GPU: a sandbox or a virtual machine may be hiding it")
+    name = str(device.name())
+    cores = _CORES.get(name.rpartition(" ")[2], _LEAST_CORES)
+    gpu = MetalGpu(name, cores, macos, bool(device.supportsFamily_(metal.MTLGPUFamilyApple7)))
+    return Framework(metal, dispatch, objc, device, gpu)
