@@ -25,11 +25,11 @@ def lower_barriers(function: ir.Operation, block_lanes: int, simdgroup_scope: in
     used = (xir.LoadOp.name, xir.StoreOp.name, xir.AtomicOp.name, xir.PrintOp.name)
     operations = find(function, xir.BarrierOp.name, *used)
     first = next((place for place, each in enumerate(operations) if _uses_changing_memory(each)), len(operations))
-    loop = _outermost_loop(operations[first]) if operations[first:] else None
+    loops = _loops_around(operations[first]) if operations[first:] else set()
     for place, operation in enumerate(operations):
         if operation.name != xir.BarrierOp.name:
             continue
-        is_early = place < first and (loop is None or loop != _outermost_loop(operation))
+        is_early = place < first and loops.isdisjoint(_loops_around(operation))
         lanes = xir.BarrierOp(operation).lanes
         with ir.InsertionPoint(operation), operation.location:
             memory = values.word(_THREADGROUP_MEMORY | (0 if is_early else _DEVICE_MEMORY))
@@ -50,11 +50,12 @@ def _uses_changing_memory(operation: ir.Operation) -> bool:
     return snapshot is None or not snapshot.is_shared
 
 
-def _outermost_loop(operation: ir.Operation) -> ir.Operation | None:
-    loop = None
+def _loops_around(operation: ir.Operation) -> set[ir.Operation]:
+    loops = set()
     while (operation := operation.parent).name != "func.func":
-        loop = operation if operation.name in _LOOPS else loop
-    return loop
+        if operation.name in _LOOPS:
+            loops.add(operation)
+    return loops
 
 
 def collective_rules(entry: Entry) -> dict[str, Rule]:

@@ -101,6 +101,12 @@ def _with_numpy(name, *operands):
     return (special.get(name) or getattr(np, name))(*operands)
 
 
+def is_tiny(name, *operands):
+    """Whether the exact result is subnormal in f32."""
+    with np.errstate(all="ignore"):
+        return abs(_with_numpy(name, *(operand.astype(np.float64) for operand in operands))) < 2.0**-126
+
+
 def errors(name, actual, *operands):
     """In units in the last place. A wrong sign, NaN or infinity is an infinite error."""
     dtype = actual.dtype.type

@@ -19,6 +19,16 @@ def numpy_dtype(dtype):
     return dtype.numpy if isinstance(dtype, tm.DType) else np.dtype(dtype)
 
 
+def flushes_subnormals(target):
+    """Whether arithmetic in f32 does."""
+    return target.startswith("metal")
+
+
+def is_subnormal(values):
+    values = np.asarray(values)
+    return (values != 0) & (abs(values) < np.finfo(values.dtype).smallest_normal)
+
+
 class Guarded:
     """An array, `.array`, with guard zones at both ends of its buffer."""
 

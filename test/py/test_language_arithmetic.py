@@ -8,7 +8,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 import torch
-from support import assert_same, evaluate, normal, output, result_types, run
+from support import assert_same, evaluate, flushes_subnormals, normal, output, result_types, run
 
 import tilemlir as tm
 from tilemlir import dtypes
@@ -188,7 +188,19 @@ def test_integers_compare_by_their_exact_values(target):
 @pytest.mark.parametrize("dtype", [tm.f32, tm.f64], ids=str)
 def test_float_floor_division_and_remainder_are_exact(target, dtype):
     info = np.finfo(dtype.numpy)
-    sizes = [0.0, info.smallest_subnormal, 1e-30, 0.1, 1.0, 2.0, 5.0, 7.5, 1e10, info.max, INF]
+    sizes = [
+        0.0,
+        2.0**-20 if flushes_subnormals(target) else info.smallest_subnormal,
+        1e-30,
+        0.1,
+        1.0,
+        2.0,
+        5.0,
+        7.5,
+        1e10,
+        info.max,
+        INF,
+    ]
     _, x, y = all_pairs([NAN, *sizes, *(-size for size in sizes)], dtype)
     with np.errstate(all="ignore"):
         expected = x // y, x % y, x % dtype.numpy.type(0.1)

@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from math_oracle import BOUNDS, arguments, errors, evaluate, special_values
+from math_oracle import BOUNDS, arguments, errors, evaluate, is_tiny, special_values
+from support import flushes_subnormals, is_subnormal
 from xir_harness import RUNNABLE, assert_same_floats, math_function
 
 import tilemlir as tm
@@ -18,10 +19,12 @@ def own_cache(monkeypatch, tmp_path):
 
 @every_function
 @every_float
-def test_error_is_within_its_bound(name, dtype):
+def test_error_is_within_its_bound(name, dtype, chosen_target):
     operands = arguments(name, dtype, 2000 if (name, dtype) == ("erf", np.float64) else 20000)
     actual = evaluate(name, *operands)
     found = errors(name, actual, *operands)
+    if flushes_subnormals(chosen_target):
+        found[is_subnormal(operands).any(0) | ((actual == 0) & is_tiny(name, *operands))] = 0
     worst = found.argmax()
     assert found[worst] <= BOUNDS[name], f"{name}{tuple(each[worst] for each in operands)} gave {actual[worst]!r}"
 
@@ -37,9 +40,9 @@ def test_bits_depend_on_neither_the_cpu_nor_the_width_nor_the_neighbours(name, d
 
 
 @every_float
-def test_results_that_are_floats_are_exact(dtype):
+def test_results_that_are_floats_are_exact(dtype, chosen_target):
     info = np.finfo(dtype)
-    whole = np.arange(info.minexp - info.nmant, info.maxexp)
+    whole = np.arange(info.minexp - info.nmant * (not flushes_subnormals(chosen_target)), info.maxexp)
     powers = np.ldexp(dtype(1), whole)
     np.testing.assert_array_equal(evaluate("exp2", whole.astype(dtype)), powers)
     np.testing.assert_array_equal(evaluate("log2", powers), whole)
@@ -55,9 +58,11 @@ def test_results_that_are_floats_are_exact(dtype):
 
 
 @every_float
-def test_pow_has_the_special_cases_of_c(dtype):
+def test_pow_has_the_special_cases_of_c(dtype, chosen_target):
     x, y = (each.ravel() for each in np.meshgrid(special_values(dtype), special_values(dtype)))
     special = ~np.isfinite(x) | ~np.isfinite(y) | (x == 0) | (y == 0) | (abs(x) == 1)
+    if flushes_subnormals(chosen_target):
+        special &= ~is_subnormal([x, y]).any(0)
     with np.errstate(all="ignore"):
         expected = np.power(x.astype(np.longdouble), y).astype(dtype)
     assert_same_floats(evaluate("pow", x, y)[special], expected[special])

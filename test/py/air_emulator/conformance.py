@@ -66,7 +66,7 @@ def differences(text, macos):
     """The features of a module that none of Apple's has."""
     declared = {each for each in features(text) if each.startswith("declare ")}
     unknown = features(text) - declared - _usual_features(macos)
-    unknown |= {each for each in declared if each != _declaration(re.search(r"@([\w.]+)", each)[1], macos)}
+    unknown |= {each for each in declared if each != declaration(re.search(r"@([\w.]+)", each)[1], macos)}
     # These must all be there, too.
     required = {each for each in _features_of(macos, SOFTMAX) if each.startswith(("target", "!"))}
     return sorted(unknown | {f"lack of {each}" for each in required - features(text)})
@@ -111,7 +111,7 @@ def _usual_features(macos):
 
 
 @functools.cache
-def _declaration(intrinsic, macos):
+def declaration(intrinsic, macos):
     """From the first of Apple's kernels that declares it."""
     for source in ("torch", "mlx") if ".atomic." in intrinsic else ("mlx", "torch"):
         data, library = sample(source, macos)
