@@ -23,7 +23,7 @@ from tilemlir.tools.bench.results import Figure, Results, Row, Timing
 _PACKAGES = ("tilemlir", "xtc-mlir-python-bindings", "llvmlite", "numpy", "torch")
 _NOT_RUN = "not run"
 # Each has a module `rivals` in a folder of its name.
-_QUEUE_TARGETS = ("vulkan",)
+_QUEUE_TARGETS = ("vulkan", "metal")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,7 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="default: both for row ops; else call, or native on a GPU",
     )
     add("--threads", type=_threads, help='such as "1,all"; default: all for calls, and 1 for native entries')
-    add("--target", default="cpu", help='"cuda", "vulkan", or "cpu:haswell" for AVX2 code with the peers held to AVX2')
+    add("--target", default="cpu", help='"cuda", "vulkan", "metal", or "cpu:haswell" to hold all to AVX2')
     add("--dtype", choices=("bf16", "f16"), help="of the inputs on a GPU (default: bf16)")
     add("--arrays", choices=("torch", "numpy"), default="torch", help="what tilemlir is called on (default: torch)")
     add("--unfused", action="store_true", help="add a column with fusion off")

@@ -1,11 +1,13 @@
 """Processes that run tasks, so that a crash or a hang costs only the task that it happened in.
 
 They are forked, which takes no time and no imports. CUDA does not survive a fork, so the parent must not have used it.
+On macOS they are spawned, since Metal does not work in any child of a fork.
 """
 
 import contextlib
 import multiprocessing
 import signal
+import sys
 import time
 from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection, wait
@@ -15,12 +17,17 @@ from tilemlir.tools.bench import BenchError
 from tilemlir.tools.bench.method import summarise
 
 T = TypeVar("T")
+_START_METHOD = "spawn" if sys.platform == "darwin" else "fork"
+
+
+def _always() -> bool:
+    return True
 
 
 class Worker:
     """One process, which starts with the first task, and again after a task has killed or spoilt it."""
 
-    def __init__(self, set_up: Callable[[], object] = object, is_sound: Callable[[], bool] = lambda: True) -> None:
+    def __init__(self, set_up: Callable[[], object] = object, is_sound: Callable[[], bool] = _always) -> None:
         """Both run in the process: `set_up` before its first task, and `is_sound` after each."""
         self._set_up, self._is_sound = set_up, is_sound
         self._process: Any = None
@@ -34,10 +41,11 @@ class Worker:
 
     def start(self) -> None:
         if self._process is None:
-            context = multiprocessing.get_context("fork")
+            context: Any = multiprocessing.get_context(_START_METHOD)
             self.pipe, theirs = context.Pipe()
-            self._process = context.Process(target=self._serve, args=(theirs,), daemon=True)
-            self._process.start()
+            process = context.Process(target=self._serve, args=(theirs,), daemon=True)
+            process.start()  # Spawning pickles this object, which a process cannot be part of.
+            self._process = process
             theirs.close()
 
     def stop(self) -> None:

@@ -1,6 +1,7 @@
 """tilemlir on a case's data, copied to the target's GPU."""
 
 import math
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -32,6 +33,16 @@ def gpu_seconds(target: str, enqueue: Callable[[], object], count: int) -> float
         return queue.time(all_calls)
 
 
+def host_seconds(target: str, enqueue: Callable[[], object], count: int) -> float:
+    """From the first of that many calls until the GPU has finished the last."""
+    start = time.perf_counter()
+    for _ in range(count):
+        enqueue()
+    with targets.gpu_target(target).device(HOST).queue_for() as queue:
+        queue.synchronize()
+    return time.perf_counter() - start
+
+
 def _to_device(tensor: Any, target: str) -> Any:
     return tm.to_device(tensor.cpu(), target)
 
@@ -59,7 +70,7 @@ class Resident:
         self._data, self._target = data, target
         self.inputs = [_to_device(each, target) for each in data.inputs[0]]
 
-    def contender(self, planner: Planner) -> Contender:
+    def contender(self, planner: Planner, clock: Callable[..., float] = gpu_seconds) -> Contender:
         """A batch's time is that of at most `_MOST_CALLS`, scaled. Its result is fetched only when it is checked."""
         function = self._data.case.ours
         outputs = [_Output(each, self._target) for each in as_tuple(self._data.blank_outputs())]
@@ -69,7 +80,7 @@ class Resident:
         def repeat(count: int) -> tuple[float, Any]:
             calls = min(count, _MOST_CALLS)
             with planned(plans):
-                seconds = gpu_seconds(self._target, lambda: function(*self.inputs, out=out), calls)
+                seconds = clock(self._target, lambda: function(*self.inputs, out=out), calls)
             return seconds * count / calls, lambda: tuple(each.fetch() for each in outputs)
 
         repeat(1)

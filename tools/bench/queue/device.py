@@ -5,7 +5,7 @@ import functools
 import os
 import platform
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -19,7 +19,7 @@ from tilemlir.tools.bench.cuda.device import SHAPES
 from tilemlir.tools.bench.device import Choices, Device
 from tilemlir.tools.bench.kernels import planners
 from tilemlir.tools.bench.method import Entrant, race
-from tilemlir.tools.bench.queue.contender import Resident, gpu_seconds
+from tilemlir.tools.bench.queue.contender import Resident, gpu_seconds, host_seconds
 from tilemlir.tools.bench.results import Figure, Roofline, Row, Timing
 from tilemlir.tools.bench.workers import Worker
 
@@ -29,12 +29,15 @@ _COPY_BYTES = 256 << 20
 
 @dataclass(frozen=True)
 class Rivals:
-    """What differs between targets. Both functions run in the worker, so they must be a module's own."""
+    """What differs between targets. The functions run in the worker, so they must be a module's own."""
 
     torch_device: Callable[[], Any]
     """Where PyTorch draws the inputs and computes the f64 reference."""
     peers: Callable[[str, Data], Sequence[Entrant]]
     """Takes the op's name."""
+    calling_peers: Callable[[str, Data], Sequence[Entrant]] | None = None
+    """The same by the host's clock, for the timing "call"."""
+    shapes: Mapping[str, Sequence[Shape]] = field(default_factory=lambda: SHAPES)
 
 
 @contextlib.contextmanager
@@ -44,15 +47,15 @@ def open_queue(choices: Choices, rivals: Rivals) -> Iterator[Device]:
 
 
 class _QueueDevice:
-    shapes: Mapping[str, Sequence[Shape]] = SHAPES
     threads = 0
     figures: Mapping[str, Callable[[], list[Figure]]] = {}
 
     def __init__(self, choices: Choices, rivals: Rivals, worker: Worker) -> None:
         self._choices, self._rivals, self._worker = choices, rivals, worker
+        self.shapes = rivals.shapes
 
     def timings(self, group: str) -> Sequence[Timing]:
-        return ("native",)
+        return ("native", "call") if group == "rows" and self._rivals.calling_peers else ("native",)
 
     def prepare(self, rows: Sequence[Row]) -> None:
         """Each case compiles when its turn comes."""
@@ -69,7 +72,7 @@ class _QueueDevice:
         return self._worker.run(functools.partial(_roofline, self._choices.target), _CASE_SECONDS)
 
     def measure(self, row: Row) -> None:
-        if row.timing != "native":
+        if row.timing != "native" and not self._rivals.calling_peers:
             raise BenchError(f"the target {self._choices.target} is timed only by its GPU's clock")
         measured = self._worker.run(functools.partial(_measure, row, self._choices, self._rivals), _CASE_SECONDS)
         vars(row).update(vars(measured))
@@ -91,10 +94,14 @@ def _measure(row: Row, choices: Choices, rivals: Rivals) -> Row:
     data = Data(row.op, tuple(row.shape), choices.dtype, rivals.torch_device())
     row.flops, row.read_bytes, row.written_bytes = data.case.flops, data.read_bytes, data.written_bytes
     resident = Resident(data, choices.target)
+    clock, peers = gpu_seconds, rivals.peers
+    if row.timing == "call" and rivals.calling_peers:
+        clock, peers = host_seconds, rivals.calling_peers
     ours = [
-        Entrant(name, False, functools.partial(resident.contender, each)) for name, each in planners(choices).items()
+        Entrant(name, False, functools.partial(resident.contender, each, clock))
+        for name, each in planners(choices).items()
     ]
-    row.times = race([*ours, *rivals.peers(row.op, data)], choices.method, lambda: None, resident.check)
+    row.times = race([*ours, *peers(row.op, data)], choices.method, lambda: None, resident.check)
     return row
 
 
