@@ -6,7 +6,6 @@ It needs the `examples` extra.
 
 import argparse
 import functools
-import json
 import statistics
 import sys
 import time
@@ -14,17 +13,15 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import huggingface_hub
 import numpy as np
-import safetensors
-import tokenizers
 import torch
 from torch.nn import functional
 
 import tilemlir as tm
 from tilemlir import ops
+from tilemlir.examples import checkpoint
+from tilemlir.examples.checkpoint import MODEL, CheckpointError
 
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TOKENS = 256
 TOLERANCE = 1e-5
 TEXT = """\
@@ -74,53 +71,12 @@ def in_f64(x: Any, weights: Weights, eps: float) -> Any:
     return (g / (1 + np.exp(-g)) * (h @ up.T)) @ down.T
 
 
-class CheckpointError(Exception):
-    pass
-
-
-def find_checkpoint(model: str) -> Path:
-    if Path(model).is_dir():
-        return Path(model)
-    try:
-        return Path(huggingface_hub.snapshot_download(model, allow_patterns=["*.json", "model*.safetensors"]))
-    except Exception as error:  # What is raised depends on the hub's HTTP library.
-        reason = str(error).strip().partition("\n")[0]
-        raise CheckpointError(f"{model} is not a folder, and could not be downloaded: {reason}") from None
-
-
-def read(path: Path, reader: Callable[[Path], Any]) -> Any:
-    if not path.is_file():
-        raise CheckpointError(f"{path.parent} has no {path.name}")
-    try:
-        return reader(path)
-    except Exception as error:  # The tokenizers library raises no narrower class.
-        raise CheckpointError(f"{path} cannot be read: {error}") from None
-
-
-def read_tensors(folder: Path, names: list[str]) -> list[Any]:
-    """As f32, from one file or from shards."""
-
-    def wanted(path: Path) -> dict[str, Any]:
-        with safetensors.safe_open(path, framework="pt") as file:
-            return {name: file.get_tensor(name).to(torch.float32, copy=True) for name in {*names} & {*file.keys()}}
-
-    found = {}
-    for path in sorted(folder.glob("*.safetensors")) or [folder / "model.safetensors"]:
-        found.update(read(path, wanted))
-    if missing := [name for name in names if name not in found]:
-        raise CheckpointError(f"{folder} has no tensor {missing[0]}: it must hold a Llama-family model")
-    return [found[name] for name in names]
-
-
-def tokenize(path: Path) -> list[int]:
-    return tokenizers.Tokenizer.from_file(path).compile().encode(TEXT).ids
-
-
 def load(folder: Path) -> tuple[Any, Weights, float]:
     """The text's embeddings, the layer's weights, and the norm's epsilon."""
-    eps = read(folder / "config.json", lambda path: float(json.loads(path.read_bytes()).get("rms_norm_eps", 1e-6)))
-    tokens = read(folder / "tokenizer.json", tokenize)
-    embeddings, *weights = read_tensors(folder, ["model.embed_tokens.weight", *WEIGHT_NAMES])
+    eps = float(checkpoint.read_settings(folder / "config.json").get("rms_norm_eps", 1e-6))
+    tokens, names = checkpoint.read_tokenizer(folder).encode(TEXT).ids, ["model.embed_tokens.weight", *WEIGHT_NAMES]
+    tensors = checkpoint.Tensors(folder, names)
+    embeddings, *weights = (torch.tensor(tensors[name].astype(np.float32)) for name in names)
     if not tokens or max(tokens) >= len(embeddings):
         raise CheckpointError(f"the tokenizer in {folder} does not suit its {len(embeddings)} embeddings")
     # A tokenizer that needs fewer tokens for the text goes round again.
@@ -145,7 +101,7 @@ def main() -> None:
     model = parser.parse_args().model
     torch.set_num_threads(tm.get_num_threads())
     try:
-        x, weights, eps = arguments = load(find_checkpoint(model))
+        x, weights, eps = arguments = load(checkpoint.find(model))
         result = with_tilemlir(*arguments).numpy()
     except (CheckpointError, tm.Error) as failure:
         sys.exit(f"error: {failure}")

@@ -49,7 +49,6 @@ def tiny_tensors(vocabulary):
 
 @pytest.fixture
 def checkpoint(tmp_path):
-    pytest.importorskip("tokenizers", minversion="1")
     words = {word: index for index, word in enumerate(dict.fromkeys(mlp_block.TEXT.split()))}
     tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel(words))
     tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()

@@ -1,0 +1,162 @@
+"""Streams text from a Llama-family model, with all arithmetic in tilemlir kernels, and no PyTorch.
+
+llama.py has the model, and llama_kernels.py its kernels. It needs the `examples` extra.
+"""
+
+import argparse
+import datetime
+import hashlib
+import statistics
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import jinja2.sandbox
+import numpy as np
+
+import tilemlir as tm
+from tilemlir.examples import checkpoint
+from tilemlir.examples.checkpoint import CheckpointError
+from tilemlir.examples.llama import Batch, Model, on_host
+
+PROMPT = "Explain in a few paragraphs why the sky is blue, and why sunsets are red."
+_MARKS = ("bos_token", "eos_token")
+
+
+def parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("prompts", nargs="*", default=[PROMPT], metavar="PROMPT", help="several run as one batch")
+    add("--model", default=checkpoint.MODEL, help="a checkpoint folder, or a model on Hugging Face's hub")
+    add("--target", default="cpu", help="cpu, cuda, vulkan or metal")
+    add("--tokens", type=int, default=200, help="the most to generate (default 200)")
+    add("--temperature", type=float, default=0.0, help="0, the default, always takes the likeliest token")
+    add("--seed", type=int, default=0)
+    add("--raw", action="store_true", help="continue the text, in place of answering it as a chat")
+    add("--reproducible", action="store_true", help="give a prompt the same logits alone and in any batch")
+    add("--compare", action="store_true", help="check greedy tokens against transformers, and time both on the CPU")
+    options = parser.parse_args()
+    if options.tokens < 1 or not options.temperature >= 0:
+        parser.error("--tokens is at least 1, and --temperature at least 0")
+    if options.compare and (options.temperature or len(options.prompts) > 1 or options.tokens < 3):
+        parser.error("--compare takes one prompt, no --temperature, and at least 3 tokens")
+    return options
+
+
+def encode(folder: Path, tokenizer: Any, prompt: str, raw: bool) -> list[int]:
+    settings, file = checkpoint.read_settings(folder / "tokenizer_config.json", True), folder / "chat_template.jinja"
+    template = file.read_text("utf-8") if file.is_file() else settings.get("chat_template")
+    if raw or not isinstance(template, str):
+        return list(tokenizer.encode(prompt).ids)
+    marks = {name: each["content"] if isinstance(each := settings.get(name), dict) else each or "" for name in _MARKS}
+    templates = jinja2.sandbox.ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True)
+    try:
+        text = templates.from_string(template).render(
+            messages=[{"role": "user", "content": prompt}],
+            add_generation_prompt=True,
+            strftime_now=datetime.datetime.now().strftime,
+            **marks,
+        )
+    except jinja2.TemplateError as error:
+        raise CheckpointError(f"the chat template in {folder} failed ({error}): try --raw") from None
+    return list(tokenizer.encode(text, add_special_tokens=False).ids)
+
+
+def end_tokens(folder: Path) -> set[int]:
+    files = (checkpoint.read_settings(folder / name, True) for name in ("config.json", "generation_config.json"))
+    return {int(token) for each in files for token in np.ravel(each.get("eos_token_id", [])) if token is not None}
+
+
+def steps(batch: Batch, count: int, temperature: float = 0.0, seed: int = 0) -> Iterator[list[int]]:
+    """A token for each sequence, `count` times."""
+    for step in range(count):
+        if step:
+            batch.extend()
+        yield batch.choose(temperature, seed)
+
+
+def stream(model: Model, folder: Path, tokenizer: Any, prompts: Sequence[list[int]], options: Any) -> None:
+    """The first answer is printed as it comes, and the others at the end."""
+    batch, ends = Batch(model, prompts, options.tokens), end_tokens(folder)
+    for number, logits in enumerate(on_host(batch.logits) if options.reproducible else ()):
+        print(f"logits of prompt {number}: SHA-256 {hashlib.sha256(logits).hexdigest()[:16]}", file=sys.stderr)
+    answers: list[list[int]] = [[] for _ in prompts]
+    running, shown, times = set(range(len(prompts))), 0, []
+    for tokens in steps(batch, options.tokens, options.temperature, options.seed):
+        times.append(time.perf_counter())
+        running -= {number for number, token in enumerate(tokens) if token in ends}
+        for number in running:
+            answers[number].append(tokens[number])
+        # A character may take several tokens.
+        text = tokenizer.decode(answers[0]).rstrip("\N{REPLACEMENT CHARACTER}")
+        print(text[shown:], end="", flush=True)
+        shown = max(shown, len(text))
+        if not running:
+            break
+    print("", *map(tokenizer.decode, answers[1:]), sep="\n\n")
+    if len(times) > 2:
+        print(f"{len(times)} steps on {model.target}, {1 / step_seconds(times):.0f} a second", file=sys.stderr)
+
+
+def step_seconds(times: Sequence[float]) -> float:
+    """The median leaves out the step that compiles."""
+    return statistics.median(later - earlier for earlier, later in pairwise(times))
+
+
+def compare(model: Model, folder: Path, prompt: list[int], count: int) -> None:
+    """The two take turns. The faster of transformers' f32 and bf16 is the one to beat."""
+    import torch
+    import transformers
+
+    def ours() -> list[tuple[int, float]]:
+        return [(token, time.perf_counter()) for (token,) in steps(Batch(model, [prompt], count), count)]
+
+    def theirs(peer: Any) -> list[tuple[int, float]]:
+        seen, ids = [], torch.tensor([prompt])
+        streamer = SimpleNamespace(put=lambda new: seen.append((int(new.ravel()[0]), time.perf_counter())), end=list)
+        peer.generation_config = transformers.GenerationConfig(do_sample=False, max_new_tokens=count)
+        peer.generate(ids, attention_mask=torch.ones_like(ids), streamer=streamer)
+        return seen[1:]  # The first is the prompt.
+
+    torch.set_num_threads(tm.get_num_threads())
+    load = transformers.AutoModelForCausalLM.from_pretrained
+    peers = {"f32": load(folder, dtype=torch.float32), "bf16": load(folder, dtype=torch.bfloat16)}
+    seconds: dict[str, list[float]] = {name: [] for name in ("tilemlir", *peers)}
+    found = {}
+    for _ in range(3):
+        for name in seconds:
+            found[name], times = zip(*(theirs(peers[name]) if name in peers else ours()), strict=True)
+            seconds[name].append(step_seconds(times))
+    own = statistics.median(seconds["tilemlir"])
+    print(f"tilemlir on {model.target}: {own * 1e3:.2f} ms a token")
+    for name in peers:
+        other = statistics.median(seconds[name])
+        print(f"transformers in {name}: {other * 1e3:.2f} ms a token ({other / own:.2f} times as long)")
+    if found["tilemlir"] != found["f32"]:
+        sys.exit(f"error: the tokens differ from those of transformers in f32:\n{found['tilemlir']}\n{found['f32']}")
+    print(f"{count} greedy tokens equal those of transformers in f32")
+
+
+def main() -> None:
+    options = parse()
+    try:
+        with tm.target(options.target), tm.reproducible(options.reproducible):
+            folder = checkpoint.find(options.model)
+            model, tokenizer = Model(folder, options.target), checkpoint.read_tokenizer(folder)
+            prompts = [encode(folder, tokenizer, each, options.raw) for each in options.prompts]
+            if options.compare:
+                compare(model, folder, prompts[0], options.tokens)
+            else:
+                stream(model, folder, tokenizer, prompts, options)
+    except (CheckpointError, tm.Error) as failure:
+        sys.exit(f"error: {failure}")
+    except ModuleNotFoundError as missing:
+        sys.exit(f"error: --compare needs the package {missing.name}")
+
+
+if __name__ == "__main__":
+    main()
