@@ -34,7 +34,6 @@ class LowerArithmetic(KernelPass):
 
         on_floats: dict[str, Rule] = {
             **{f"math.{name}": _function for name in _FUNCTIONS},
-            **dict.fromkeys(("arith.sitofp", "arith.uitofp"), _to_float),
             **dict.fromkeys(("arith.fptosi", "arith.fptoui"), _to_integer),
             "arith.maximumf": formula(lambda x, y: _extreme(x, y, x > y, x.bits() & y.bits())),
             "arith.minimumf": formula(lambda x, y: _extreme(x, y, x < y, x.bits() | y.bits())),
@@ -42,6 +41,7 @@ class LowerArithmetic(KernelPass):
         }
         on_integers: dict[str, Rule] = {
             **{f"arith.{name}": _integer_extreme for name in _EXTREMES},
+            **dict.fromkeys(("arith.sitofp", "arith.uitofp"), _to_float),
             "math.absi": formula(lambda x: where(x < 0, 0 - x, x)),
         }
         replace_all(function, {name: _on_f32(rule) for name, rule in on_floats.items()} | on_integers)
@@ -60,11 +60,16 @@ def _function(operation: ir.Operation) -> list[ir.Value]:
     return [intrinsics.call(f"{name}.f32", *operation.operands, type=operation.result.type)]
 
 
-def _to_float(operation: ir.Operation) -> list[ir.Value]:
+def _to_float(operation: ir.Operation) -> list[ir.Value] | None:
+    """Upstream's folder makes one to f16, of one to f32 and a truncation."""
+    type, f32 = operation.result.type, ir.F32Type.get()
+    if not isinstance(type, ir.F32Type | ir.F16Type):
+        return None
     value, sign = operation.operands[0], "s" if operation.name == "arith.sitofp" else "u"
     if value.type.width < 32:
         value = build.op(f"arith.ext{sign}i", value, type=build.integer(32))
-    return [intrinsics.call(f"convert.f.f32.{sign}.{value.type}", value, type=operation.result.type)]
+    result = intrinsics.call(f"convert.f.f32.{sign}.{value.type}", value, type=f32)
+    return [result if type == f32 else build.op("arith.truncf", result, type=type)]
 
 
 def _to_integer(operation: ir.Operation) -> list[ir.Value]:

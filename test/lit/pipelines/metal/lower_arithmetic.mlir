@@ -15,6 +15,14 @@ func.func @conversions(%n: i8) -> (i16, i64) {
   return %a, %b : i16, i64
 }
 
+// CHECK-LABEL: func.func @to_half
+// CHECK: %[[SINGLE:.*]] = llvm.call @air.convert.f.f32.u.i64(%arg0)
+// CHECK: arith.truncf %[[SINGLE]] : f32 to f16
+func.func @to_half(%n: i64) -> f16 {
+  %x = arith.uitofp %n : i64 to f16
+  return %x : f16
+}
+
 // CHECK-LABEL: func.func @extremes
 // CHECK-NOT: llvm.call
 // CHECK-DAG: arith.andi
