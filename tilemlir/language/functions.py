@@ -22,26 +22,32 @@ def minimum(x: Operand, y: Operand) -> Tile:
 
 
 def abs(x: Operand) -> Tile:
+    """The magnitude. That of the least signed integer is itself."""
     return operate("abs", x)
 
 
 def exp(x: Operand) -> Tile:
+    """`e ** x`."""
     return operate("exp", x)
 
 
 def exp2(x: Operand) -> Tile:
+    """`2 ** x`."""
     return operate("exp2", x)
 
 
 def log(x: Operand) -> Tile:
+    """The natural logarithm."""
     return operate("log", x)
 
 
 def log2(x: Operand) -> Tile:
+    """The logarithm to base 2."""
     return operate("log2", x)
 
 
 def sqrt(x: Operand) -> Tile:
+    """The square root."""
     return operate("sqrt", x)
 
 
@@ -51,6 +57,7 @@ def rsqrt(x: Operand) -> Tile:
 
 
 def tanh(x: Operand) -> Tile:
+    """The hyperbolic tangent."""
     return operate("tanh", x)
 
 
@@ -60,26 +67,32 @@ def sigmoid(x: Operand) -> Tile:
 
 
 def erf(x: Operand) -> Tile:
+    """The error function."""
     return operate("erf", x)
 
 
 def sin(x: Operand) -> Tile:
+    """Of an angle in radians."""
     return operate("sin", x)
 
 
 def cos(x: Operand) -> Tile:
+    """Of an angle in radians."""
     return operate("cos", x)
 
 
 def pow(x: Operand, y: Operand) -> Tile:
+    """`x ** y`."""
     return operate("pow", x, y)
 
 
 def floor(x: Operand) -> Tile:
+    """The nearest whole number that is not greater."""
     return operate("floor", x)
 
 
 def ceil(x: Operand) -> Tile:
+    """The nearest whole number that is not less."""
     return operate("ceil", x)
 
 
@@ -97,6 +110,7 @@ def fma(x: Operand, y: Operand, z: Operand) -> Tile:
 
 
 def isnan(x: Operand) -> Tile:
+    """True where an element is a NaN."""
     return operate("ne", x, x)
 
 
