@@ -48,11 +48,11 @@ class VulkanGpu:
     """Whether it ends a shader's loops early once they have run too many trips in all."""
     matrix_f16: str = ""
     """Empty, or how its cooperative matrices lie in a lane: a word of digits for each of `xir.mma`'s three operands.
-    Digit n says which of the lane's elements, counted as `xir.mma` does, is element n of the cooperative matrix."""
+    Digit n says which of the lane's elements, counted as `xir.mma` does, is element n of the cooperative matrix.
+    Where those have 16 columns, the last two words count on through the elements of a second atom."""
     matrix_bf16: str = ""
 
 
-_IN_ORDER = "01234567 0123 0123"
 _NAMED = (
     VulkanGpu("generic", 32, 32),
     VulkanGpu(
@@ -74,8 +74,8 @@ _NAMED = (
         float_atomics=True,
         reconverges=True,
         aliases_shared=True,
-        matrix_f16=_IN_ORDER,
-        matrix_bf16=_IN_ORDER,
+        matrix_f16="01452367 0123 0123",
+        matrix_bf16="01452367 01234567 01234567",
     ),
     VulkanGpu(
         "lavapipe",

@@ -8,7 +8,7 @@ from tilemlir.pipelines.vulkan.derive_floats import VulkanDeriveFloats
 from tilemlir.pipelines.vulkan.expand_conversions import VulkanExpandConversions
 from tilemlir.pipelines.vulkan.expand_math import VulkanExpandMath
 from tilemlir.pipelines.vulkan.form_modules import FormModules
-from tilemlir.pipelines.vulkan.hide_constants import HideConstants
+from tilemlir.pipelines.vulkan.hide_values import HideValues
 from tilemlir.pipelines.vulkan.lower_control_flow import LowerControlFlow
 from tilemlir.pipelines.vulkan.refine_arithmetic import RefineArithmetic
 from tilemlir.pipelines.vulkan.xir_to_spirv import XirToSpirv
@@ -16,16 +16,14 @@ from tilemlir.vulkan_gpus import VulkanGpu
 
 
 def passes(gpu: VulkanGpu) -> list[Pass | str]:
-    without_f64 = [VulkanExpandConversions(device=gpu), Scalarise(), VulkanDeriveFloats(device=gpu)]
+    without_f64 = [ExpandTranspose(), VulkanExpandConversions(device=gpu), Scalarise(), VulkanDeriveFloats(device=gpu)]
     return [
         SplitKernel(max_blocks=gpu.max_blocks),
-        ExpandTranspose(),
         *([] if gpu.floats & 64 else without_f64),
         XirToSpirv(device=gpu),
-        VulkanExpandConversions(device=gpu),
         VulkanExpandMath(),
         Scalarise(),
-        *([HideConstants()] if gpu.folds_zeros else []),
+        HideValues(device=gpu),
         RefineArithmetic(device=gpu),
         "cse",
         LowerControlFlow(),

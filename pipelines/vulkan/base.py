@@ -4,8 +4,10 @@ from dataclasses import dataclass, field
 
 from mlir import ir
 
+from tilemlir.dialects import OPS
 from tilemlir.errors import Error, TargetError
 from tilemlir.passes.base import Pass, error_at
+from tilemlir.passes.replace import find
 from tilemlir.vulkan_gpus import VulkanGpu, find_gpu
 
 
@@ -23,3 +25,9 @@ class VulkanPass(Pass):
 
 def refusal(operation: ir.Operation, what: str) -> Error:
     return error_at(operation, f"the vulkan target cannot {what}", TargetError)
+
+
+def require_lowered(function: ir.Operation) -> None:
+    """No op of the spirv dialect may stand beside one of ours."""
+    for operation in find(function, *OPS):
+        raise error_at(operation, f"expected no op of Tile or XIR, found '{operation.name}': run xir-to-spirv first")

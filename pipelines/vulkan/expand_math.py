@@ -6,6 +6,7 @@ from mlir import ir
 
 from tilemlir.dialects import build
 from tilemlir.pipelines.approximate_math import ApproximateMath
+from tilemlir.pipelines.vulkan.base import require_lowered
 
 _OPS = {"exp2": "spirv.GL.Exp2", "log2": "spirv.GL.Log2", "rsqrt": "spirv.GL.InverseSqrt"}
 
@@ -15,6 +16,10 @@ class VulkanExpandMath(ApproximateMath):
     """As xir-expand-math, but f32 functions use SPIR-V's approximations as far as the kernel's xir.math allows."""
 
     name = "vulkan-expand-math"
+
+    def run_on_kernel(self, function: ir.Operation) -> None:
+        require_lowered(function)
+        super().run_on_kernel(function)
 
     def approximate(self, function: str, x: ir.Value) -> ir.Value:
         return approximate(function, x)

@@ -3,7 +3,7 @@
 from mlir import ir
 
 from tilemlir.dialects import build, xir
-from tilemlir.pipelines import llvm_ops, values
+from tilemlir.pipelines import llvm_ops
 from tilemlir.pipelines.offsets import split_constant
 from tilemlir.pipelines.vulkan import spirv
 
@@ -44,5 +44,5 @@ def _read(address: ir.Value, type: ir.Type, is_invariant: bool) -> ir.Value:
         return spirv.load(address, type)
     # Only a struct's member can be declared read-only.
     block = spirv.at(address, f"!spirv.struct<({type} [0, NonWritable]), Block>")
-    pointer = spirv.part(block, [values.word(0)], type, spirv.GLOBAL)
+    pointer = spirv.part(block, [spirv.field(0)], type, spirv.GLOBAL)
     return build.op("spirv.Load", pointer, type=type, **spirv.operands_of_access(type, spirv.GLOBAL, is_private=True))

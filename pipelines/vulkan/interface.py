@@ -71,7 +71,7 @@ class Interface:
             self.variable("parameters", f"!spirv.struct<({members}), Block>", "PushConstant"),
             build.integer(64),
         )
-        return build.op("spirv.Load", spirv.part(words, [values.word(number)], word, "PushConstant"), type=word)
+        return build.op("spirv.Load", spirv.part(words, [spirv.field(number)], word, "PushConstant"), type=word)
 
     def _first_of(self, name: str) -> ir.Value:
         return values.resize(spirv.member(self._built_in(name, "vector<3xi32>"), 0, build.integer(32)), 64)

@@ -1,4 +1,4 @@
-"""Turns the ops by which lanes work together into the spirv dialect's."""
+"""Turns barriers and shuffles into the spirv dialect's."""
 
 from collections.abc import Sequence
 
@@ -12,14 +12,11 @@ from tilemlir.pipelines.vulkan import spirv
 from tilemlir.pipelines.vulkan.base import refusal
 from tilemlir.vulkan_gpus import VulkanGpu
 
-_SHAPES = (("16x16", "MatrixA"), ("16x8", "MatrixB"), ("16x8", "MatrixAcc"))
-
 
 def collective_rules(
     gpu: VulkanGpu, block_lanes: int, words: LowWords, fenced: Sequence[ir.Operation]
 ) -> dict[str, Rule]:
     """`fenced` are the barriers that must also order global memory, which is slow."""
-    matrices: dict[ir.Value, ir.Value] = {}
 
     def barrier(operation: ir.Operation) -> list[ir.Value]:
         lanes = xir.BarrierOp(operation).lanes
@@ -45,40 +42,4 @@ def collective_rules(
         halves = spirv.recast(value, ir.VectorType.get([bits // 32], build.integer(32)))
         return [spirv.recast(values.each_element(halves, exchange), value.type)]
 
-    def mma(operation: ir.Operation) -> list[ir.Value]:
-        format = xir.MmaOp(operation).format
-        if not (orders := (gpu.matrix_f16 if format == "f16" else gpu.matrix_bf16).split()):
-            raise refusal(operation, f"multiply cooperative matrices of {format} on {gpu.name}")
-        operands = [
-            matrices[operand]
-            if use == "MatrixAcc" and operand in matrices
-            else _matrix(operand, f"{shape}x{element}", use, order)
-            for operand, element, (shape, use), order in zip(
-                operation.operands, (format, format, "f32"), _SHAPES, orders, strict=True
-            )
-        ]
-        product = build.op("spirv.KHR.CooperativeMatrixMulAdd", *operands)
-        result = build.vector_of(
-            [spirv.member(product, orders[2].index(str(each)), ir.F32Type.get()) for each in range(4)]
-        )
-        matrices[result] = product
-        return [result]
-
-    return {xir.BarrierOp.name: barrier, xir.ShuffleOp.name: shuffle, xir.MmaOp.name: mma}
-
-
-def _matrix(fragment: ir.Value, shape: str, use: str, order: str) -> ir.Value:
-    elements = values.elements(fragment)
-    if use != "MatrixAcc":
-        half = ir.Type.parse(shape.rpartition("x")[2])
-        pairs = [build.op("spirv.Bitcast", word, type=ir.VectorType.get([2], half)) for word in elements]
-        elements = [each for pair in pairs for each in values.elements(pair)]
-    first, *others = (elements[int(digit)] for digit in order)
-    matrix = build.op(
-        "spirv.CompositeConstruct", first, type=ir.Type.parse(f"!spirv.coopmatrix<{shape}, Subgroup, {use}>")
-    )
-    for number, element in enumerate(others, 1):
-        matrix = build.op(
-            "spirv.CompositeInsert", element, matrix, indices=ir.ArrayAttr.get([values.word_attr(number)])
-        )
-    return matrix
+    return {xir.BarrierOp.name: barrier, xir.ShuffleOp.name: shuffle}

@@ -10,6 +10,7 @@ from tilemlir.dialects.definition import segments
 from tilemlir.passes.base import KernelPass
 from tilemlir.passes.replace import replace_all
 from tilemlir.pipelines.vulkan import spirv
+from tilemlir.pipelines.vulkan.base import require_lowered
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class LowerControlFlow(KernelPass):
     name = "vulkan-lower-control-flow"
 
     def run_on_kernel(self, function: ir.Operation) -> None:
+        require_lowered(function)
         lowering = _Lowering(function)
         replace_all(function, {"scf.for": lowering.counted, "scf.while": lowering.repeated, "scf.if": lowering.branch})
 

@@ -1,5 +1,5 @@
-"""The weights of Vulkan devices."""
+"""The weights of Vulkan devices. They are CUDA's, which rank plans well enough on the same GPU."""
 
-from tilemlir.pipelines.cuda import policy
+from tilemlir.pipelines.cuda.policy import WEIGHTS
 
-WEIGHTS = dict(policy.WEIGHTS)
+__all__ = ["WEIGHTS"]

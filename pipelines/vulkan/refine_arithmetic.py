@@ -12,7 +12,7 @@ from tilemlir.passes.functions import create_function
 from tilemlir.passes.lanes import Constants, Lanes, where
 from tilemlir.passes.replace import replace_all
 from tilemlir.pipelines.vulkan import exact_arithmetic
-from tilemlir.pipelines.vulkan.base import VulkanPass
+from tilemlir.pipelines.vulkan.base import VulkanPass, require_lowered
 from tilemlir.vulkan_gpus import VulkanGpu
 
 _OPS = ("arith.divf", "math.sqrt", "math.fma", "arith.maximumf", "arith.minimumf")
@@ -47,6 +47,7 @@ class RefineArithmetic(VulkanPass):
             return [build.op("func.call", *operands, callee=ir.FlatSymbolRefAttr.get(symbol))]
 
         for function in build.functions(module):
+            require_lowered(function)
             if function.attributes["sym_name"].value.rpartition(".")[0] not in _OPS:
                 replace_all(function, {**dict.fromkeys(_OPS, call), "arith.remsi": _remainder})
 

@@ -76,7 +76,7 @@ class SharedSnapshot:
             return spirv.part(self._array(), [index], type, spirv.SHARED)
         block = f"!spirv.struct<(!spirv.array<{self._aliased_bytes // unit} x {type}, stride={unit}> [0]), Block>"
         view = self._interface.variable(f"shared_by_{unit}", block, spirv.SHARED, aliased=ir.UnitAttr.get())
-        return spirv.part(view, [values.word(0), index], type, spirv.SHARED)
+        return spirv.part(view, [spirv.field(0), index], type, spirv.SHARED)
 
     def _array(self) -> ir.Value:
         type = f"!spirv.array<{self._size // self._unit} x {carrier(self._unit)}>"

@@ -26,6 +26,11 @@ def part(base: ir.Value, indices: Sequence[ir.Value], type: ir.Type, storage: st
     return build.op("spirv.AccessChain", base, *indices, type=pointer(type, storage))
 
 
+def field(number: int) -> ir.Value:
+    """An index into a struct."""
+    return build.op("spirv.Constant", type=build.integer(32), value=values.word_attr(number))
+
+
 def member(composite: ir.Value, number: int, type: ir.Type) -> ir.Value:
     return build.op(
         "spirv.CompositeExtract", composite, type=type, indices=ir.ArrayAttr.get([values.word_attr(number)])
@@ -41,6 +46,11 @@ def operands_of_access(type: ir.Type, storage: str, is_private: bool = False) ->
 
 def load(address: ir.Value, type: ir.Type) -> ir.Value:
     return build.op("spirv.Load", at(address, type), type=type, **operands_of_access(type, GLOBAL))
+
+
+def is_read_only_load(operation: ir.Operation) -> bool:
+    marks = operation.attributes
+    return operation.name == "spirv.Load" and "alignment" in marks and "NonPrivate" not in str(marks["memory_access"])
 
 
 def store(address: ir.Value, value: ir.Value) -> None:

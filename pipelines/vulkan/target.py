@@ -12,8 +12,6 @@ from tilemlir.vulkan_gpus import VulkanGpu
 
 # Snapshots that do not fit on the chip go to a workspace, so this only stops a plan that could not be allocated.
 _WORKSPACE_BYTES_A_LANE = 1 << 24
-# Vulkan gives only a block's limit, and a multiprocessor commonly has a few times that.
-_BLOCKS_OF_SHARED_MEMORY = 4
 
 
 def target_info(gpu: VulkanGpu, weights: Mapping[str, float] = WEIGHTS) -> TargetInfo:
@@ -33,7 +31,7 @@ def target_info(gpu: VulkanGpu, weights: Mapping[str, float] = WEIGHTS) -> Targe
     )
     return TargetInfo(
         hardware=hardware,
-        policy=GpuPolicy(weights, shared_bytes=_BLOCKS_OF_SHARED_MEMORY * gpu.shared_bytes),
+        policy=GpuPolicy(weights),
         schedule=busiest_multiprocessor,
         snapshot_budget=lambda _: _WORKSPACE_BYTES_A_LANE,
     )

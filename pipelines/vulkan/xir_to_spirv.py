@@ -7,16 +7,20 @@ from mlir import ir
 from tilemlir.dialects import build, xir
 from tilemlir.errors import LimitError, TargetError
 from tilemlir.passes.base import error_at
+from tilemlir.passes.expand_transpose import ExpandTranspose
 from tilemlir.passes.gpu.split_kernel import manifests
 from tilemlir.passes.replace import find, replace_all
 from tilemlir.pipelines import values
 from tilemlir.pipelines.offsets import LowWords
 from tilemlir.pipelines.vulkan import environment, global_memory, spirv
 from tilemlir.pipelines.vulkan.base import VulkanPass, refusal
+from tilemlir.pipelines.vulkan.expand_conversions import VulkanExpandConversions
 from tilemlir.pipelines.vulkan.interface import Interface
 from tilemlir.pipelines.vulkan.lower_atomics import lower_atomic
 from tilemlir.pipelines.vulkan.lower_collectives import collective_rules
+from tilemlir.pipelines.vulkan.lower_matrices import lower_matrices
 from tilemlir.pipelines.vulkan.lower_prints import append_to_log
+from tilemlir.pipelines.vulkan.packed_selects import cancel_bitcasts, mask_in_words
 from tilemlir.pipelines.vulkan.shared_memory import SharedSnapshot
 from tilemlir.runtime.gpu.manifest import DeviceKernel, Manifest
 from tilemlir.runtime.vulkan import code
@@ -35,8 +39,8 @@ _LEFT = (xir.WidenOp.name, xir.NarrowOp.name, xir.TransposeOp.name)
 class XirToSpirv(VulkanPass):
     """Turn the accesses, parameters and collectives of gpu-split-kernel's device kernels into ops of the spirv dialect.
 
-    Arithmetic, control flow, xir.widen and xir.narrow stay. Arrays and workspaces are reached by their addresses, which
-    are push constants. On a device that cuts loops short, each kernel ends by finding out whether it did.
+    Arithmetic and control flow stay, and xir.transpose, widen and narrow are expanded. Arrays and workspaces are
+    reached by their addresses. On a device that cuts loops short, each kernel ends by finding out whether it did.
     """
 
     name = "xir-to-spirv"
@@ -56,6 +60,8 @@ class XirToSpirv(VulkanPass):
             with function.location:
                 _check(function, kernel, self.facts)
                 _Lowering(function, kernel, manifest, self.facts).run()
+                ExpandTranspose().run_on_kernel(function)
+                VulkanExpandConversions(device=self.facts).run_on_kernel(function)
         module.attributes["spirv.target_env"] = environment.target_env(self.facts)
 
 
@@ -92,6 +98,8 @@ class _Lowering:
         for snapshot in snapshots:
             with ir.InsertionPoint(snapshot), snapshot.location:
                 self._place(xir.SnapshotOp(snapshot))
+        mask_in_words(function)
+        lower_matrices(function, self._gpu)
         replace_all(function, collective_rules(self._gpu, self._kernel.lanes, self._words, self._fenced_barriers()))
         replace_all(function, {xir.PrintOp.name: self._print})
         replace_all(
@@ -111,6 +119,7 @@ class _Lowering:
                 xir.LaneOp.name: lambda _: [interface.lane()],
             },
         )
+        cancel_bitcasts(function)
         for pointer in [*(each.result for each in snapshots), *self._entry.arguments]:
             for use in pointer.uses:
                 raise refusal(use.owner.operation, f"pass an address to '{use.owner.operation.name}'")
@@ -153,8 +162,8 @@ class _Lowering:
             if operation.name == xir.BarrierOp.name:
                 (fenced if touched else waiting).append(operation)
             elif not touched and operation.operands[0] not in self._shared and "invariant" not in operation.attributes:
-                touched, loop = True, _outermost_loop(operation)
-                fenced = [each for each in waiting if loop is not None and _outermost_loop(each) == loop]
+                touched, loops = True, _loops_around(operation)
+                fenced = [each for each in waiting if any(loop in loops for loop in _loops_around(each))]
         return fenced
 
     def _address(self, operation: ir.Operation) -> ir.Value:
@@ -200,8 +209,8 @@ class _Lowering:
         spirv.when(build.compare("ne", trips, two), lambda: spirv.atomic("AtomicUMax", flag, one))
 
 
-def _outermost_loop(operation: ir.Operation) -> ir.Operation | None:
-    found = None
+def _loops_around(operation: ir.Operation) -> list[ir.Operation]:
+    loops = []
     while (operation := operation.parent).name != "func.func":
-        found = operation if operation.name in ("scf.for", "scf.while") else found
-    return found
+        loops += [operation] * (operation.name in ("scf.for", "scf.while"))
+    return loops

@@ -10,6 +10,7 @@ import pytest
 import tilemlir as tm
 from tilemlir import dtypes
 from tilemlir.language.trace import ArraySpec, trace
+from tilemlir.runtime import targets
 
 GUARD_ELEMENTS = 17
 _GUARD_BYTE = 0xA5
@@ -20,7 +21,10 @@ def numpy_dtype(dtype):
 
 
 def flushes_subnormals(target):
-    """Whether arithmetic in f32 does."""
+    """Whether arithmetic in f32 may."""
+    if target == "vulkan":
+        gpu = targets.gpu_target(target).device("cpu").gpu
+        return not gpu.keeps_subnormals & 32 and not gpu.name.startswith("llvmpipe")  # It does without a promise.
     return target.startswith("metal")
 
 

@@ -5,7 +5,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from support import assert_same, output, run
+from support import assert_same, flushes_subnormals, is_subnormal, output, run
 from vulkan_harness import device, on_device
 
 import tilemlir as tm
@@ -42,16 +42,11 @@ def operands(dtype, seed, count=100_000):
     return np.concatenate([each.astype(dtype) for each in parts])
 
 
-def is_subnormal(x):
-    return (x != 0) & (abs(x) < np.finfo(x.dtype).tiny)
-
-
 def assert_exact(actual, expected, *inputs):
-    """Apart from subnormals, if the device loses those."""
-    tiny = np.full(1, np.finfo(inputs[0].dtype).tiny)
+    """Apart from subnormals, if the device may lose those."""
     kept = np.ones(len(actual), bool)
-    if mapped(lambda x: x * 0.5, tiny)[0] == 0:
-        kept = ~np.any([abs(expected) == tiny, *map(is_subnormal, (expected, *inputs))], axis=0)
+    if flushes_subnormals("vulkan") and actual.dtype == np.float32:
+        kept = ~is_subnormal([expected, np.nextafter(expected, 0), *inputs]).any(0)
     assert_same(actual[kept], expected[kept])
 
 
@@ -73,7 +68,11 @@ def test_division_is_correctly_rounded(dtype, error):
     random, least = np.random.default_rng(2), np.finfo(dtype).smallest_subnormal
     divisors = np.ldexp(random.uniform(1, 2, 2000), 70).astype(dtype)
     x, y = np.append(x, divisors * least * (random.integers(0, 99, 2000) + 0.5).astype(dtype)), np.append(y, divisors)
-    with on_device(name=f"off by {error}", divides_exactly=False), estimating(error), np.errstate(all="ignore"):
+    with (
+        on_device(name=f"{device().gpu.name} off by {error}", divides_exactly=False),
+        estimating(error),
+        np.errstate(all="ignore"),
+    ):
         assert_exact(mapped(lambda x, y: x / y, x, y), x / y, x, y)
 
 
@@ -82,7 +81,11 @@ def test_division_is_correctly_rounded(dtype, error):
 def test_square_root_is_correctly_rounded(dtype, error):
     require(dtype)
     x = operands(dtype, 0)
-    with on_device(name=f"off by {error}", divides_exactly=False), estimating(error), np.errstate(all="ignore"):
+    with (
+        on_device(name=f"{device().gpu.name} off by {error}", divides_exactly=False),
+        estimating(error),
+        np.errstate(all="ignore"),
+    ):
         assert_exact(mapped(tm.sqrt, x), np.sqrt(x), x)
 
 
@@ -114,10 +117,15 @@ def test_fma_rounds_once_where_the_device_does_not(dtype, floats):
         c = np.concatenate([np.roll(c, 7), -a[: len(c)] * b[: len(c)], near])
         # In pieces, a product's low half must not underflow.
         fits = (a == 0) | (b == 0) | ~(abs(a * b) < info.tiny / info.eps**2) | (floats > info.bits == 32)
-        fits &= ~(is_subnormal(a) | is_subnormal(b) | is_subnormal(c))
+        if flushes_subnormals("vulkan"):
+            fits &= ~is_subnormal([a, b, c, a * info.eps, b * info.eps, c * info.eps]).any(0)
+        fits &= ~is_subnormal([a, b, c]).any(0)
         a, b, c = a[fits], b[fits], c[fits]
         expected = np.array(list(map(fused, a, b, c)), dtype)
-    with on_device(fuses=0, floats=floats, keeps_specials=32, keeps_subnormals=0, rounds_to_even=0):
+    with (
+        on_device(fuses=0, floats=floats, keeps_specials=32, keeps_subnormals=0, rounds_to_even=0),
+        np.errstate(all="ignore"),
+    ):
         assert_exact(mapped(tm.fma, a, b, c), expected, a, b, c)
 
 
@@ -150,3 +158,12 @@ def test_f16_conversions_are_exact(facts):
         assert_same(mapped(lambda x: x.astype(tm.f16), x, dtype=np.float16), x.astype(np.float16))
         # A driver must not cancel the two conversions.
         assert_same(mapped(lambda x: x.astype(tm.f16).astype(tm.f32), x), x.astype(np.float16).astype(np.float32))
+
+
+def test_conversions_are_not_simplified_away():
+    require(np.float64)
+    x, whole = np.random.default_rng(0).standard_normal(99), np.arange(-9, 9, dtype=np.int32)
+    with on_device():
+        assert_same(mapped(lambda x: x.astype(tm.f32).astype(tm.f64), x), x.astype(np.float32).astype(float))
+        assert_same(mapped(lambda x: x.astype(tm.i64) << 31, whole, dtype=np.int64), whole.astype(np.int64) << 31)
+        assert_same(mapped(lambda x: x.astype(tm.i32) << 15, whole.astype(np.int16), dtype=np.int32), whole << 15)

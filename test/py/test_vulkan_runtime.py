@@ -176,7 +176,7 @@ def test_a_pipeline_is_made_from_what_the_last_process_saved(monkeypatch, tmp_pa
     assert sizes == [0, len(saved)]
 
 
-def lanes_with(order):
+def lanes_with(columns, order):
     """Answers the probe of matrices as a device would whose lanes hold the elements that `order` gives."""
 
     def answer(shader, _):
@@ -189,8 +189,10 @@ def lanes_with(order):
                 for row, column in ((r, c), (r + 8, c), (r, c + 8), (r + 8, c + 8))
                 for n in (0, 1)
             ]
-            b = [8 * k + r for k in (c, c + 1, c + 8, c + 9)]
-            totals = [8 * row + c + n for row in (r, r + 8) for n in (0, 1)]
+            b = [columns * k + r + atom for atom in range(0, columns, 8) for k in (c, c + 1, c + 8, c + 9)]
+            totals = [
+                columns * row + c + n + atom for atom in range(0, columns, 8) for row in (r, r + 8) for n in (0, 1)
+            ]
             words = [word for each in (a, b, totals) for word in (len(each), *order(lane, each))]
             lanes.append(np.array(words, np.uint32).tobytes())
         return lanes
@@ -198,13 +200,20 @@ def lanes_with(order):
     return answer
 
 
-@pytest.mark.parametrize("format", ["f16", "bf16"])
-def test_the_probe_takes_only_layouts_that_match_lane_for_lane(format):
-    assert probes.matrix_order(format, lanes_with(lambda _, own: own)) == "01234567 0123 0123"
-    assert probes.matrix_order(format, lanes_with(lambda _, own: own[1:] + own[:1])) == "12345670 1230 1230"
-    assert probes.matrix_order(format, lanes_with(lambda lane, own: own[:: 1 if lane else -1])) == ""
+@pytest.mark.parametrize(("format", "columns"), [("f16", 8), ("bf16", 16)])
+def test_the_probe_takes_only_layouts_that_match_lane_for_lane(format, columns):
+    own = "01234567"[: columns // 2]
+    assert probes.matrix_order(format, columns, lanes_with(columns, lambda _, own: own)) == f"01234567 {own} {own}"
     assert (
-        probes.matrix_order(format, lanes_with(lambda lane, own: [len(own) * lane + n for n in range(len(own))])) == ""
+        probes.matrix_order(format, columns, lanes_with(columns, lambda _, own: own[1:] + own[:1]))
+        == f"12345670 {own[1:]}0 {own[1:]}0"
+    )
+    assert probes.matrix_order(format, columns, lanes_with(columns, lambda lane, own: own[:: 1 if lane else -1])) == ""
+    assert (
+        probes.matrix_order(
+            format, columns, lanes_with(columns, lambda lane, own: [len(own) * lane + n for n in range(len(own))])
+        )
+        == ""
     )
 
 
@@ -241,11 +250,11 @@ def test_a_missing_driver_or_device_is_named(tmp_path):
 def test_a_fork_may_use_the_device_only_if_its_parent_has_not():
     device()
     script = f"""{OPEN}
-    import os, sys
+    import os
     for _ in range(2):
         if not (child := os.fork()):
             attempt()
-            sys.exit()
+            os._exit(0)
         assert os.waitpid(child, 0)[1] == 0
         attempt()
     """

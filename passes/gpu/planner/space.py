@@ -23,7 +23,13 @@ _WITH_PRODUCTS = (
     (64, 64, 32, 128, 2),
 )
 # The same where operands pass through registers, and shared memory is small.
-_WITH_PLAIN_PRODUCTS = ((128, 128, 32, 128, 1), (64, 64, 64, 128, 1), (64, 64, 32, 128, 1), (32, 32, 16, 64, 1))
+_WITH_PLAIN_PRODUCTS = (
+    (256, 128, 32, 256, 1),
+    (128, 128, 32, 128, 1),
+    (64, 64, 64, 128, 1),
+    (64, 64, 32, 128, 1),
+    (32, 32, 16, 64, 1),
+)
 _MOST_SPLITS = 32
 _WITHOUT = ((2048, 1, 16, 256, 1), (256, 8, 64, 128, 1), (64, 64, 256, 256, 1))
 

@@ -4,6 +4,7 @@ from contextlib import nullcontext
 from dataclasses import replace
 from unittest import mock
 
+from support import flushes_subnormals
 from target_harness import available
 
 import tilemlir as tm
@@ -31,7 +32,7 @@ def compare(kernel, buffers, arguments, *, target, **options):
 
 def _compare(kernel, buffers, arguments, *, target, plan, threads, tiny_caches, reproducible, exact):
     def run(function, where):
-        memory, values = allocate(buffers, arguments)
+        memory, values = allocate(buffers, arguments, not flushes_subnormals(target))
         with tm.target(where), tm.reproducible(reproducible):
             function(**values)
         return memory
@@ -74,8 +75,8 @@ def _ones(factors):
     return factors and (1,) * len(factors)
 
 
-def allocate(buffers, arguments):
-    memory = {name: Allocation(buffer) for name, buffer in buffers.items()}
+def allocate(buffers, arguments, subnormals=True):
+    memory = {name: Allocation(buffer, subnormals) for name, buffer in buffers.items()}
     values = {
         name: memory[each.buffer].view(each) if isinstance(each, View) else each for name, each in arguments.items()
     }

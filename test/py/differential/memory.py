@@ -36,7 +36,7 @@ class View(NamedTuple):
 
 
 class Allocation:
-    def __init__(self, buffer):
+    def __init__(self, buffer, subnormals=True):
         dtype = dtypes.from_name(buffer.dtype).numpy
         size = buffer.count * dtype.itemsize
         usable = (size // mmap.PAGESIZE + 1) * mmap.PAGESIZE
@@ -49,7 +49,7 @@ class Allocation:
         self.guards = (inside[:start], inside[start + size :])
         self.elements = inside[start : start + size].view(dtype)
         with np.errstate(all="ignore"):
-            self.elements[:] = _contents(buffer).astype(dtype)
+            self.elements[:] = _contents(buffer, subnormals).astype(dtype)
 
     def view(self, view):
         size = self.elements.itemsize
@@ -61,7 +61,7 @@ class Allocation:
         return all((guard == 0xA5).all() for guard in self.guards)
 
 
-def _contents(buffer):
+def _contents(buffer, subnormals):
     rng, count, dtype = np.random.default_rng(buffer.seed), buffer.count, dtypes.from_name(buffer.dtype)
     if dtype.kind == "bool":
         return rng.random(count) < 0.6
@@ -79,7 +79,8 @@ def _contents(buffer):
         edges = np.array([0, 1, -1, least, dtypes.wrap(greatest, dtypes.i64)])
         return _sprinkle(rng, values, edges) if buffer.data == "wild" else values
     values = rng.standard_normal(count) * 2.0 ** rng.integers(-3, 9, count)
-    specials = [0.0, -0.0, np.inf, -np.inf, np.nan, 0.5, -2.5, 1e-40, 6e-8, 65520, 2.0**31, -(2.0**63), 3e38, 1e300]
+    least = 1e-40 if subnormals else 0.25
+    specials = [0.0, -0.0, np.inf, -np.inf, np.nan, 0.5, -2.5, least, 6e-8, 65520, 2.0**31, -(2.0**63), 3e38, 1e300]
     return _sprinkle(rng, values, np.array(specials)) if buffer.data == "wild" else values
 
 

@@ -114,22 +114,23 @@ class PhysicalDevice:
             cuts_loops=is_llvmpipe,
         )
 
-    def matrix_formats(self) -> set[str]:
-        """Those in which a subgroup of 32 multiplies 16 x 16 by 16 x 8, into f32."""
+    def matrix_columns(self) -> dict[str, int]:
+        """For each format, the least n out of 8 and 16 for which 32 lanes multiply 16 x 16 by 16 x n, into f32."""
         is_fixed = self.pins_subgroups or self._v13.minSubgroupSize == self._v13.maxSubgroupSize
         if self.subgroup_size != 32 or not is_fixed or not {"cooperativeMatrix", "shaderFloat16"} <= self._has:
-            return set()
+            return {}
         shapes = api.listed(
             self._vk.GetPhysicalDeviceCooperativeMatrixPropertiesKHR, structs.MatrixProperties, self.handle
         )
-        formats = {
-            _MATRIX_FORMATS[each.AType]
-            for each in shapes
-            if (each.MSize, each.NSize, each.KSize, each.scope) == (16, 8, 16, _SUBGROUP_SCOPE)
+        return {
+            _MATRIX_FORMATS[each.AType]: each.NSize
+            for each in sorted(shapes, key=lambda each: -each.NSize)
+            if (each.MSize, each.KSize, each.scope) == (16, 16, _SUBGROUP_SCOPE)
+            and each.NSize in (8, 16)
             and each.AType == each.BType in _MATRIX_FORMATS
             and each.CType == each.ResultType == _F32
+            and (_MATRIX_FORMATS[each.AType] == "f16" or "shaderBFloat16CooperativeMatrix" in self._has)
         }
-        return formats if "shaderBFloat16CooperativeMatrix" in self._has else formats - {"bf16"}
 
     def _ask(self, *properties: Any) -> Any:
         self._vk.GetPhysicalDeviceProperties2(self.handle, ctypes.byref(structs.chain(*properties)))

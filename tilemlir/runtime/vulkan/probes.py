@@ -20,12 +20,6 @@ _KEEP_SPECIALS_CAPABILITY, _KEEP_SPECIALS = 4466, 4461
 _MINIMUM, _MAXIMUM, _FMA = 37, 40, 50
 _MINUS_ZERO = 1 << 31
 _SUBGROUP, _ROW_MAJOR = 3, 0
-# Of xir.mma's operands: the columns, and where each of a lane's elements lies from its first.
-_OPERANDS = (
-    (16, [(row, column + next) for column in (0, 8) for row in (0, 8) for next in (0, 1)]),
-    (8, [(0, 0), (1, 0), (8, 0), (9, 0)]),
-    (8, [(0, 0), (0, 1), (8, 0), (8, 1)]),
-)
 _OPERAND_BYTES = 512
 
 Run = Callable[[Shader, bytes], list[bytes]]
@@ -38,7 +32,7 @@ def probed(queue: VulkanQueue) -> VulkanGpu:
     if (saved := cache.read(key)) is None:
         run = runner(queue)
         facts = arithmetic(queue.gpu, run)
-        facts |= {f"matrix_{format}": matrix_order(format, run) for format in physical.matrix_formats()}
+        facts |= {f"matrix_{format}": matrix_order(format, n, run) for format, n in physical.matrix_columns().items()}
         cache.write(key, saved := json.dumps(facts).encode())
     return replace(queue.gpu, **json.loads(saved))
 
@@ -85,7 +79,17 @@ def arithmetic(gpu: VulkanGpu, run: Run) -> dict[str, Any]:
     }
 
 
-def matrix_order(format: str, run: Run) -> str:
+def _operands(columns: int) -> list[tuple[int, list[tuple[int, int]]]]:
+    """Of xir.mma, or of two side by side: the columns, and where each of a lane's elements lies from its first."""
+    atoms = range(0, columns, 8)
+    return [
+        (16, [(row, column + step) for column in (0, 8) for row in (0, 8) for step in (0, 1)]),
+        (columns, [(row, column) for column in atoms for row in (0, 1, 8, 9)]),
+        (columns, [(row, column + step) for column in atoms for row in (0, 8) for step in (0, 1)]),
+    ]
+
+
+def matrix_order(format: str, width: int, run: Run) -> str:
     """As `VulkanGpu.matrix_f16`. Each operand is loaded from numbered elements, and each lane says which it got."""
     shader = Assembler(32)
     shader.capabilities |= {_MATRICES, _INT16, _STORAGE16}
@@ -93,7 +97,7 @@ def matrix_order(format: str, run: Run) -> str:
     shader.extensions |= {"SPV_KHR_cooperative_matrix", *["SPV_KHR_bfloat16"] * (format == "bf16")}
     half, word = shader.type("Float", 16, *[0] * (format == "bf16")), shader.word
     place = _RESULTS
-    for use, (columns, elements) in enumerate(_OPERANDS):
+    for use, (columns, elements) in enumerate(_operands(width)):
         type, size = (half, 2) if use < 2 else (shader.type("Float", 32), 4)
         matrix = shader.type("CooperativeMatrix", type, *map(shader.constant, (_SUBGROUP, 16, columns, use)))
         first, layout = shader.elements(type, size, use * _OPERAND_BYTES), map(shader.constant, (_ROW_MAJOR, columns))
@@ -109,14 +113,14 @@ def matrix_order(format: str, run: Run) -> str:
             place += 4
     # Normal numbers in every format, whose low byte is their position.
     halves = struct.pack("<256H", *range(0x4000, 0x4100))
-    inputs = 2 * halves + struct.pack("<128I", *range(0x40000000, 0x40000080))
-    orders = {_order(lane, results[::4]) for lane, results in enumerate(run(shader.shader(), inputs))}
+    inputs = 2 * halves + struct.pack("<256I", *range(0x40000000, 0x40000100))
+    orders = {_order(lane, width, results[::4]) for lane, results in enumerate(run(shader.shader(), inputs))}
     return orders.pop() if len(orders) == 1 else ""
 
 
-def _order(lane: int, results: Sequence[int]) -> str:
+def _order(lane: int, width: int, results: Sequence[int]) -> str:
     words, rest = [], list(results)
-    for use, (columns, elements) in enumerate(_OPERANDS):
+    for use, (columns, elements) in enumerate(_operands(width)):
         row, column = (2 * (lane % 4), lane // 4) if use == 1 else (lane // 4, 2 * (lane % 4))
         wanted = [(row + down) * columns + column + across for down, across in elements]
         (length, *found), rest = rest[: 1 + len(wanted)], rest[1 + len(wanted) :]

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+import tilemlir as tm
 from tilemlir.runtime import targets
 from tilemlir.runtime.array import HOST
 from tilemlir.tools.bench import BenchError
@@ -105,14 +106,16 @@ def _measure(row: Row, choices: Choices, rivals: Rivals) -> Row:
     return row
 
 
+@tm.kernel
+def _copy(source: Any, target: Any) -> None:
+    for i in tm.parallel(tm.tiles(source.shape[0])):
+        target[i] = source[i]
+
+
 def _roofline(target: str) -> Roofline:
-    """The driver's copy. Nothing here knows the peak rate of arithmetic, so that is left at 0."""
-    with targets.gpu_target(target).device(HOST).queue_for() as queue:
-        start = queue.allocate(2 * _COPY_BYTES)
-        try:
-            queue.zero(start, 2 * _COPY_BYTES)
-            copy = functools.partial(queue.copy, start + _COPY_BYTES, start, _COPY_BYTES)
-            rate = 2 * _COPY_BYTES / min(gpu_seconds(target, copy, 1) for _ in range(3))
-        finally:
-            queue.free(start)
+    """A kernel's copy, since the driver's own can be far slower. Nothing here knows the peak rate of arithmetic."""
+    source = tm.to_device(torch.ones(_COPY_BYTES // 4), target)
+    copy = functools.partial(_copy, source, tm.empty(source.shape, like=source))
+    copy()
+    rate = 2 * _COPY_BYTES / min(gpu_seconds(target, copy, 4) / 4 for _ in range(3))
     return Roofline(0, rate, rate, 0)

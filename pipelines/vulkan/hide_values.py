@@ -1,0 +1,73 @@
+"""Keeps drivers from simplifications that change results."""
+
+from dataclasses import dataclass
+
+from mlir import ir
+
+from tilemlir.dialects import build, xir
+from tilemlir.passes.base import KernelPass
+from tilemlir.passes.replace import find
+from tilemlir.pipelines import values
+from tilemlir.pipelines.vulkan import interface, spirv
+from tilemlir.pipelines.vulkan.base import VulkanPass, require_lowered
+
+_SOURCES_OF_FLOATS = ("arith.constant", "arith.bitcast", "arith.sitofp", "arith.uitofp")
+_MOVES_BITS = ("arith.bitcast", "arith.trunci", "arith.shrui", "arith.andi", "vector.extract")
+
+
+@dataclass(frozen=True)
+class HideValues(VulkanPass, KernelPass):
+    """Mix a zero that only the running shader knows into the values that a driver must not reason about.
+
+    NVIDIA's cancels a widening against the narrowing before it, and negates an integer that is widened and then shifted
+    by its old width less one. llvmpipe, where it folds zeros, must see no float that is a constant or comes from an
+    integer. This takes the scalars of gpu-scalarise.
+    """
+
+    name = "vulkan-hide-values"
+
+    def run_on_kernel(self, function: ir.Operation) -> None:
+        require_lowered(function)
+        if xir.BLOCK_LANES not in function.attributes:
+            return
+        widenings = [each for each in find(function, "arith.extf") if _is_scalar(each.result)]
+        widenings = [each for each in widenings if not _is_input(each.operands[0])]
+        sources = [each for each in find(function, "arith.extsi") if each.operands[0].type != build.integer(1)]
+        if self.facts.folds_zeros:
+            floats = ir.F32Type | ir.F64Type
+            sources += [each for each in find(function, *_SOURCES_OF_FLOATS) if isinstance(each.result.type, floats)]
+        if not (widenings or sources):
+            return
+        with ir.InsertionPoint(function.regions[0].blocks[0].operations[0]):
+            # A grid has one axis.
+            zero = spirv.member(interface.built_in(function, "WorkgroupId", "vector<3xi32>"), 1, build.integer(32))
+
+        def hidden(value: ir.Value) -> ir.Value:
+            bits = spirv.recast(value, build.integer(value.type.width))
+            return spirv.recast(build.op("arith.xori", bits, values.resize(zero, value.type.width)), value.type)
+
+        for widening in widenings:
+            with ir.InsertionPoint(widening), widening.location:
+                widening.operands[0] = hidden(widening.operands[0])
+        for source in (each for each in sources if _is_scalar(each.result)):
+            users = [(use.owner.operation, use.operand_number) for use in source.result.uses]
+            with ir.InsertionPoint.after(source), source.location:
+                value = hidden(source.result)
+            for user, position in users:
+                user.operands[position] = value
+
+
+def _is_scalar(value: ir.Value) -> bool:
+    return isinstance(value.type, ir.IntegerType | ir.FloatType)
+
+
+def _is_input(value: ir.Value) -> bool:
+    """Whether its bits come from memory that the kernel never writes."""
+    while (owner := build.defining_op(value)) is not None:
+        if owner.name == "arith.select" and build.constant_of(owner.operands[2]) is not None:
+            value = owner.operands[1]
+        elif owner.name in _MOVES_BITS:
+            value = owner.operands[0]
+        else:
+            return spirv.is_read_only_load(owner)
+    return False

@@ -1,0 +1,38 @@
+// RUN: tile-opt %s --vulkan-hide-values | FileCheck %s --check-prefixes=CHECK,NVIDIA
+// RUN: tile-opt %s --vulkan-hide-values=gpu=lavapipe | FileCheck %s --check-prefixes=CHECK,MESA
+
+// CHECK-LABEL: func.func @constants
+// NVIDIA-NOT: arith.xori
+// MESA: %[[ZERO:.*]] = spirv.CompositeExtract %{{.*}}[1 : i32]
+// MESA: %[[BITS:.*]] = arith.xori %{{.*}}, %[[ZERO]] : i32
+// MESA: %[[HIDDEN:.*]] = arith.bitcast %[[BITS]]
+// MESA: arith.addf %{{.*}}, %[[HIDDEN]]
+func.func @constants(%x: f32) -> f32 attributes {xir.block_lanes = 8} {
+  %zero = arith.constant 0.0 : f32
+  %y = arith.addf %x, %zero : f32
+  return %y : f32
+}
+
+// CHECK-LABEL: func.func @conversions
+// CHECK: arith.truncf
+// CHECK: arith.xori %{{.*}} : i16
+// CHECK: arith.extf
+// CHECK: arith.extsi
+// CHECK: %[[HIDDEN:.*]] = arith.xori %{{.*}} : i64
+// CHECK: return %{{.*}}, %[[HIDDEN]]
+func.func @conversions(%x: f32, %n: i32) -> (f32, i64) attributes {xir.block_lanes = 8} {
+  %half = arith.truncf %x : f32 to f16
+  %y = arith.extf %half : f16 to f32
+  %long = arith.extsi %n : i32 to i64
+  return %y, %long : f32, i64
+}
+
+// No narrowing can have made what a read-only array holds.
+// CHECK-LABEL: func.func @inputs
+// NVIDIA-NOT: arith.xori
+func.func @inputs(%p: !spirv.ptr<i16, PhysicalStorageBuffer>) -> f32 attributes {xir.block_lanes = 8} {
+  %bits = spirv.Load "PhysicalStorageBuffer" %p ["Aligned", 2] : i16
+  %half = arith.bitcast %bits : i16 to f16
+  %y = arith.extf %half : f16 to f32
+  return %y : f32
+}

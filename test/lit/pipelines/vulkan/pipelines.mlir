@@ -1,0 +1,43 @@
+// The named pipelines, on x = 2 * x + 1.
+// RUN: tile-opt %s --vulkan-plan="gpu=lavapipe" | FileCheck %s --check-prefix=PLAN
+// RUN: tile-opt %s --vulkan-tile-to-xir -o %t.xir.mlir
+// RUN: tile-opt %s --vulkan-tile-to-spirv -o %t.spirv.mlir
+// RUN: FileCheck %s --implicit-check-not='{{(tile|xir|arith|scf|math|vector)\.[a-z]+"? *[(%]}}' < %t.spirv.mlir
+// RUN: tile-opt %t.xir.mlir --vulkan-xir-to-spirv | diff %t.spirv.mlir -
+// RUN: not tile-opt %s --vulkan-plan="gpu=voodoo" 2>&1 | FileCheck %s --check-prefix=UNKNOWN
+
+// PLAN: packet_width = 8
+// PLAN: tile.plan = {
+
+// CHECK: gpu.module @tilemlir_affine
+// CHECK: spirv.module PhysicalStorageBuffer64 Vulkan
+// CHECK: spirv.GL.Fma
+// CHECK: spirv.EntryPoint "GLCompute" @main
+
+// UNKNOWN: error: {{.*}}voodoo{{.*}}generic
+
+!row = memref<?xf32, strided<[1]>>
+
+func.func @affine(%x: !row {tile.typical = array<i64: 4096>}) {
+  %zero = arith.constant 0.0 : f32
+  %true = arith.constant true
+  %one = arith.constant 1.0 : f32
+  %two = arith.constant 2.0 : f32
+  %n = "tile.dim"(%x) {axis = 0} : (!row) -> i64
+  %size = "tile.size"() {id = 0} : () -> i64
+  %count = "tile.count"(%n, %size) : (i64, i64) -> i64
+  "tile.parallel"(%count) ({
+  ^bb0(%i: i64):
+    %r:2 = "tile.range"(%n, %size, %i) : (i64, i64, i64) -> (i64, i64)
+    %v = "tile.load"(%x, %zero, %r#0, %r#1) {axes = array<i64: 0>,
+        operandSegmentSizes = array<i32: 1, 1, 1, 1, 0>} : (!row, f32, i64, i64) -> tensor<?xf32>
+    %ones = "tile.reindex"(%one, %r#1) {axes = array<i64>} : (f32, i64) -> tensor<?xf32>
+    %twos = "tile.reindex"(%two, %r#1) {axes = array<i64>} : (f32, i64) -> tensor<?xf32>
+    %twice = arith.mulf %v, %twos : tensor<?xf32>
+    %y = arith.addf %twice, %ones : tensor<?xf32>
+    "tile.store"(%x, %y, %true, %r#0, %r#1) {axes = array<i64: 0>,
+        operandSegmentSizes = array<i32: 1, 1, 1, 1, 1, 0>} : (!row, tensor<?xf32>, i1, i64, i64) -> ()
+    vector.yield
+  }) : (i64) -> ()
+  return
+}
