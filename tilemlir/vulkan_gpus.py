@@ -43,7 +43,7 @@ class VulkanGpu:
     aliases_shared: bool = False
     """Whether the same shared memory can be accessed as several types."""
     folds_zeros: bool = False
-    """Whether it takes `x + 0` for x, or `x * 0` for 0, in spite of its promise."""
+    """Whether it takes `x + 0` for x, or `x * 0` or `0 / x` for 0, in spite of its promise."""
     cuts_loops: bool = False
     """Whether it ends a shader's loops early once they have run too many trips in all."""
     matrix_f16: str = ""

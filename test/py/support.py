@@ -23,8 +23,9 @@ def numpy_dtype(dtype):
 def flushes_subnormals(target):
     """Whether arithmetic in f32 may."""
     if target == "vulkan":
-        gpu = targets.gpu_target(target).device("cpu").gpu
-        return not gpu.keeps_subnormals & 32 and not gpu.name.startswith("llvmpipe")  # It does without a promise.
+        device = targets.gpu_target(target).device("cpu")
+        # Debian 12's llvmpipe promises nothing, but it keeps them.
+        return not device.gpu.keeps_subnormals & 32 and "llvmpipe Mesa 22" not in device._queue.device.physical.driver
     return target.startswith("metal")
 
 

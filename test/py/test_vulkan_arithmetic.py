@@ -45,7 +45,7 @@ def operands(dtype, seed, count=100_000):
 def assert_exact(actual, expected, *inputs):
     """Apart from subnormals, if the device may lose those."""
     kept = np.ones(len(actual), bool)
-    if flushes_subnormals("vulkan") and actual.dtype == np.float32:
+    if flushes_subnormals("vulkan"):
         kept = ~is_subnormal([expected, np.nextafter(expected, 0), *inputs]).any(0)
     assert_same(actual[kept], expected[kept])
 

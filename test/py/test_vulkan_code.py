@@ -74,8 +74,8 @@ def test_compiling_for_a_named_device_loads_no_driver():
     script = """
     import numpy as np, tilemlir as tm
     from runtime_kernels import matrix, scale
-    from tilemlir.runtime.vulkan import api
+    from tilemlir.runtime.vulkan import loader
     scale.compile(matrix(3, 5), matrix(3, 5), 2.0, target="vulkan:generic")
-    print(api._loader.cache_info().misses)
+    print(loader.entry_point.cache_info().misses)
     """
     assert run_python(script).strip() == "0"

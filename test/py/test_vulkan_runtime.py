@@ -16,7 +16,7 @@ from vulkan_harness import device, on_device, validate
 import tilemlir as tm
 from tilemlir import ops
 from tilemlir.runtime import cache
-from tilemlir.runtime.vulkan import api, code, heap, pipelines, probes
+from tilemlir.runtime.vulkan import code, heap, loader, pipelines, probes
 from tilemlir.runtime.vulkan import queue as queues
 from tilemlir.runtime.vulkan.device import Buffer
 from tilemlir.tools import references
@@ -227,9 +227,24 @@ def test_code_for_another_device_is_refused():
 
 
 def test_a_missing_loader_is_named(monkeypatch):
-    monkeypatch.setattr(api, "_LOADER", "libno-such-vulkan.so")
+    monkeypatch.setattr(loader, "LIBRARY", "libno-such-vulkan.so")
     with pytest.raises(tm.TargetError, match="install libvulkan1"):
-        api._loader.__wrapped__()
+        loader.entry_point.__wrapped__()
+
+
+def test_drivers_that_abort_beside_mlir_are_loaded_apart(monkeypatch, tmp_path):
+    device()
+    monkeypatch.setenv("TILEMLIR_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(loader, "_TRIAL", "import os; os.write(2, b'LLVM ERROR'); os.abort()")
+    monkeypatch.chdir(tmp_path)
+    with mock.patch.object(loader, "_isolated", side_effect=lambda: ctypes.CDLL(loader.LIBRARY)) as isolated:
+        loader.entry_point.__wrapped__()
+        monkeypatch.setattr(loader, "_TRIAL", "")
+        loader.entry_point.__wrapped__()  # The answer is kept.
+        assert isolated.call_count == 2
+        monkeypatch.setenv("VK_DRIVER_FILES", "others")
+        loader.entry_point.__wrapped__()
+        assert isolated.call_count == 2
 
 
 def test_a_missing_driver_or_device_is_named(tmp_path):

@@ -2,12 +2,12 @@
 
 import ctypes
 import functools
-import sys
 from collections.abc import Callable
 from typing import Any
 
 from tilemlir.errors import LaunchError, TargetError
 from tilemlir.runtime.caller import caller_location
+from tilemlir.runtime.vulkan.loader import entry_point
 from tilemlir.runtime.vulkan.structs import SCALARS
 
 # By name less the `vk`: the result, and a letter for each parameter. A result of `r` is a VkResult.
@@ -36,7 +36,6 @@ _CAUSES = {
     -3: "it could not be initialised",
     DEVICE_LOST: "the device was lost, and this process cannot use it again",
 }
-_LOADER = "libvulkan.1.dylib" if sys.platform == "darwin" else "libvulkan.so.1"
 
 
 class DriverError(LaunchError):
@@ -46,22 +45,11 @@ class DriverError(LaunchError):
         self.result = result
 
 
-@functools.cache
-def _loader() -> Any:
-    try:
-        find = ctypes.CDLL(_LOADER).vkGetInstanceProcAddr
-    except OSError:
-        cause = f"the vulkan target needs Vulkan's loader, {_LOADER}: on Debian or Ubuntu, install libvulkan1"
-        raise TargetError(cause) from None
-    find.restype, find.argtypes = ctypes.c_void_p, (ctypes.c_void_p, ctypes.c_char_p)
-    return find
-
-
 class Api:
     """Has each function of an instance as an attribute. One that fails raises a `DriverError`."""
 
     def __init__(self, instance: int | None = None) -> None:
-        self._instance, self._find = instance, _loader()
+        self._instance, self._find = instance, entry_point()
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         if name not in SIGNATURES:

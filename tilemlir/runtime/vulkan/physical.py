@@ -111,6 +111,7 @@ class PhysicalDevice:
             float_atomics="shaderBufferFloat32AtomicAdd" in self._has,
             reconverges="shaderSubgroupUniformControlFlow" in self._has,
             aliases_shared=all(f"workgroupMemoryExplicitLayout{bits}BitAccess" in self._has for bits in (8, 16)),
+            folds_zeros=is_llvmpipe,
             cuts_loops=is_llvmpipe,
         )
 

@@ -74,7 +74,7 @@ def arithmetic(gpu: VulkanGpu, run: Run) -> dict[str, Any]:
     *zeros, single, double = struct.unpack_from("<6Qf4xd", run(shader.shader(), inputs)[0])
     return {
         "orders_zeros": zeros[:4] == [0, 0, _MINUS_ZERO, _MINUS_ZERO],
-        "folds_zeros": zeros[4:] != [0, _MINUS_ZERO],
+        "folds_zeros": gpu.folds_zeros or zeros[4:] != [0, _MINUS_ZERO],
         "fuses": 32 * (single == -tiny) + 64 * (double == -(tiny**2)),
     }
 
