@@ -79,8 +79,8 @@ def _contents(buffer, subnormals):
         edges = np.array([0, 1, -1, least, dtypes.wrap(greatest, dtypes.i64)])
         return _sprinkle(rng, values, edges) if buffer.data == "wild" else values
     values = rng.standard_normal(count) * 2.0 ** rng.integers(-3, 9, count)
-    least = 1e-40 if subnormals else 0.25
-    specials = [0.0, -0.0, np.inf, -np.inf, np.nan, 0.5, -2.5, least, 6e-8, 65520, 2.0**31, -(2.0**63), 3e38, 1e300]
+    least, most = (1e-40, 3e38) if subnormals else (0.25, 1e25)  # A quotient by 3e38 is subnormal.
+    specials = [0.0, -0.0, np.inf, -np.inf, np.nan, 0.5, -2.5, least, 6e-8, 65520, 2.0**31, -(2.0**63), most, 1e300]
     return _sprinkle(rng, values, np.array(specials)) if buffer.data == "wild" else values
 
 
