@@ -13,10 +13,12 @@ from target_harness import running_on
 
 import tilemlir as tm
 from tilemlir.pipelines.vulkan import emit
+from tilemlir.runtime.vulkan.queue import VulkanQueue
 from tilemlir.runtime.vulkan.target import TARGET
 
 # The first that knows both cooperative matrices and bf16.
 _KNOWS_MATRICES = (2025, 2)
+_MOST_BYTES_ON_LLVMPIPE = 200_000
 
 
 @functools.cache
@@ -69,3 +71,17 @@ def on_device(**facts):
     present = device()
     with running_on("vulkan"), mock.patch.object(present, "gpu", dataclasses.replace(present.gpu, **facts)):
         yield present.gpu
+
+
+@contextlib.contextmanager
+def refusing_huge_shaders():
+    """llvmpipe takes minutes to compile one."""
+    load = VulkanQueue.function
+
+    def checked(queue, shader):
+        if queue.gpu.name.startswith("llvmpipe") and len(shader.spirv) > _MOST_BYTES_ON_LLVMPIPE:
+            raise tm.TargetError("the vulkan target cannot compile so large a test in time on llvmpipe")
+        return load(queue, shader)
+
+    with mock.patch.object(VulkanQueue, "function", checked):
+        yield

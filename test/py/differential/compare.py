@@ -6,6 +6,7 @@ from unittest import mock
 
 from support import flushes_subnormals
 from target_harness import available
+from vulkan_harness import refusing_huge_shaders
 
 import tilemlir as tm
 from differential.memory import Allocation, View, differences
@@ -26,7 +27,7 @@ def compare(kernel, buffers, arguments, *, target, **options):
 
     A program that is not `exact` rounds as the plan likes, so it is held to itself, with all fusions and with none.
     """
-    with available(target) as name:
+    with available(target) as name, refusing_huge_shaders() if target == "vulkan" else nullcontext():
         return _compare(kernel, buffers, arguments, target=name, **options)
 
 
