@@ -3,11 +3,13 @@
 import importlib
 from typing import TYPE_CHECKING
 
+from tilemlir.compiled import load_kernel
 from tilemlir.dtypes import DType, bf16, bool, f16, f32, f64, i8, i16, i32, i64, u8, u16, u32, u64
 from tilemlir.errors import (
     ArgumentError,
     CompileError,
     Error,
+    ExportError,
     LaunchError,
     LimitError,
     PlanError,
@@ -68,6 +70,7 @@ __all__ = [
     "DType",
     "DeviceArray",
     "Error",
+    "ExportError",
     "Kernel",
     "LaunchError",
     "LimitError",
@@ -111,6 +114,7 @@ __all__ = [
     "isnan",
     "kernel",
     "load",
+    "load_kernel",
     "log",
     "log2",
     "max",

@@ -54,5 +54,9 @@ class LaunchError(Error):
     """A launch failed."""
 
 
+class ExportError(Error):
+    """An export cannot be written, or a file cannot be loaded as one."""
+
+
 class RaceError(Error):
     """The interpreter saw one program write what another reads or writes."""

@@ -37,6 +37,12 @@ class Cpu:
         return _architecture(self.triple)
 
     @property
+    def platform(self) -> str:
+        """Its architecture and operating system, such as "x86_64 linux". Triples also have vendors and versions."""
+        system = "macos" if "-apple-" in self.triple else "linux" if "-linux" in self.triple else self.triple
+        return f"{self.architecture} {system}"
+
+    @property
     def extensions(self) -> frozenset[str]:
         """The features that are turned on, without their signs."""
         return _enabled(self.features)
@@ -47,7 +53,7 @@ class Cpu:
             host = host_cpu()
         except TargetError:
             return False
-        return self.triple == host.triple and self.extensions <= host.extensions
+        return self.platform == host.platform and self.extensions <= host.extensions
 
 
 def _architecture(triple: str) -> str:

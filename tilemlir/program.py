@@ -40,7 +40,7 @@ class Program:
     def __init__(self, function: Callable[..., object]) -> None:
         remember_source(function)
         self.function = function
-        self.parameters = Parameters(unwrap(function))
+        self.parameters = Parameters.of(unwrap(function))
         self._traces: Table[object, tuple[Trace, ...]] = Table(_MAX_SIGNATURES)
 
     def trace(self, call: Call, reproducible: bool) -> Trace:

@@ -48,7 +48,7 @@ class Handmade:
         self.artifact = Artifact(object_file(entry), "entry", launch_bytes, worker_bytes, Plan())
         self.written = written
         self.executables = {}
-        self.dispatcher = Dispatcher(Parameters(signature), self.prepare)
+        self.dispatcher = Dispatcher(Parameters.of(signature), self.prepare)
 
     def __call__(self, /, *args, **kwargs):
         return self.dispatcher.call(*args, **kwargs)

@@ -1,7 +1,6 @@
 """What a trace specialises on and promises, where its source comes from, and the Tile IR that it becomes."""
 
 import importlib.util
-import json
 import linecache
 import re
 import subprocess
@@ -16,7 +15,6 @@ from support import normal, output, run, trace_of
 
 import tilemlir as tm
 from tilemlir.dialects import build, create_context
-from tilemlir.language.conditions import Conditions
 from tilemlir.passes.verify import Verify
 from tilemlir.pipelines import Pipeline
 from tilemlir.replay import replay
@@ -84,7 +82,7 @@ def test_the_digest_follows_the_code_and_not_the_values(monkeypatch):
     assert digest(3, 8) != first
 
 
-def test_conditions_survive_json():
+def test_conditions_are_evaluated_for_each_launch():
     def staged(x, eps):
         assert x.shape[0] % 2 == 0
         partial = tm.scratch((tm.cdiv(x.shape[0], 8), 3), tm.f32)
@@ -92,7 +90,7 @@ def test_conditions_survive_json():
             partial[k, 0] = float(eps)
 
     trace = trace_of(staged, normal(20), float("nan"))
-    conditions = Conditions.from_json(json.loads(json.dumps(trace.conditions)))
+    conditions = trace.conditions
     assert conditions.accepts([(100,), float("nan")])
     assert not conditions.accepts([(100,), 0.0])
     assert conditions.scratch_shapes([(100,), 0.0]) == [(13, 3)]

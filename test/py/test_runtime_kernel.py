@@ -163,7 +163,7 @@ def test_running_an_older_cpus_code():
     assert [cpu.name for _, _, cpu in kernel._executables][1] == name
 
 
-@pytest.mark.parametrize("name", ["cuda:sm_70", "cuda:", "vulkan", "metal", "cpu:z80", "gpu", "", 3])
+@pytest.mark.parametrize("name", ["cuda:sm_70", "cuda:", "vulkan:s3", "metal:m0", "cpu:z80", "gpu", "", 3])
 def test_targets_that_are_not_there(name):
     with pytest.raises(tm.TargetError), tm.target(name):
         pass

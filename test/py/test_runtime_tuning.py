@@ -81,7 +81,7 @@ def test_the_fastest_candidate_wins_and_is_used_at_once(monkeypatch):
 
 def test_copies_keep_strides_and_overlap():
     memory, other = np.arange(100.0), np.arange(5.0)
-    call = Call(Parameters(lambda a, b, c: None), (memory[50:10:-2], memory[20:90:3], other), ())
+    call = Call(Parameters.of(lambda a, b, c: None), (memory[50:10:-2], memory[20:90:3], other), ())
     copies = _Trial(call, written=[1])
     copies.refresh()
     a, b, c = (array.bits().view(np.float64) for array in copies.call.arrays.values())

@@ -96,6 +96,23 @@ def reachable(nodes: Sequence[Node], roots: Iterable[int]) -> list[int]:
     return sorted(seen)
 
 
+_SYMBOLS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "floordiv": "//", "mod": "%"}
+_SYMBOLS |= {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
+
+
+def expression(nodes: Sequence[Node], number: int, depth: int = 3) -> str:
+    """The text of a node, cut short if it is long."""
+    name, operands, detail = nodes[number]
+    if name in ("constant", "parameter"):
+        return repr(detail) if name == "constant" else str(detail[2])
+    if not depth:
+        return "..."
+    parts = [expression(nodes, operand, depth - 1) for operand in operands]
+    if name in ("scratch", "to_int", "to_float"):
+        return parts[0]
+    return f"({f' {_SYMBOLS[name]} '.join(parts)})" if name in _SYMBOLS else f"{name}({', '.join(parts)})"
+
+
 class Check(NamedTuple):
     """A node that must be true at launch, and what to say when it is not."""
 
@@ -120,7 +137,7 @@ class RootAxis(NamedTuple):
 
 
 class Conditions(NamedTuple):
-    """What a trace asks of a launch. It is plain data, which `json.dumps` takes and `from_json` restores."""
+    """What a trace asks of a launch. An export stores it, with the names of `OPERATIONS`."""
 
     nodes: tuple[Node, ...]
     guards: tuple[tuple[int, Number], ...]
@@ -130,27 +147,20 @@ class Conditions(NamedTuple):
     """For each scratch array, the nodes of its extents."""
     roots: tuple[tuple[RootAxis, ...], ...]
 
-    @classmethod
-    def from_json(cls, data: Any) -> "Conditions":
-        nodes, guards, checks, scratch, roots = data
-        return cls(
-            tuple(
-                Node(name, tuple(operands), tuple(detail) if isinstance(detail, list) else detail)
-                for name, operands, detail in nodes
-            ),
-            tuple((node, value) for node, value in guards),
-            tuple(Check(node, cause, SourceLocation(*location)) for node, cause, location in checks),
-            tuple(map(tuple, scratch)),
-            tuple(tuple(RootAxis(*axis) for axis in root) for root in roots),
-        )
-
     def accepts(self, values: Values) -> bool:
+        return self.broken_guard(values) is None
+
+    def broken_guard(self, values: Values) -> tuple[int, Number] | None:
         results = self._evaluate(values)
-        # Floats go by their text, which tells the zeros apart and equates the NaNs.
-        return all(
-            repr(results[node]) == repr(value) if type(value) is float else results[node] == value
-            for node, value in self.guards
-        )
+        for node, value in self.guards:
+            # Floats go by their text, which tells the zeros apart and equates the NaNs.
+            if repr(results[node]) != repr(value) if type(value) is float else results[node] != value:
+                return node, value
+        return None
+
+    def guard_text(self, node: int, value: Number) -> str:
+        text = expression(self.nodes, node)
+        return text if value is True else f"not {text}" if value is False else f"{text} == {value!r}"
 
     def check(self, values: Values) -> None:
         results = self._evaluate(values) if self.checks else []

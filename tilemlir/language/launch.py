@@ -4,11 +4,10 @@ from collections.abc import Sequence
 
 from tilemlir.errors import SourceLocation
 from tilemlir.language import limits
-from tilemlir.language.conditions import Check, Conditions, Node, Number, RootAxis, compute, reachable
+from tilemlir.language.conditions import Check, Conditions, Node, Number, RootAxis, compute, expression, reachable
 
 # Each operation may bring a literal with it.
 _MOST_NODES = 2 * limits.OPERATIONS
-_SYMBOLS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "floordiv": "//", "mod": "%"}
 
 
 class LaunchTable:
@@ -82,17 +81,8 @@ class LaunchTable:
                 known.add(number)
         return known
 
-    def text(self, number: int, depth: int = 3) -> str:
-        """The expression for a node, cut short if it is long."""
-        name, operands, detail = self.nodes[number]
-        if name in ("constant", "parameter"):
-            return repr(detail) if name == "constant" else str(detail[2])
-        if not depth:
-            return "..."
-        parts = [self.text(operand, depth - 1) for operand in operands]
-        if name in ("scratch", "to_int", "to_float"):
-            return parts[0]
-        return f"({f' {_SYMBOLS[name]} '.join(parts)})" if name in _SYMBOLS else f"{name}({', '.join(parts)})"
+    def text(self, number: int) -> str:
+        return expression(self.nodes, number)
 
     def conditions(self, roots: Sequence[Sequence[RootAxis]]) -> Conditions:
         guards = sorted(node for node in self._guarded if not self.is_constant(node))

@@ -38,30 +38,13 @@ class Parameter(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Trace:
+class Interface:
+    """What a launch needs to know of a trace. An export holds no more of it."""
+
     name: str
-    location: SourceLocation
     parameters: tuple[Parameter, ...]
     """The arguments, flattened depth-first, and then the scratch arrays."""
     conditions: Conditions
-    sized: frozenset[tuple[int, int | None]]
-    """Each (parameter, axis or None) whose run-time value feeds the extent of a nest."""
-    digest: str
-    """A hash of everything that reaches the IR."""
-    operations: Sequence[Operation]
-    types: Mapping[int, ValueType]
-    automatic: tuple[Automatic, ...]
-    """The sizes left to the planner, in source order. Reproducible mode has fixed the others."""
-    precise: bool
-    reproducible: bool
-
-    @functools.cached_property
-    def multiplies(self) -> bool:
-        """Whether it has an `mma`."""
-        operations = list(self.operations)
-        for operation in operations:
-            operations += [each for region in operation.regions for each in region.operations]
-        return any(operation.name == "mma" for operation in operations)
 
     def accepts(self, values: Values) -> bool:
         """Whether every specialisation still holds, so that this trace serves a launch with these values."""
@@ -77,6 +60,33 @@ class Trace:
     def root_counts(self, values: Values, tile_sizes: Sequence[int] | None) -> list[list[int | None]]:
         """For each root nest, the number of programs along each axis. None where that is not known at launch."""
         return self.conditions.root_counts(values, tile_sizes)
+
+
+@dataclass(frozen=True, eq=False)
+class Trace(Interface):
+    location: SourceLocation
+    sized: frozenset[tuple[int, int | None]]
+    """Each (parameter, axis or None) whose run-time value feeds the extent of a nest."""
+    digest: str
+    """A hash of everything that reaches the IR."""
+    operations: Sequence[Operation]
+    types: Mapping[int, ValueType]
+    automatic: tuple[Automatic, ...]
+    """The sizes left to the planner, in source order. Reproducible mode has fixed the others."""
+    precise: bool
+    reproducible: bool
+
+    @functools.cached_property
+    def multiplies(self) -> bool:
+        """Whether it has an `mma`."""
+        return self.first("mma") is not None
+
+    def first(self, name: str) -> Operation | None:
+        """An operation of that name, at the least depth."""
+        operations = list(self.operations)
+        for operation in operations:
+            operations += [each for region in operation.regions for each in region.operations]
+        return next((operation for operation in operations if operation.name == name), None)
 
 
 def trace(function: Callable[..., object], arguments: Mapping[str, object], reproducible: bool) -> Trace:

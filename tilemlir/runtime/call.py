@@ -26,16 +26,20 @@ Binding = tuple[tuple[str, tuple[int, ...], bool], ...]
 class Parameters:
     """The parameters of a kernel's function."""
 
-    def __init__(self, function: Callable[..., object]) -> None:
+    def __init__(self, name: str, signature: inspect.Signature) -> None:
         self.are_elementwise = False
         """Whether the function treats all the elements of its arrays alike, whatever their rank."""
-        self._name = function.__name__
-        self._signature = inspect.signature(function, follow_wrapped=False)
+        self._name = name
+        self.signature = signature
         self._bindings: dict[tuple[int, tuple[str, ...]], Binding] = {}
-        self.defaults = {name: parameter.default for name, parameter in self._signature.parameters.items()}
-        for name, parameter in self._signature.parameters.items():
-            if parameter.kind is parameter.VAR_KEYWORD:
-                raise TraceError(f"a kernel cannot take **{name}: name each parameter", caller_location())
+        self.defaults = {each.name: each.default for each in signature.parameters.values()}
+        for each in signature.parameters.values():
+            if each.kind is each.VAR_KEYWORD:
+                raise TraceError(f"a kernel cannot take **{each.name}: name each parameter", caller_location())
+
+    @classmethod
+    def of(cls, function: Callable[..., object]) -> "Parameters":
+        return cls(function.__name__, inspect.signature(function, follow_wrapped=False))
 
     def bind(self, count: int, keywords: tuple[str, ...]) -> Binding:
         """For a call with `count` arguments, of which the last are named by `keywords`."""
@@ -43,12 +47,12 @@ class Parameters:
         if binding is None:
             positional = count - len(keywords)
             try:
-                bound = self._signature.bind(*range(positional), **dict(zip(keywords, itertools.count(positional))))
+                bound = self.signature.bind(*range(positional), **dict(zip(keywords, itertools.count(positional))))
             except TypeError as error:
                 cause = f"kernel {self._name}({', '.join(self.defaults)}) was called wrongly: {error}"
                 raise ArgumentError(cause, caller_location()) from None
             rows = []
-            for name, parameter in self._signature.parameters.items():
+            for name, parameter in self.signature.parameters.items():
                 source = bound.arguments.get(name, ())
                 gathers = parameter.kind is parameter.VAR_POSITIONAL
                 rows.append((name, (source,) if isinstance(source, int) else source, gathers))

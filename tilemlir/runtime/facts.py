@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tilemlir.errors import PlanError
-from tilemlir.language.trace import Trace
+from tilemlir.language.trace import Interface, Trace
 from tilemlir.plan import Plan
 from tilemlir.runtime import tensors
 from tilemlir.runtime.array import HOST, Array, refusal
@@ -28,12 +28,12 @@ _LINE_BYTES = 128
 _facts = functools.lru_cache(4096)(ArgumentFacts)
 
 
-def written_arrays(trace: Trace, call: Call) -> list[int]:
+def written_arrays(trace: Interface, call: Call) -> list[int]:
     parameters = trace.parameters
     return [index for index in call.arrays if parameters[index].written is not None]
 
 
-def written_tensors(trace: Trace, call: Call) -> list[int]:
+def written_tensors(trace: Interface, call: Call) -> list[int]:
     return [index for index in written_arrays(trace, call) if call.arrays[index].kind == "torch"]
 
 
@@ -49,7 +49,7 @@ def _why_unwritable(array: Array, atomically: bool) -> str | None:
     return None
 
 
-def check_outputs(trace: Trace, call: Call) -> None:
+def check_outputs(trace: Interface, call: Call) -> None:
     for index in written_arrays(trace, call):
         if (problem := _why_unwritable(call.arrays[index], trace.parameters[index].atomic)) is not None:
             write = trace.parameters[index].written
@@ -57,7 +57,7 @@ def check_outputs(trace: Trace, call: Call) -> None:
             raise refusal(call.names[index], f"{problem}, but the kernel writes it at {write.file}:{write.line}")
 
 
-def check_root_tiles(trace: Trace, call: Call, pinned: Plan, plan: Plan) -> None:
+def check_root_tiles(trace: Interface, call: Call, pinned: Plan, plan: Plan) -> None:
     """Factors that the user pinned must divide the root's extents. `plan` is the one that the code follows."""
     factors = pinned.root_axis_tiles
     if factors is None:
@@ -102,7 +102,7 @@ def derive_facts(
     return tuple(facts)
 
 
-def check_facts(trace: Trace, call: Call, facts: Sequence[ArgumentFacts], widest: int) -> None:
+def check_facts(trace: Interface, call: Call, facts: Sequence[ArgumentFacts], widest: int, advice: str) -> None:
     """Refuses arguments of which the facts that some code relies on are not true."""
     groups = alias_groups(call.arrays, written_arrays(trace, call))
     for index, array in call.arrays.items():
@@ -118,7 +118,7 @@ def check_facts(trace: Trace, call: Call, facts: Sequence[ArgumentFacts], widest
         if facts[groups[index]].alias_group != facts[index].alias_group:
             problem = f"overlaps {call.names[groups[index]]!r}, and the code was compiled for arrays that do not"
         if problem is not None:
-            raise refusal(call.names[index], f"{problem}: compile for these arguments, or call the kernel itself")
+            raise refusal(call.names[index], f"{problem}: {advice}")
 
 
 def size_class(size: int, classes: Sequence[int] = SIZE_CLASSES) -> int:

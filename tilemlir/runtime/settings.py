@@ -80,5 +80,5 @@ def require_runnable(cpu: Cpu) -> None:
     if not cpu.runs_here():
         host = host_cpu()
         lacks = ", ".join(sorted(cpu.extensions - host.extensions))
-        reason = f"lacks {lacks}" if cpu.triple == host.triple else f"is {host.triple}, not {cpu.triple}"
+        reason = f"lacks {lacks}" if cpu.platform == host.platform else f"is {host.triple}, not {cpu.triple}"
         raise TargetError(f"code for {cpu.name} cannot run on this CPU, which {reason}", caller_location())

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
-from tilemlir.language.trace import Trace
+from tilemlir.language.trace import Interface
 from tilemlir.runtime.artifact import Artifact
 from tilemlir.runtime.call import Call
 from tilemlir.runtime.variant import ArgumentFacts
@@ -30,7 +30,7 @@ class Launch(Protocol):
     """A checked call of an executable."""
 
     call: Call
-    trace: Trace
+    trace: Interface
 
     @property
     def executable(self) -> Executable: ...
@@ -67,7 +67,7 @@ class Target(Protocol):
     def executable(self, artifact: Artifact, facts: Sequence[ArgumentFacts]) -> Executable: ...
 
     def launch(
-        self, executable: Any, trace: Trace, call: Call, scratch_shapes: Sequence[tuple[int, ...]]
+        self, executable: Any, trace: Interface, call: Call, scratch_shapes: Sequence[tuple[int, ...]]
     ) -> Launch: ...
 
     def trial(

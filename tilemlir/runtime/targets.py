@@ -45,7 +45,7 @@ def named(name: object, device: str) -> tuple[Target, Machine]:
         known = "".join(f'"{each}", ' for each in NAMES)
         cause = f'there is no target {name!r}; the targets are {known}each also as "<target>:<name>", and "interpret"'
         raise TargetError(cause, caller_location())
-    found = _load(family)
+    found = load(family)
     return found, found.machine(hardware if colon else None, device if _family(device) == family else HOST)
 
 
@@ -71,7 +71,7 @@ def raise_misplaced(call: Call, reason: str) -> None:
 
 
 def gpu_target(name: str) -> "GpuTarget":
-    return cast("GpuTarget", _load(name))
+    return cast("GpuTarget", load(name))
 
 
 def _family(name: str) -> str:
@@ -79,6 +79,6 @@ def _family(name: str) -> str:
 
 
 @functools.cache
-def _load(name: str) -> Target:
+def load(name: str) -> Target:
     found: Target = importlib.import_module(f"{__package__}.{name}.target").TARGET
     return found

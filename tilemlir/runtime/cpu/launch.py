@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tilemlir.errors import LaunchError
-from tilemlir.language.trace import Trace
+from tilemlir.language.trace import Interface
 from tilemlir.runtime import tensors
 from tilemlir.runtime.array import Array, contiguous_strides
 from tilemlir.runtime.artifact import Artifact
@@ -47,7 +47,7 @@ class Executable:
 
 class Launch:
     def __init__(
-        self, executable: Executable, trace: Trace, call: Call, scratch_shapes: Sequence[tuple[int, ...]]
+        self, executable: Executable, trace: Interface, call: Call, scratch_shapes: Sequence[tuple[int, ...]]
     ) -> None:
         self.executable = executable
         self.call = call

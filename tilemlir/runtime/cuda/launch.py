@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tilemlir.language.trace import Trace
+from tilemlir.language.trace import Interface
 from tilemlir.runtime.call import Call
 from tilemlir.runtime.cuda import native
 from tilemlir.runtime.cuda.devices import Device
@@ -13,7 +13,12 @@ from tilemlir.runtime.gpu import launch
 
 class Launch(launch.Launch):
     def __init__(
-        self, device: Device, executable: launch.Executable, trace: Trace, call: Call, shapes: Sequence[tuple[int, ...]]
+        self,
+        device: Device,
+        executable: launch.Executable,
+        trace: Interface,
+        call: Call,
+        shapes: Sequence[tuple[int, ...]],
     ) -> None:
         super().__init__(device, executable, trace, call, shapes)
         self._cuda = device

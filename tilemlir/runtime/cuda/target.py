@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from tilemlir.gpus import LEAST_CAPABILITY, Gpu, find_gpu
-from tilemlir.language.trace import Trace
+from tilemlir.language.trace import Interface
 from tilemlir.runtime.call import Call
 from tilemlir.runtime.cuda.device_array import DeviceArray
 from tilemlir.runtime.cuda.devices import Device, device_for
@@ -21,7 +21,7 @@ class _CudaTarget(GpuTarget):
         return device_for(arrays_device)
 
     def launch(
-        self, executable: Executable, trace: Trace, call: Call, scratch_shapes: Sequence[tuple[int, ...]]
+        self, executable: Executable, trace: Interface, call: Call, scratch_shapes: Sequence[tuple[int, ...]]
     ) -> Launch:
         return Launch(device_for(call.device), executable, trace, call, scratch_shapes)
 

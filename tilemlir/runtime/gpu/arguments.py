@@ -5,7 +5,7 @@ import struct
 from collections.abc import Sequence
 
 from tilemlir.errors import LaunchError
-from tilemlir.language.trace import Trace
+from tilemlir.language.trace import Interface
 from tilemlir.runtime.array import Array, contiguous_strides, refusal
 from tilemlir.runtime.call import Call
 from tilemlir.runtime.caller import caller_location
@@ -26,7 +26,7 @@ class Arguments:
     """The words of a call whose arrays are on the device, in the order that `Artifact` describes."""
 
     def __init__(
-        self, trace: Trace, call: Call, facts: Sequence[ArgumentFacts], scratch_shapes: Sequence[tuple[int, ...]]
+        self, trace: Interface, call: Call, facts: Sequence[ArgumentFacts], scratch_shapes: Sequence[tuple[int, ...]]
     ) -> None:
         self.words: list[int] = []
         self.sources: dict[int, int] = {}

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from tilemlir.errors import LaunchError
-from tilemlir.language.trace import Trace
+from tilemlir.language.trace import Interface
 from tilemlir.runtime import ndarrays, printing, tensors
 from tilemlir.runtime.array import HOST
 from tilemlir.runtime.artifact import Artifact
@@ -34,7 +34,7 @@ class Executable:
 
 class Launch:
     def __init__(
-        self, device: Device, executable: Executable, trace: Trace, call: Call, shapes: Sequence[tuple[int, ...]]
+        self, device: Device, executable: Executable, trace: Interface, call: Call, shapes: Sequence[tuple[int, ...]]
     ) -> None:
         self.executable = executable
         self.trace = trace

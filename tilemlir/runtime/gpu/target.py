@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 from tilemlir.errors import TargetError
-from tilemlir.language.trace import Trace
+from tilemlir.language.trace import Interface
 from tilemlir.runtime.array import HOST
 from tilemlir.runtime.call import Call
 from tilemlir.runtime.caller import caller_location
@@ -73,7 +73,7 @@ class GpuTarget(ABC):
             raise TargetError(reason, caller_location())
 
     def launch(
-        self, executable: Executable, trace: Trace, call: Call, scratch_shapes: Sequence[tuple[int, ...]]
+        self, executable: Executable, trace: Interface, call: Call, scratch_shapes: Sequence[tuple[int, ...]]
     ) -> Launch:
         return Launch(self.device(call.device), executable, trace, call, scratch_shapes)
 
