@@ -75,7 +75,7 @@ _NAMED = (
         reconverges=True,
         aliases_shared=True,
         matrix_f16="01452367 0123 0123",
-        matrix_bf16="01452367 01234567 01234567",
+        matrix_bf16="01452367 01234567 01452367",
     ),
     VulkanGpu(
         "lavapipe",

@@ -24,7 +24,7 @@ def llvm_text(module: ir.Module, gpu: VulkanGpu) -> str:
 def assembly(module: ir.Module, gpu: VulkanGpu) -> str:
     if (disassembler := shutil.which("spirv-dis")) is None:
         raise TargetError(
-            'SPIR-V as text needs spirv-dis, from spirv-tools; ir("llvm") gives the spirv dialect without it'
+            'the vulkan target cannot print SPIR-V without spirv-dis: install spirv-tools, or use ir("llvm")'
         )
     texts = []
     for symbol, binary in binaries(module).items():

@@ -14,7 +14,7 @@ def _format(x: Lanes) -> Format:
 
 
 def _estimate(function: str, x: Lanes) -> Lanes:
-    """Good to 21 bits, in f64 too."""
+    """Good to 20 bits, in f64 too."""
     return x.wrap(approximate(function, x.value))
 
 

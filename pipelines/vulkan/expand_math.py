@@ -26,6 +26,8 @@ class VulkanExpandMath(ApproximateMath):
 
 
 def approximate(function: str, x: ir.Value) -> ir.Value:
-    if function == "reciprocal":
-        return build.op("spirv.FDiv", build.constant(1, x.type), x)
-    return build.op(_OPS[function], x)
+    if function != "reciprocal":
+        return build.op(_OPS[function], x)
+    # Once a rounding mode is set, NVIDIA's driver makes each division a long routine.
+    root = build.op(_OPS["rsqrt"], build.op("math.absf", x))
+    return build.op("math.copysign", build.op("arith.mulf", root, root), x)

@@ -12,6 +12,7 @@ from tilemlir.pipelines.vulkan import interface, spirv
 from tilemlir.pipelines.vulkan.base import VulkanPass, require_lowered
 
 _SOURCES_OF_FLOATS = ("arith.constant", "arith.bitcast", "arith.sitofp", "arith.uitofp")
+_DROPS_BITS = tuple(f"arith.{name}" for name in ("andi", "remui", "remsi", "divui", "divsi", "shrui", "shrsi"))
 _MOVES_BITS = ("arith.bitcast", "arith.trunci", "arith.shrui", "arith.andi", "vector.extract")
 
 
@@ -19,9 +20,10 @@ _MOVES_BITS = ("arith.bitcast", "arith.trunci", "arith.shrui", "arith.andi", "ve
 class HideValues(VulkanPass, KernelPass):
     """Mix a zero that only the running shader knows into the values that a driver must not reason about.
 
-    NVIDIA's cancels a widening against the narrowing before it, and negates an integer that is widened and then shifted
-    by its old width less one. llvmpipe, where it folds zeros, must see no float that is a constant or comes from an
-    integer. This takes the scalars of gpu-scalarise.
+    NVIDIA's has three faults, as of version 580. It cancels a widening against the narrowing before it. It negates an
+    integer that is widened and then shifted by its old width less one. And it turns `(x & 1) * y` into a select, whose
+    condition it gets wrong if x has 64 bits. llvmpipe, where it folds zeros, must see no float that is a constant or
+    comes from an integer. This takes the scalars of gpu-scalarise.
     """
 
     name = "vulkan-hide-values"
@@ -33,6 +35,7 @@ class HideValues(VulkanPass, KernelPass):
         widenings = [each for each in find(function, "arith.extf") if _is_scalar(each.result)]
         widenings = [each for each in widenings if not _is_input(each.operands[0])]
         sources = [each for each in find(function, "arith.extsi") if each.operands[0].type != build.integer(1)]
+        sources += _possible_bits(function)
         if self.facts.folds_zeros:
             floats = ir.F32Type | ir.F64Type
             sources += [each for each in find(function, *_SOURCES_OF_FLOATS) if isinstance(each.result.type, floats)]
@@ -55,6 +58,32 @@ class HideValues(VulkanPass, KernelPass):
                 value = hidden(source.result)
             for user, position in users:
                 user.operands[position] = value
+
+
+def _possible_bits(function: ir.Operation) -> list[ir.Operation]:
+    """The ops out of which a driver could make a product's factor `x & 1`, or one of 64 bits for any use."""
+    factors = set()
+    stack = [operand for product in find(function, "arith.muli") for operand in product.operands]
+    while stack:
+        value = stack.pop()
+        owner = build.defining_op(value)
+        if value not in factors and owner is not None and owner.name.startswith("arith.") and _is_integer(value):
+            factors.add(value)
+            stack += [] if owner.name in _DROPS_BITS else owner.operands
+    return [
+        each
+        for each in find(function, *_DROPS_BITS)
+        if _is_integer(each.result) and (each.result in factors or each.result.type.width == 64 or _keeps_one_bit(each))
+    ]
+
+
+def _keeps_one_bit(operation: ir.Operation) -> bool:
+    wanted = {"arith.andi": 1, "arith.remui": 2, "arith.remsi": 2}.get(operation.name)
+    return wanted is not None and wanted in map(build.constant_of, operation.operands)
+
+
+def _is_integer(value: ir.Value) -> bool:
+    return isinstance(value.type, ir.IntegerType) and value.type.width > 1
 
 
 def _is_scalar(value: ir.Value) -> bool:

@@ -5,7 +5,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from support import assert_same, flushes_subnormals, is_subnormal, output, run
+from support import assert_same, evaluate, flushes_subnormals, is_subnormal, output, run
 from vulkan_harness import device, on_device
 
 import tilemlir as tm
@@ -167,3 +167,17 @@ def test_conversions_are_not_simplified_away():
         assert_same(mapped(lambda x: x.astype(tm.f32).astype(tm.f64), x), x.astype(np.float32).astype(float))
         assert_same(mapped(lambda x: x.astype(tm.i64) << 31, whole, dtype=np.int64), whole.astype(np.int64) << 31)
         assert_same(mapped(lambda x: x.astype(tm.i32) << 15, whole.astype(np.int16), dtype=np.int32), whole << 15)
+
+
+def test_one_bit_of_a_long_integer_is_right_in_any_use():
+    x, y = np.random.default_rng(0).integers(-(2**62), 2**62, (2, 999))
+
+    def uses(module, x, y):
+        short, byte = x.astype(np.int32), x.astype(np.uint8)
+        bits = (x & 1, x >> 6 & 1, x % 2, x >> 63, short & 1, short >> 31, byte >> 7, x - x // 2 * 2)
+        for bit in (each.astype(np.int64) for each in bits):
+            yield from (bit * 130, bit * y, (bit << 7) + (bit << 1), module.where(bit != 0, y, 7), -bit & y)
+
+    with on_device():
+        for found, expected in zip(evaluate(lambda x, y: tuple(uses(tm, x, y)), x, y), uses(np, x, y), strict=True):
+            assert_same(found, expected)

@@ -18,7 +18,7 @@ from tilemlir.runtime.vulkan.target import TARGET
 
 # The first that knows both cooperative matrices and bf16.
 _KNOWS_MATRICES = (2025, 2)
-_MOST_BYTES_ON_LLVMPIPE = 200_000
+_MOST_BYTES = 200_000
 
 
 @functools.cache
@@ -75,12 +75,12 @@ def on_device(**facts):
 
 @contextlib.contextmanager
 def refusing_huge_shaders():
-    """llvmpipe takes minutes to compile one."""
+    """A driver can take minutes to compile one."""
     load = VulkanQueue.function
 
     def checked(queue, shader):
-        if queue.gpu.name.startswith("llvmpipe") and len(shader.spirv) > _MOST_BYTES_ON_LLVMPIPE:
-            raise tm.TargetError("the vulkan target cannot compile so large a test in time on llvmpipe")
+        if len(shader.spirv) > _MOST_BYTES:
+            raise tm.TargetError("the vulkan target cannot compile so large a test in time")
         return load(queue, shader)
 
     with mock.patch.object(VulkanQueue, "function", checked):

@@ -2,7 +2,7 @@
 
 // CHECK-LABEL: @coarse
 // CHECK-COUNT-2: spirv.GL.Exp2
-// CHECK-COUNT-2: spirv.FDiv
+// CHECK-COUNT-2: spirv.GL.InverseSqrt
 func.func @coarse(%x: vector<2xf32>) -> vector<2xf32> attributes {xir.math = "coarse"} {
   %e = math.exp %x : vector<2xf32>
   %y = arith.divf %x, %e : vector<2xf32>

@@ -27,6 +27,25 @@ func.func @conversions(%x: f32, %n: i32) -> (f32, i64) attributes {xir.block_lan
   return %y, %long : f32, i64
 }
 
+// The shift that feeds no product stays as it is.
+// CHECK-LABEL: func.func @bits
+// CHECK: arith.andi
+// CHECK: %[[LONG:.*]] = arith.xori %{{.*}} : i64
+// CHECK: arith.shrui
+// CHECK-NEXT: %[[SHORT:.*]] = arith.xori %{{.*}} : i32
+// CHECK: %[[SUM:.*]] = arith.addi %[[SHORT]]
+// CHECK: arith.muli %[[SUM]]
+// CHECK: %[[FREE:.*]] = arith.shrui
+// CHECK-NEXT: return %[[LONG]], %{{.*}}, %[[FREE]]
+func.func @bits(%x: i64, %y: i32) -> (i64, i32, i32) attributes {xir.block_lanes = 8} {
+  %long = arith.andi %x, %x : i64
+  %short = arith.shrui %y, %y : i32
+  %sum = arith.addi %short, %y : i32
+  %product = arith.muli %sum, %y : i32
+  %free = arith.shrui %product, %y : i32
+  return %long, %product, %free : i64, i32, i32
+}
+
 // No narrowing can have made what a read-only array holds.
 // CHECK-LABEL: func.func @inputs
 // NVIDIA-NOT: arith.xori

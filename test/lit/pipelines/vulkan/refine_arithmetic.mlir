@@ -7,7 +7,7 @@
 // NVIDIA-LABEL: func.func private @math.sqrt.f32
 // NVIDIA: spirv.GL.InverseSqrt
 // NVIDIA-LABEL: func.func private @arith.divf.f32
-// NVIDIA: spirv.FDiv
+// NVIDIA: spirv.GL.InverseSqrt
 // NVIDIA: math.fma
 
 // MESA-LABEL: func.func private @arith.maximumf.f32
