@@ -18,6 +18,7 @@ from support import normal
 import tilemlir as tm
 from tilemlir.export import c_scalars
 from tilemlir.language.conditions import OPERATIONS, Node, compute
+from tilemlir.machine import find_cpu
 
 pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="there is no C compiler, cc")
 
@@ -239,3 +240,16 @@ def test_conditions_mean_in_c_what_they_do_in_python(tmp_path):
             found, expected = prototype((f"f{number}", library))(*operands), compute(name, operands)
             is_close = name == "pow" and types[0] is float and found and math.isclose(found, expected, rel_tol=1e-15)
             assert is_close or repr(found) == repr(expected), (name, operands)
+
+
+@pytest.mark.skipif(not find_cpu("haswell").runs_here(), reason="this CPU cannot run AVX2 code")
+def test_the_manuals_program(tmp_path):
+    page = (Path(__file__).parents[2] / "docs/export.md").read_text("utf-8")
+    (tmp_path / "main.c").write_text(re.search(r"```c\n(.*?)```", page, re.DOTALL)[1])
+    x = normal(64, 576)
+    rmsnorm.compile(x, x[0], x.copy(), target="cpu:haswell").export(tmp_path / "rmsnorm.o")
+    for command in (*re.findall(r"(?m)(?:^|`)(cc [^`\n]*)", page), "./a.out", "cc main.c call.o rmsnorm.o -pthread"):
+        build(tmp_path, *command.split())
+    header = (tmp_path / "rmsnorm.h").read_text()
+    codes = re.findall(r"(?m)^\| (\d) \| `(\w+)`", page)
+    assert [("0", "OK"), *codes] == [(n, name) for name, n in re.findall(r"#define TILEMLIR_(\w+) (\d)", header)]

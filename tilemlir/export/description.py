@@ -119,7 +119,7 @@ def _plain(value: Any) -> Any:
 
 def _write_location(location: SourceLocation) -> list[Any]:
     """Without its folder, which means nothing on another machine."""
-    return [os.path.basename(location.file), location.line]
+    return [os.path.basename(location.file).strip("<>"), location.line]
 
 
 def _read_location(stored: list[Any]) -> SourceLocation:
