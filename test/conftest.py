@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 # What `--target` runs on a GPU, as the starts of file names.
-_BEHAVIOUR = ("language", "ops", "examples", "math", "regressions", "differential", "device_arrays")
+_BEHAVIOUR = ("language", "ops", "examples", "math", "regressions", "differential", "device_arrays", "torch")
 _ONLY_ON_CUDA = ("cuda", "gpu_split")
 _NO_BEHAVIOUR = ("cuda_code", "cuda_driver")
 

@@ -68,3 +68,13 @@ def target(request, chosen_target):
 def interpreter(chosen_target):
     with tm.target("interpret"):
         yield
+
+
+@pytest.fixture
+def device(chosen_target):
+    """Where tensors go: on a real CUDA GPU, or else on the host, from where `tm.target` sends their kernels."""
+    if chosen_target != "cuda":
+        return "cpu"
+    if not pytest.importorskip("torch").cuda.is_available():
+        pytest.skip("this PyTorch has no CUDA")
+    return "cuda"

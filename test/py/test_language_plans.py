@@ -109,7 +109,8 @@ def on_a_gpu(sizes, lanes, stages, **more):
     ids=["wide", "pairs", "split"],
 )
 def test_large_products_in_every_layout(plan, shape, layout):
-    has_pairs = shape[0] % 8 == 0 and "wgmma" in code_of_a_large_product()  # They need tile copies, and so aligned rows.
+    # Pairs of blocks need tile copies, and so aligned rows.
+    has_pairs = shape[0] % 8 == 0 and "wgmma" in code_of_a_large_product()
     with pytest.raises(tm.PlanError, match="cluster_size") if plan.cluster_size and not has_pairs else nullcontext():
         check_matmul(plan, *shape, tm.f16 if layout == "nt" else tm.bf16, layout)
 

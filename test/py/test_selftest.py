@@ -13,7 +13,7 @@ def test_it_lists_every_target_and_says_why_one_is_missing():
     command = [sys.executable, "-m", "tilemlir", "selftest", "--op", "rope"]
     lines = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
     assert [line.partition(":")[0] for line in lines[:4]] == ["cpu", "cuda", "vulkan", "metal"]
-    assert sys.platform == "darwin" or lines[3].startswith("metal: missing: the metal target")
+    assert sys.platform == "darwin" or lines[3].startswith("metal: missing: running on Metal needs macOS")
     assert any(line.split()[:2] == ["rope", "ok"] for line in lines) and lines[-1] == "All passed"
 
 

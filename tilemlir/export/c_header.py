@@ -194,7 +194,8 @@ class _Header:
 
     def _check_conditions(self) -> Iterator[str]:
         conditions, tiled = self._conditions, list(self._tiled_roots())
-        roots = [each[0] for each in (*conditions.guards, *conditions.checks, *tiled)]
+        roots = [check.node for check in conditions.checks] + [node for node, _ in conditions.guards]
+        roots += [node for node, _, _ in tiled]
         yield from c_scalars.declarations(conditions.nodes, itertools.chain(roots, *conditions.scratch), self._read)
         yield from (_refuse(f"!n{check.node}", "ASSERTION_FAILED") for check in conditions.checks)
         yield from (_refuse(c_scalars.differs(*guard), "BAD_SIZE") for guard in conditions.guards)

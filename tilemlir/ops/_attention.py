@@ -6,6 +6,7 @@ from typing import Any
 import tilemlir as tm
 from tilemlir.ops._calling import broadcast, floats, number, produce
 from tilemlir.ops._matmul import accumulator_of, multiply
+from tilemlir.ops._watching import dispatch, is_watched
 from tilemlir.runtime.array import refusal
 
 _FEW_QUERIES = 256
@@ -39,6 +40,10 @@ def _attention(
         out[*batch, head, query, :] = result * tm.where(total == 0, 0, 1 / total)[:, None]
 
 
+def default_scale(size: int) -> float:
+    return float(max(1, size) ** -0.5)
+
+
 def attention(
     q: Any, k: Any, v: Any, causal: bool = False, scale: float | None = None, mask: Any = None, *, out: Any = None
 ) -> Any:
@@ -48,6 +53,9 @@ def attention(
     keeps `key <= query + keys - queries`. `mask` broadcasts to [batch, heads, queries, keys] and is True where kept. A
     query that keeps no key gives zeros.
     """
+    scale = None if scale is None else number(scale, "scale")
+    if is_watched(q, k, v):
+        return dispatch("attention", out, q=q, k=k, v=v, causal=bool(causal), scale=scale, mask=mask)
     (_, dtype, asking), (_, _, keys), (_, _, values) = floats(q, "q", 3), floats(k, "k", 3), floats(v, "v", 3)
     if keys[:-3] != asking[:-3] or len(keys) != len(asking) or keys[-1] != asking[-1]:
         raise refusal("k", f"has the shape {keys}, whose batch and size must be those of the shape {asking} of `q`")
@@ -56,7 +64,7 @@ def attention(
     group = max(1, asking[-3] // max(1, keys[-3]))
     if group * keys[-3] != asking[-3]:
         raise refusal("k", f"has {keys[-3]} heads, which must divide the {asking[-3]} heads of `q`")
-    factor = max(1, asking[-1]) ** -0.5 if scale is None else number(scale, "scale")
+    factor = default_scale(asking[-1]) if scale is None else scale
     mask = None if mask is None else broadcast(mask, "mask", (*asking[:-1], keys[-2]), tm.bool)
 
     def run(out: Any) -> None:

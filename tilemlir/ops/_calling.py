@@ -6,18 +6,26 @@ from typing import Any
 import numpy as np
 
 import tilemlir as tm
-from tilemlir.runtime import arrays
+from tilemlir.runtime import arrays, tensors
 from tilemlir.runtime.array import refusal
 from tilemlir.runtime.arrays import Description, describe
+from tilemlir.runtime.table import Table
 
 Shape = tuple[int, ...]
 
+_FLOATS: Table[object, Description] = Table(4096)
+
 
 def floats(array: Any, name: str, least_rank: int = 1) -> Description:
-    found = describe(array, name)
-    if found.dtype.kind != "float" or len(found.shape) < least_rank:
-        with_axes(array, name, least_rank)
+    try:
+        return _FLOATS[type(array), array.dtype, array.shape, least_rank]
+    except (KeyError, AttributeError, TypeError, RuntimeError):
+        pass
+    found = with_axes(array, name, least_rank)
+    if found.dtype.kind != "float":
         raise refusal(name, f"must hold floats, not {found.dtype.name}")
+    if found.kind != "other":
+        _FLOATS.add((type(array), array.dtype, array.shape, least_rank), found)
     return found
 
 
@@ -47,15 +55,20 @@ def number(value: Any, name: str) -> float:
 
 
 def broadcast(array: Any, name: str, shape: Shape, dtype: tm.DType | None = None) -> Any:
+    try:
+        if dtype is None and array.shape == shape:  # The launch checks the rest.
+            return array
+    except (AttributeError, RuntimeError):
+        pass
     _, found_dtype, found = describe(array, name)
     if dtype is not None and found_dtype != dtype:
         raise refusal(name, f"must have the dtype {dtype.name}, not {found_dtype.name}")
     if found == shape:
         return array
-    if len(found) > len(shape) or any(
-        have not in (1, want) for have, want in zip(found[::-1], shape[::-1], strict=False)
-    ):
-        raise refusal(name, f"has the shape {found}, which does not broadcast to {shape}")
+    extra = len(shape) - len(found)
+    for axis, extent in enumerate(found, extra):
+        if extra < 0 or (extent != 1 and extent != shape[axis]):
+            raise refusal(name, f"has the shape {found}, which does not broadcast to {shape}")
     return arrays.broadcast_to(array, shape)
 
 
@@ -74,7 +87,9 @@ def produce(
     """
     like = (in_place or apart)[0]
     if out is None:
-        run(out := arrays.allocate(like, shape, dtype))
+        # Only indices have another dtype than the first input, so a tensor need not be asked for its own.
+        is_plain = type(like) in tensors.PLAIN_TYPES and shape and dtype is not tm.i64
+        run(out := like.new_empty(*shape) if is_plain else arrays.allocate(like, shape, dtype))
         return out
     require_shape(out, "out", shape)
     is_direct = not (apart and overlaps(out, apart))

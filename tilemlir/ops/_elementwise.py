@@ -5,8 +5,9 @@ from typing import Any
 
 import tilemlir as tm
 from tilemlir.ops._calling import blocks, broadcast, elementwise, floats, produce, widened
+from tilemlir.ops._watching import dispatch, is_watched
 
-_GELU_SCALE = 2 * math.sqrt(2 / math.pi)
+GELU_SCALE, GELU_CUBIC = 2 * math.sqrt(2 / math.pi), 0.044715
 
 
 @elementwise
@@ -19,6 +20,8 @@ def _swiglu(gate: Any, up: Any, out: Any) -> None:
 
 def swiglu(gate: Any, up: Any, *, out: Any = None) -> Any:
     """`silu(gate) * up`. `up` broadcasts to `gate`."""
+    if is_watched(gate, up):
+        return dispatch("swiglu", out, gate=gate, up=up)
     _, dtype, shape = floats(gate, "gate", 0)
     up = broadcast(up, "up", shape)
     return produce(lambda out: _swiglu(gate, up, out), out, shape, dtype, [gate, up])
@@ -30,11 +33,13 @@ def _gelu_residual(x: Any, residual: Any, out: Any) -> None:
     for where in tm.parallel(blocks(out.shape)):
         v = widened(x[where])
         # (1 + tanh(u)) / 2 is 1 / (1 + exp(-2u)), which is quicker and does not cancel for negative u.
-        out[where] = v / (1 + tm.exp(v * (v * v * (-0.044715 * _GELU_SCALE) + -_GELU_SCALE))) + residual[where]
+        out[where] = v / (1 + tm.exp(v * (v * v * (-GELU_CUBIC * GELU_SCALE) + -GELU_SCALE))) + residual[where]
 
 
 def gelu_residual(x: Any, residual: Any, *, out: Any = None) -> Any:
     """The tanh form of GELU of `x`, plus `residual`, which broadcasts to `x`."""
+    if is_watched(x, residual):
+        return dispatch("gelu_residual", out, x=x, residual=residual)
     _, dtype, shape = floats(x, "x", 0)
     residual = broadcast(residual, "residual", shape)
     return produce(lambda out: _gelu_residual(x, residual, out), out, shape, dtype, [x, residual])

@@ -8,6 +8,7 @@ import numpy as np
 
 import tilemlir as tm
 from tilemlir.ops._calling import broadcast, produce, require_shape, with_axes
+from tilemlir.ops._watching import dispatch, is_watched
 from tilemlir.runtime.array import refusal
 from tilemlir.runtime.arrays import describe, indexable
 
@@ -45,6 +46,8 @@ def _linear(x: Any, weight: Any, bias: Any, out: Any) -> None:
 
 def matmul(a: Any, b: Any, *, out: Any = None) -> Any:
     """`a @ b`, as NumPy's: leading axes broadcast, and an operand with one axis is a vector."""
+    if is_watched(a, b):
+        return dispatch("matmul", out, a=a, b=b)
     (_, dtype, left), (_, _, right) = with_axes(a, "a"), with_axes(b, "b")
     if left[-1] != right[-min(2, len(right))]:
         raise refusal("b", f"has the shape {right}, which does not multiply the shape {left} of `a`")
@@ -75,14 +78,18 @@ def matmul(a: Any, b: Any, *, out: Any = None) -> Any:
 
 def linear(x: Any, weight: Any, bias: Any = None, *, out: Any = None) -> Any:
     """`x @ weight.T + bias`, for a weight of shape [outputs, inputs]."""
-    (_, dtype, shape), found = with_axes(x, "x"), describe(weight, "weight").shape
-    if len(found) != 2 or found[1] != shape[-1]:
+    if is_watched(x, weight, bias):
+        return dispatch("linear", out, x=x, weight=weight, bias=bias)
+    (_, dtype, shape), found = describe(x, "x"), describe(weight, "weight").shape
+    if not shape or len(found) != 2 or found[1] != shape[-1]:
+        with_axes(x, "x")
         raise refusal("weight", f"must have the shape (outputs, {shape[-1]}) to suit `x`, not {found}")
     if bias is not None:
         require_shape(bias, "bias", found[:1])
 
     def run(out: Any) -> None:
-        rows, out = (x, out) if len(shape) == 2 else _as_rows(indexable(x), indexable(out))
+        is_one_matrix = len(shape) == 2 or (len(shape) == 3 and shape[0] == 1)
+        rows, out = (x, out) if is_one_matrix else _as_rows(indexable(x), indexable(out))
         _linear(rows, weight, bias, out)
 
     return produce(run, out, (*shape[:-1], found[0]), dtype, (), [x, weight, bias])

@@ -5,6 +5,7 @@ from typing import Any
 
 import tilemlir as tm
 from tilemlir.ops._calling import overlaps, produce, with_axes
+from tilemlir.ops._watching import dispatch, is_watched
 from tilemlir.runtime.array import refusal
 
 
@@ -16,6 +17,8 @@ def _cumsum(x: Any, out: Any) -> None:
 
 def cumsum(x: Any, *, out: Any = None) -> Any:
     """The running sums of the last axis."""
+    if is_watched(x):
+        return dispatch("cumsum", out, x=x)
     _, dtype, shape = with_axes(x, "x")
     return produce(lambda out: _cumsum(x, out), out, shape, dtype, [x])
 
@@ -28,6 +31,8 @@ def _argmax(x: Any, out: Any) -> None:
 
 def argmax(x: Any, *, out: Any = None) -> Any:
     """The `i64` position of the largest element of the last axis: the first of ties, and a NaN wins."""
+    if is_watched(x):
+        return dispatch("argmax", out, x=x)
     shape = with_axes(x, "x").shape
     if not shape[-1]:
         raise refusal("x", f"has the shape {shape}, and an empty axis has no largest element")
@@ -42,6 +47,9 @@ def _sort(x: Any, values: Any, indices: Any, descending: bool) -> None:
 
 def sort(x: Any, descending: bool = False, *, out: Any = None) -> tuple[Any, Any]:
     """The last axis in stable order, with NaN as the largest: its values and `i64` indices. `out` is a pair."""
+    if is_watched(x):
+        values, indices = dispatch("sort", out, x=x, descending=bool(descending))
+        return values, indices
     return _ordered(lambda *outputs: _sort(x, *outputs, bool(descending)), x, with_axes(x, "x").shape[-1], out)
 
 
@@ -53,8 +61,12 @@ def _topk(x: Any, values: Any, indices: Any) -> None:
 
 def topk(x: Any, k: int, *, out: Any = None) -> tuple[Any, Any]:
     """The `k` largest of the last axis, largest first and stable: their values and `i64` indices. `out` is a pair."""
+    is_integer = not isinstance(k, bool) and hasattr(k, "__index__")
+    if is_integer and is_watched(x):
+        values, indices = dispatch("topk", out, x=x, k=k if type(k) is int else operator.index(k))
+        return values, indices
     width = with_axes(x, "x").shape[-1]
-    if isinstance(k, bool) or not hasattr(k, "__index__") or not 0 <= operator.index(k) <= width:
+    if not is_integer or not 0 <= operator.index(k) <= width:
         raise refusal("k", f"must be an integer from 0 to the width {width}, not {k!r}")
     return _ordered(lambda *outputs: _topk(x, *outputs), x, operator.index(k), out)
 

@@ -9,6 +9,8 @@ from tilemlir.runtime.array import HOST, LONG_NAMES, Array, refusal, unsupported
 _DTYPES: dict[Any, DType] = {}
 PLAIN: dict[tuple[type, Any], DType] = {}
 """The same, by the type of a tensor that is of no subclass, and its dtype."""
+PLAIN_TYPES: set[type] = set()
+"""That type, once a tensor has been read."""
 
 
 def torch() -> Any:
@@ -54,6 +56,7 @@ def dtype_of(dtype: Any, name: str) -> DType:
         if found is None:
             raise unsupported_dtype(name, dtype)
         _DTYPES[dtype] = PLAIN[torch().Tensor, dtype] = found
+        PLAIN_TYPES.add(torch().Tensor)
     return found
 
 

@@ -21,6 +21,7 @@ from tilemlir.tools.bench.method import QUICK, QUICK_ON_A_GPU, Method, summarise
 from tilemlir.tools.bench.results import Figure, Results, Row, Timing
 
 _PACKAGES = ("tilemlir", "xtc-mlir-python-bindings", "llvmlite", "numpy", "torch")
+_ON_REQUEST = ("patch",)  # Figures that download a model.
 _NOT_RUN = "not run"
 # Each has a module `rivals` in a folder of its name.
 _QUEUE_TARGETS = ("vulkan", "metal")
@@ -149,7 +150,8 @@ def _select(device: Device, options: argparse.Namespace) -> tuple[list[Row], lis
     if unknown := names.difference(known):
         raise BenchError(f"there is no {min(unknown)!r}; the names are {', '.join(dict.fromkeys(known))}")
     everything = not (names or options.shape or options.timing)
-    figures = [name for name in device.figures if everything or names & {name, "figures"}]
+    takes_all = everything or "figures" in names
+    figures = [name for name in device.figures if name in names or (takes_all and name not in _ON_REQUEST)]
     chosen = [op for op in OPS.values() if not names or names & {op.name, op.group}]
     cases = []
     for op in chosen:

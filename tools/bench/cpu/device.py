@@ -18,7 +18,7 @@ import tilemlir as tm
 from tilemlir.machine import host_cpu
 from tilemlir.runtime import settings
 from tilemlir.tools.bench.cases import OPS, Case, Shape
-from tilemlir.tools.bench.cpu import environment, figures, inductor, ours, roofline
+from tilemlir.tools.bench.cpu import beside_pytorch, environment, figures, inductor, ours, roofline
 from tilemlir.tools.bench.cpu.calls import calling
 from tilemlir.tools.bench.cpu.data import Data
 from tilemlir.tools.bench.device import Choices, Device
@@ -63,7 +63,8 @@ class _Cpu:
         self._cpu = settings.target_cpu(choices.target)
         self.threads = tm.get_num_threads()
         self.figures: Mapping[str, Callable[[], list[Figure]]] = {
-            name: functools.partial(self._figure, measure) for name, measure in figures.FIGURES.items()
+            name: functools.partial(self._figure, measure)
+            for name, measure in (figures.FIGURES | beside_pytorch.FIGURES).items()
         }
 
     def timings(self, group: str) -> Sequence[Timing]:

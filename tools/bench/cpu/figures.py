@@ -97,7 +97,7 @@ def _launch(choices: Choices) -> list[Figure]:
     for name, (function, expected) in calls.items():
         result = function()
         np.testing.assert_allclose(c if result is None else result, expected, rtol=1e-5)
-        figures.append(_versus(f"tiny call over np.add: {name}", function, lambda: np.add(a, b, out=c), choices))
+        figures.append(versus(f"tiny call over np.add: {name}", function, lambda: np.add(a, b, out=c), choices))
     return figures
 
 
@@ -115,7 +115,7 @@ def _ordered(choices: Choices) -> list[Figure]:
         out.fill(np.nan)
         function()
         np.testing.assert_allclose(out, x.sum(axis=1, dtype=np.float64), atol=1e-3)
-    return [_versus("ordered over unordered tree: row sums of 4096x4096", ordered, unordered, choices)]
+    return [versus("ordered over unordered tree: row sums of 4096x4096", ordered, unordered, choices)]
 
 
 def _stream(choices: Choices) -> list[Figure]:
@@ -139,11 +139,11 @@ def _scaling(choices: Choices) -> list[Figure]:
     for name, rows, rest in (("rmsnorm", 3000, (4096,)), ("softmax", 3000, (4096,)), ("matmul", 1000, (1024, 1024))):
         cases = [OPS[name].build(count, *rest) for count in (10 * rows, rows)]
         larger, smaller = (functools.partial(case.ours, *_arrays(case)) for case in cases)
-        figures.append(_versus(f"{10 * rows} rows over {rows}: {name}", larger, smaller, choices))
+        figures.append(versus(f"{10 * rows} rows over {rows}: {name}", larger, smaller, choices))
     return figures
 
 
-def _versus(name: str, first: Callable[[], Any], second: Callable[[], Any], choices: Choices) -> Figure:
+def versus(name: str, first: Callable[[], Any], second: Callable[[], Any], choices: Choices) -> Figure:
     entrants = [Entrant(str(id(each)), False, functools.partial(calling, each, [()])) for each in (first, second)]
     above, below = race(entrants, choices.method, environment.pause, lambda result: None).values()
     if not (above.median and below.median):

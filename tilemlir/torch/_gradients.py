@@ -1,0 +1,211 @@
+"""The backward kernels of the row ops and the products.
+
+Each op's function writes the gradients in `wanted`, by the names of the arguments, given `grad`, that of a result which
+is not empty. PyTorch only allocates, views and copies. No sum uses atomics, so equal calls give equal bits.
+"""
+
+import contextlib
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+import tilemlir as tm
+from tilemlir import ops
+from tilemlir.ops._calling import blocks, widened
+from tilemlir.ops._elementwise import GELU_CUBIC, GELU_SCALE
+from tilemlir.ops._rows import centred, probabilities
+from tilemlir.torch._library import Arguments
+
+# How many rows one program of a norm sums its weights' gradients over.
+_CHUNK = 16
+
+
+def wide_empty(shape: Any, *sources: Any) -> Any:
+    """For sums of the sources, on their device."""
+    is_double = any(each.dtype == torch.float64 for each in sources)
+    return sources[0].new_empty(shape, dtype=torch.float64 if is_double else torch.float32)
+
+
+@tm.kernel
+def _sum_leading(terms: Any, out: Any) -> None:
+    count = terms.ndim - out.ndim
+    for *batch, n in tm.parallel((*out.shape[:-1], tm.tiles(out.shape[-1]))):
+        total = tm.zeros((n,), tm.f64 if tm.f64 in (terms.dtype, out.dtype) else tm.f32)
+        for *outer, m in tm.serial((*terms.shape[: count - 1], tm.tiles(terms.shape[count - 1]))):
+            total += tm.sum(terms[*outer, m, *batch, n].astype(total.dtype), axis=0)
+        out[*batch, n] = total
+
+
+def _sum_into(terms: Any, out: Any) -> None:
+    """Sums over the axes along which `out` broadcasts to `terms`."""
+    summed, kept = _split_axes(out.shape, terms.shape)
+    if not summed:
+        out.copy_(terms.reshape(out.shape))
+        return
+    terms, out = terms.permute(*summed, *kept), out.view([terms.shape[axis] for axis in kept])
+    _sum_leading(*((terms, out) if kept else (terms[..., None], out[None])))
+
+
+def _split_axes(shape: Any, full: Any) -> tuple[list[int], list[int]]:
+    """The axes of `full` that `shape` is stretched along, and the others."""
+    padded = (1,) * (len(full) - len(shape)) + tuple(shape)
+    summed = [axis for axis, extent in enumerate(full) if padded[axis] != extent]
+    return summed, [axis for axis in range(len(full)) if axis not in summed]
+
+
+@contextlib.contextmanager
+def _stretched(out: Any, shape: Any, grad: Any) -> Iterator[Any]:
+    """Where to write the gradient of an argument that was broadcast to `shape`. It ends up summed into `out`."""
+    if out is None or out.numel() == math.prod(shape):
+        yield None if out is None else out.view(shape)
+    else:
+        yield (terms := wide_empty(shape, grad, out))
+        _sum_into(terms, out)
+
+
+@tm.kernel
+def _norm(grad: Any, x: Any, weight: Any, grad_x: Any, sums: Any, eps: float, centres: bool) -> None:
+    rows, width = x.shape
+    for chunk in tm.parallel(sums.shape[1]):
+        for_weight = for_bias = tm.zeros((int(width),), sums.dtype)
+        for step in tm.serial(min(_CHUNK, rows - chunk * _CHUNK)):
+            row = chunk * _CHUNK + step
+            v, g = x[row, :].astype(sums.dtype), grad[row, :].astype(sums.dtype)
+            v, scale = centred(v, width, eps) if centres else (v, tm.rsqrt(tm.sum(v * v) / width + eps))
+            normal, weighted = v * scale, g * weight[:]
+            if grad_x is not None:
+                direct = weighted - tm.sum(weighted) / width if centres else weighted
+                grad_x[row, :] = (direct - normal * (tm.sum(weighted * normal) / width)) * scale
+            for_weight += g * normal
+            if centres:
+                for_bias += g
+        sums[0, chunk, :] = for_weight
+        if centres:
+            sums[1, chunk, :] = for_bias
+
+
+def _of_norm(wanted: Arguments, grad: Any, x: Any, weight: Any, eps: float, centres: bool) -> None:
+    grad, x, grad_x = (each if each is None else each.reshape(-1, x.shape[-1]) for each in (grad, x, wanted.get("x")))
+    sums = wide_empty((1 + centres, -(-len(x) // _CHUNK), x.shape[1]), x, weight)
+    _norm(grad, x, weight, grad_x, sums, eps, centres)
+    for name, terms in zip(("weight", "bias"), sums, strict=False):
+        if name in wanted:
+            _sum_leading(terms, wanted[name])
+
+
+def rmsnorm(wanted: Arguments, grad: Any, x: Any, weight: Any, eps: float) -> None:
+    _of_norm(wanted, grad, x, weight, eps, False)
+
+
+def layernorm(wanted: Arguments, grad: Any, x: Any, weight: Any, bias: Any, eps: float) -> None:
+    _of_norm(wanted, grad, x, weight, eps, True)
+
+
+@tm.kernel
+def _softmax(grad: Any, x: Any, mask: Any, grad_x: Any) -> None:
+    for row in tm.parallel(x.shape[:-1]):
+        # Made again, since a result of 16 bits has lost the digits that the subtraction needs.
+        p, g = probabilities(widened(x[*row, :]), None if mask is None else mask[*row, :]), widened(grad[*row, :])
+        if mask is not None:
+            g = tm.where(mask[*row, :], g, 0)  # The logarithm of a masked 0 sends back an infinity or a NaN.
+        grad_x[*row, :] = p * (g - tm.sum(p * g))
+
+
+def softmax(wanted: Arguments, grad: Any, x: Any, mask: Any) -> None:
+    _softmax(grad, x, None if mask is None else mask.expand(x.shape), wanted["x"])
+
+
+@tm.kernel
+def _rope(grad: Any, x: Any, cos: Any, sin: Any, grad_x: Any, grad_cos: Any, grad_sin: Any) -> None:
+    half = int(x.shape[-1]) // 2
+    for row in tm.parallel(x.shape[:-1]):
+        g, h = grad[*row, :half], grad[*row, half:]
+        if grad_x is not None:
+            grad_x[*row, :half] = g * cos[*row, :] + h * sin[*row, :]
+            grad_x[*row, half:] = h * cos[*row, :] - g * sin[*row, :]
+        if grad_cos is not None:
+            grad_cos[*row, :] = g * x[*row, :half] + h * x[*row, half:]
+        if grad_sin is not None:
+            grad_sin[*row, :] = h * x[*row, :half] - g * x[*row, half:]
+
+
+def rope(wanted: Arguments, grad: Any, x: Any, cos: Any, sin: Any) -> None:
+    half = (*x.shape[:-1], x.shape[-1] // 2)
+    with _stretched(wanted.get("cos"), half, grad) as grad_cos, _stretched(wanted.get("sin"), half, grad) as grad_sin:
+        _rope(grad, x, cos.expand(half), sin.expand(half), wanted.get("x"), grad_cos, grad_sin)
+
+
+def _sigmoids(u: Any) -> tuple[Any, Any]:
+    """The sigmoid of `u`, and its slope. Neither cancels in a tail."""
+    small = tm.exp(-tm.abs(u))
+    large = 1 / (1 + small)
+    return tm.where(u < 0, small * large, large), small * large * large
+
+
+@tm.kernel
+def _swiglu(grad: Any, gate: Any, up: Any, grad_gate: Any, grad_up: Any) -> None:
+    for where in tm.parallel(blocks(grad.shape)):
+        v = widened(gate[where])
+        sigmoid, slope = _sigmoids(v)
+        if grad_gate is not None:
+            grad_gate[where] = (sigmoid + v * slope) * grad[where] * up[where]
+        if grad_up is not None:
+            grad_up[where] = v * sigmoid * grad[where]
+
+
+def swiglu(wanted: Arguments, grad: Any, gate: Any, up: Any) -> None:
+    with _stretched(wanted.get("up"), gate.shape, grad) as grad_up:
+        _swiglu(grad, gate, up.expand(gate.shape), wanted.get("gate"), grad_up)
+
+
+@tm.kernel
+def _gelu(grad: Any, x: Any, grad_x: Any) -> None:
+    for where in tm.parallel(blocks(grad.shape)):
+        v = widened(x[where])
+        sigmoid, slope = _sigmoids(v * (v * v * (GELU_CUBIC * GELU_SCALE) + GELU_SCALE))
+        through = tm.where(slope == 0, 0, slope * v * (v * v * (3 * GELU_CUBIC * GELU_SCALE) + GELU_SCALE))
+        grad_x[where] = (sigmoid + through) * grad[where]
+
+
+def gelu_residual(wanted: Arguments, grad: Any, x: Any, residual: Any) -> None:
+    if "x" in wanted:
+        _gelu(grad, x, wanted["x"])
+    if "residual" in wanted:
+        _sum_into(grad, wanted["residual"])
+
+
+def _product_into(left: Any, right: Any, out: Any) -> None:
+    """`left @ right`. The batch axes that `out` lacks join the contraction, so that their sum takes no memory."""
+    batch = torch.broadcast_shapes(left.shape[:-2], right.shape[:-2])
+    summed, kept = _split_axes(out.shape[:-2], batch)
+    if summed:
+        (m, k), n, last = left.shape[-2:], right.shape[-1], len(batch)
+        left = left.expand(*batch, m, k).permute(*kept, last, *summed, last + 1).flatten(len(kept) + 1)
+        right = right.expand(*batch, k, n).permute(*kept, *summed, last, last + 1).flatten(len(kept), -2)
+        batch = left.shape[:-2]
+    ops.matmul(left, right, out=out.view(*batch, *out.shape[-2:]))
+
+
+def matmul(wanted: Arguments, grad: Any, a: Any, b: Any) -> None:
+    grad_a, grad_b = wanted.get("a"), wanted.get("b")
+    if b.ndim == 1:
+        grad, b, grad_b = (each if each is None else each.unsqueeze(-1) for each in (grad, b, grad_b))
+    if a.ndim == 1:
+        grad, a, grad_a = (each if each is None else each.unsqueeze(-2) for each in (grad, a, grad_a))
+    if grad_a is not None:
+        _product_into(grad, b.mT, grad_a)
+    if grad_b is not None:
+        _product_into(a.mT, grad, grad_b)
+
+
+def linear(wanted: Arguments, grad: Any, x: Any, weight: Any, bias: Any) -> None:
+    grad = grad.reshape(-1, len(weight))
+    shape = (len(grad), x.shape[-1])
+    if "x" in wanted:
+        ops.matmul(grad, weight, out=wanted["x"].view(shape))
+    if "weight" in wanted:
+        ops.matmul(grad.T, x.reshape(shape), out=wanted["weight"])
+    if "bias" in wanted:
+        _sum_leading(grad, wanted["bias"])

@@ -1,0 +1,137 @@
+"""`tilemlir.ops` as `torch.ops.tilemlir`. Each function here gives an op's signature and the shapes of its results."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tilemlir import ops
+from tilemlir.torch import _attention_gradients, _gradients
+from tilemlir.torch._library import Arguments, Backward, define, parameters_of, refuse, register
+
+_ARRAYS: dict[str, dict[str, bool]] = {}
+"""For each op, whether each of its arrays may be None."""
+
+
+def call(name: str, out: Any, arguments: Arguments) -> Any:
+    for key, is_optional in _ARRAYS[name].items():
+        if not is_optional or arguments[key] is not None:
+            _require_tensor(arguments[key], key)
+    if out is None:
+        return getattr(torch.ops.tilemlir, name).default(*arguments.values())
+    is_pair = name in ("sort", "topk")
+    if is_pair and not (isinstance(out, (tuple, list)) and len(out) == 2):
+        refuse("argument 'out' must be a pair of arrays, for the values and the indices")
+    outs = list(out) if is_pair else [out]
+    for each in outs:
+        _require_tensor(each, "out")
+    if torch.is_grad_enabled():
+        for key, value in (*arguments.items(), *(("out", each) for each in outs)):
+            if isinstance(value, Tensor) and value.requires_grad:
+                refuse(f"argument {key!r} requires a gradient, which `out=` would lose: use the result, or .detach()")
+    getattr(torch.ops.tilemlir, f"{name}_out").default(outs, *arguments.values())
+    return out
+
+
+def _require_tensor(value: Any, name: str) -> None:
+    if not isinstance(value, Tensor):
+        reason = "PyTorch is tracing this call or recording its gradient"
+        refuse(f"argument {name!r} must be a tensor, not a {type(value).__name__}, since {reason}")
+
+
+def _op(gradients: Callable[..., None] | None = None) -> Callable[[Callable[..., Any]], None]:
+    """`gradients` takes `wanted`, `grad`, the op's arguments, and `result` if it names that."""
+
+    def decorate(allocate: Callable[..., Any]) -> None:
+        name, parameters = allocate.__name__, inspect.signature(allocate).parameters
+        run = getattr(ops, name)
+        arrays = {key: each.annotation for key, each in parameters.items()}
+        _ARRAYS[name] = {key: kind is not Tensor for key, kind in arrays.items() if kind in (Tensor, Tensor | None)}
+        define(f"tilemlir::{name}", allocate, run, None if gradients is None else _backward(gradients, _ARRAYS[name]))
+
+        def run_into(outs: Sequence[Any], *values: Any) -> None:
+            run(*values, out=outs if len(outs) > 1 else outs[0])
+
+        inputs = parameters_of(torch.library.infer_schema(allocate, mutates_args=()))
+        register(f"tilemlir::{name}_out", f"(Tensor(a!)[] out, {inputs}) -> ()", run_into, lambda *_: None, ["out"])
+
+    return decorate
+
+
+def _backward(gradients: Callable[..., None], arrays: Arguments) -> Backward:
+    def write(arguments: Arguments, results: Sequence[Any], grads: Sequence[Any], wanted: Arguments) -> None:
+        if grads[0].numel():
+            gradients(wanted, grads[0], *results, **arguments)
+        else:
+            for each in wanted.values():
+                each.zero_()
+
+    return Backward(write, arrays, "result" in inspect.signature(gradients).parameters)
+
+
+@_op(_gradients.rmsnorm)
+def rmsnorm(x: Tensor, weight: Tensor, eps: float) -> Tensor:
+    return x.new_empty(x.shape)
+
+
+@_op(_gradients.layernorm)
+def layernorm(x: Tensor, weight: Tensor, bias: Tensor, eps: float) -> Tensor:
+    return x.new_empty(x.shape)
+
+
+@_op(_gradients.softmax)
+def softmax(x: Tensor, mask: Tensor | None) -> Tensor:
+    return x.new_empty(x.shape)
+
+
+@_op(_gradients.rope)
+def rope(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    return x.new_empty(x.shape)
+
+
+@_op(_gradients.swiglu)
+def swiglu(gate: Tensor, up: Tensor) -> Tensor:
+    return gate.new_empty(gate.shape)
+
+
+@_op(_gradients.gelu_residual)
+def gelu_residual(x: Tensor, residual: Tensor) -> Tensor:
+    return x.new_empty(x.shape)
+
+
+@_op(_gradients.matmul)
+def matmul(a: Tensor, b: Tensor) -> Tensor:
+    batch = torch.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    return a.new_empty((*batch, *a.shape[-2:-1], *(b.shape[-1:] if b.ndim > 1 else ())))
+
+
+@_op(_gradients.linear)
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    return x.new_empty((*x.shape[:-1], weight.shape[0]))
+
+
+@_op(_attention_gradients.attention)
+def attention(q: Tensor, k: Tensor, v: Tensor, causal: bool, scale: float | None, mask: Tensor | None) -> Tensor:
+    return q.new_empty((*q.shape[:-1], v.shape[-1]))
+
+
+@_op()
+def cumsum(x: Tensor) -> Tensor:
+    return x.new_empty(x.shape)
+
+
+@_op()
+def argmax(x: Tensor) -> Tensor:
+    return x.new_empty(x.shape[:-1], dtype=torch.int64)
+
+
+@_op()
+def sort(x: Tensor, descending: bool) -> tuple[Tensor, Tensor]:
+    return x.new_empty(x.shape), x.new_empty(x.shape, dtype=torch.int64)
+
+
+@_op()
+def topk(x: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    return x.new_empty((*x.shape[:-1], k)), x.new_empty((*x.shape[:-1], k), dtype=torch.int64)
