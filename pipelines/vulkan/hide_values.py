@@ -12,7 +12,8 @@ from tilemlir.pipelines.vulkan import interface, spirv
 from tilemlir.pipelines.vulkan.base import VulkanPass, require_lowered
 
 _SOURCES_OF_FLOATS = ("arith.constant", "arith.bitcast", "arith.sitofp", "arith.uitofp")
-_DROPS_BITS = tuple(f"arith.{name}" for name in ("andi", "remui", "remsi", "divui", "divsi", "shrui", "shrsi"))
+_DIVISIONS = ("arith.remui", "arith.remsi", "arith.divui", "arith.divsi")
+_DROPS_BITS = ("arith.andi", "arith.shrui", "arith.shrsi", *_DIVISIONS)
 _MOVES_BITS = ("arith.bitcast", "arith.trunci", "arith.shrui", "arith.andi", "vector.extract")
 
 
@@ -20,10 +21,11 @@ _MOVES_BITS = ("arith.bitcast", "arith.trunci", "arith.shrui", "arith.andi", "ve
 class HideValues(VulkanPass, KernelPass):
     """Mix a zero that only the running shader knows into the values that a driver must not reason about.
 
-    NVIDIA's has three faults, as of version 580. It cancels a widening against the narrowing before it. It negates an
-    integer that is widened and then shifted by its old width less one. And it turns `(x & 1) * y` into a select, whose
-    condition it gets wrong if x has 64 bits. llvmpipe, where it folds zeros, must see no float that is a constant or
-    comes from an integer. This takes the scalars of gpu-scalarise.
+    NVIDIA's has four faults, as of version 580. It cancels a widening against the narrowing before it. It negates an
+    integer that is widened and then shifted by its old width less one. It turns `(x & 1) * y` into a select, whose
+    condition it gets wrong if x has 64 bits. And it errs in 64-bit divisions by constants that are no powers of two.
+    llvmpipe, where it folds zeros, must see no float that is a constant or comes from an integer. This takes the
+    scalars of gpu-scalarise.
     """
 
     name = "vulkan-hide-values"
@@ -33,13 +35,14 @@ class HideValues(VulkanPass, KernelPass):
         if xir.BLOCK_LANES not in function.attributes:
             return
         widenings = [each for each in find(function, "arith.extf") if _is_scalar(each.result)]
-        widenings = [each for each in widenings if not _is_input(each.operands[0])]
+        operands = [(each, 0) for each in widenings if not _is_input(each.operands[0])]
+        operands += [(each, 1) for each in find(function, *_DIVISIONS) if _has_awkward_divisor(each)]
         sources = [each for each in find(function, "arith.extsi") if each.operands[0].type != build.integer(1)]
         sources += _possible_bits(function)
         if self.facts.folds_zeros:
             floats = ir.F32Type | ir.F64Type
             sources += [each for each in find(function, *_SOURCES_OF_FLOATS) if isinstance(each.result.type, floats)]
-        if not (widenings or sources):
+        if not (operands or sources):
             return
         with ir.InsertionPoint(function.regions[0].blocks[0].operations[0]):
             # A grid has one axis.
@@ -49,9 +52,9 @@ class HideValues(VulkanPass, KernelPass):
             bits = spirv.recast(value, build.integer(value.type.width))
             return spirv.recast(build.op("arith.xori", bits, values.resize(zero, value.type.width)), value.type)
 
-        for widening in widenings:
-            with ir.InsertionPoint(widening), widening.location:
-                widening.operands[0] = hidden(widening.operands[0])
+        for user, position in operands:
+            with ir.InsertionPoint(user), user.location:
+                user.operands[position] = hidden(user.operands[position])
         for source in (each for each in sources if _is_scalar(each.result)):
             users = [(use.owner.operation, use.operand_number) for use in source.result.uses]
             with ir.InsertionPoint.after(source), source.location:
@@ -75,6 +78,11 @@ def _possible_bits(function: ir.Operation) -> list[ir.Operation]:
         for each in find(function, *_DROPS_BITS)
         if _is_integer(each.result) and (each.result in factors or each.result.type.width == 64 or _keeps_one_bit(each))
     ]
+
+
+def _has_awkward_divisor(division: ir.Operation) -> bool:
+    divisor = build.constant_of(division.operands[1])
+    return division.result.type == build.integer(64) and isinstance(divisor, int) and abs(divisor).bit_count() > 1
 
 
 def _keeps_one_bit(operation: ir.Operation) -> bool:

@@ -35,8 +35,12 @@ def build(family="llama", device="cpu", implementation="sdpa", **options):
 
 def assert_same_logits(model, oracle, tolerance=1e-4, mask=PADDING):
     tokens, mask = TOKENS.to(model.device), None if mask is None else mask.to(model.device)
-    with torch.no_grad():
-        assert_close(*(each(tokens, attention_mask=mask).logits[:, 3:] for each in (model, oracle)), tolerance)
+    logits = []
+    for each in (model, oracle):
+        torch.manual_seed(0)  # For dropout.
+        with torch.no_grad():
+            logits.append(each(tokens, attention_mask=mask).logits[:, 3:])
+    assert_close(*logits, tolerance)
 
 
 @pytest.fixture
@@ -126,7 +130,7 @@ def test_what_computes_something_else_is_left_alone(family, options, message, un
 
 
 def test_calls_that_compute_something_else_are_left_alone(device):
-    model, oracle = (build(device=device, attention_dropout=1.0) for _ in range(2))
+    model, oracle = (build(device=device, attention_dropout=0.5) for _ in range(2))
     patch(model)
     with pytest.warns(UserWarning, match="its mask is added to the scores"):
         assert_same_logits(model, oracle, mask=torch.linspace(-3, 3, 162).view(2, 1, 9, 9).sin())

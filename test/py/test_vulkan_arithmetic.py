@@ -181,3 +181,17 @@ def test_one_bit_of_a_long_integer_is_right_in_any_use():
     with on_device():
         for found, expected in zip(evaluate(lambda x, y: tuple(uses(tm, x, y)), x, y), uses(np, x, y), strict=True):
             assert_same(found, expected)
+
+
+@pytest.mark.parametrize("dtype", [np.int64, np.uint64, np.int32, np.uint32, np.int16, np.uint8])
+def test_division_by_constants(dtype):
+    limits = np.iinfo(dtype)
+    wide = np.random.default_rng(0).integers(limits.min, limits.max, 300, dtype)
+    x = np.concatenate([np.arange(-200, 200).astype(dtype), wide])
+
+    def divisions(x):
+        return tuple(each for divisor in (2, 3, 5, 6, 7, 8, 10, 100) for each in (x // divisor, x % divisor))
+
+    with on_device():
+        for found, expected in zip(evaluate(divisions, x), divisions(x), strict=True):
+            assert_same(found, expected)

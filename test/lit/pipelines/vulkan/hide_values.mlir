@@ -55,3 +55,18 @@ func.func @inputs(%p: !spirv.ptr<i16, PhysicalStorageBuffer>) -> f32 attributes 
   %y = arith.extf %half : f16 to f32
   return %y : f32
 }
+
+// CHECK-LABEL: func.func @divisors
+// CHECK: %[[THREE:.*]] = arith.xori %c3_i64
+// CHECK-NEXT: arith.divsi %arg0, %[[THREE]]
+// CHECK: arith.divsi %arg0, %c4_i64
+// CHECK: arith.divsi %arg1, %c3_i32
+func.func @divisors(%x: i64, %y: i32) -> (i64, i64, i32) attributes {xir.block_lanes = 8} {
+  %three = arith.constant 3 : i64
+  %four = arith.constant 4 : i64
+  %short_three = arith.constant 3 : i32
+  %third = arith.divsi %x, %three : i64
+  %quarter = arith.divsi %x, %four : i64
+  %short = arith.divsi %y, %short_three : i32
+  return %third, %quarter, %short : i64, i64, i32
+}
