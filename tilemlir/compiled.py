@@ -76,7 +76,7 @@ class _Callable(ABC):
 
 
 class CompiledKernel(_Callable):
-    """Code for one target and one kind of arguments. Calling it never compiles, and ignores `tm.target`."""
+    """What `Kernel.compile` gives. Calling it never compiles, and ignores `tm.target`."""
 
     _ADVICE = "compile for these arguments, or call the kernel itself"
 
@@ -118,7 +118,7 @@ class CompiledKernel(_Callable):
 
 
 class LoadedKernel(_Callable):
-    """An exported kernel. It is called like the compiled one, and needs neither its source nor MLIR."""
+    """What `load_kernel` gives. It is called like the compiled one, and needs neither its source nor MLIR."""
 
     _ADVICE = "export the kernel for these arguments"
 

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from tilemlir.tools import manual
+
 ROOT = Path(__file__).parent.parent.parent
 BLOCK = re.compile(r"^```python[ \t]*\n(.*?)^```[ \t]*$", re.MULTILINE | re.DOTALL)
 PAGES = [
@@ -40,3 +42,23 @@ def test_examples_run(page, tmp_path):
     environment = os.environ | {"TILEMLIR_CACHE_DIR": str(tmp_path / "cache")}
     result = subprocess.run([sys.executable, script], cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
+
+
+def test_the_reference_pages_are_current():
+    stale = [name for name, text in manual.pages().items() if (ROOT / "docs" / name).read_text("utf-8") != text]
+    assert not stale, "run: python -m tilemlir.tools.manual docs"
+
+
+def test_links_lead_somewhere():
+    def anchors(page):
+        titles = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.MULTILINE)
+        return {"", *(re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles)}
+
+    broken = []
+    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
+        prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text("utf-8"), flags=re.DOTALL)
+        for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
+            target = page.parent / file if file else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.name}: {file}#{anchor}")
+    assert not broken

@@ -228,3 +228,19 @@ def test_a_result_must_not_be_an_argument(device):
     with refused("must return new tensors", tm.ArgumentError):
         op(x, x[0], 1.0)  # here
     assert torch.equal(x, normal((5, 37), device))
+
+
+def test_a_kernel_must_not_write_an_argument(device):
+    @tm.kernel
+    def overwrites(x, gain, out, slope):
+        for m in tm.parallel(x.shape[0]):
+            out[m, :] = x[m, :]
+            x[m, :] = gain[:]  # here
+
+    def allocate(x: Tensor, gain: Tensor, slope: float) -> Tensor:
+        return torch.empty_like(x)
+
+    op, x = custom_op(next(NAMES), overwrites)(allocate), normal((5, 37), device)
+    with refused("may write only out, and this writes 'x'", tm.ArgumentError):
+        op(x, normal(37, device), 1.0)
+    assert torch.equal(x, normal((5, 37), device))

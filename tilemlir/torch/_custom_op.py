@@ -7,10 +7,32 @@ from typing import Any
 
 import torch
 
+from tilemlir.errors import ArgumentError
 from tilemlir.kernel import Kernel
+from tilemlir.runtime import facts, settings
+from tilemlir.runtime.call import Call
+from tilemlir.runtime.target import Launch
 from tilemlir.torch._library import Arguments, Backward, define, refuse
 
 _GRADIENT = "grad_"
+
+
+class _Confined(Kernel):
+    """A kernel that may write only some of its arrays. PyTorch would not know of any other change."""
+
+    def __init__(self, kernel: Kernel, outputs: Sequence[str]) -> None:
+        self._initialise(kernel._program, kernel._plan, kernel._original)
+        self._outputs = outputs
+
+    def _prepare(self, call: Call) -> Launch | None:
+        trace = self._program.trace(call, settings.CURRENT.get().reproducible)
+        for index in facts.written_arrays(trace, call):
+            if call.names[index] not in self._outputs:
+                allowed = f"the kernel of an op may write only {', '.join(self._outputs)}"
+                raise ArgumentError(
+                    f"{allowed}, and this writes {call.names[index]!r}", trace.parameters[index].written
+                )
+        return super()._prepare(call)
 
 
 def custom_op(name: str, kernel: Kernel, *, backward: Kernel | None = None) -> Callable[[Callable[..., Any]], Any]:
@@ -36,6 +58,7 @@ def custom_op(name: str, kernel: Kernel, *, backward: Kernel | None = None) -> C
         for key in inputs:
             if key not in offered and offered.keys() - inputs - {*outputs}:
                 refuse(f"the kernel has no parameter for the argument {key!r} of {name}, and would use a default")
+        confined = _Confined(kernel, outputs)
 
         def run(**arguments: Any) -> Any:
             result = allocate(**arguments)
@@ -45,7 +68,7 @@ def custom_op(name: str, kernel: Kernel, *, backward: Kernel | None = None) -> C
             held = {_memory(each) for each in arguments.values() if isinstance(each, torch.Tensor)}
             if any(each.numel() and _memory(each) in held for each in results):
                 refuse(f"the function of {name} must return new tensors, and gave the memory of an argument")
-            _launch(kernel, offered, arguments | dict(zip(outputs, results, strict=True)))
+            _launch(confined, offered, arguments | dict(zip(outputs, results, strict=True)))
             return result
 
         tensors = [each.name for each in schema.arguments if "Tensor" in str(each.type)]
@@ -65,6 +88,7 @@ def _backward(kernel: Kernel, inputs: Sequence[str], tensors: Sequence[str], out
     differentiable = [key for key in tensors if _GRADIENT + key in offered]
     if not differentiable:
         refuse(f"the backward kernel writes no gradient: it needs a parameter {_GRADIENT}<name> for one of {tensors}")
+    confined = _Confined(kernel, [_GRADIENT + key for key in differentiable])
 
     def write(arguments: Arguments, results: Sequence[Any], grads: Sequence[Any], wanted: Arguments) -> None:
         values = {**arguments, **dict(zip(outputs, results, strict=False))}
@@ -74,7 +98,7 @@ def _backward(kernel: Kernel, inputs: Sequence[str], tensors: Sequence[str], out
                 values[_GRADIENT + key] = wanted[key].zero_()
             else:
                 values[_GRADIENT + key] = None if values[key] is None else values[key].new_zeros(values[key].shape)
-        _launch(kernel, offered, values)
+        _launch(confined, offered, values)
 
     return Backward(write, differentiable, any(key in offered for key in outputs))
 

@@ -85,9 +85,9 @@ def _generate(model: Any, tokens: Any) -> tuple[Any, float, float]:
     start = time.perf_counter()
     step = model(tokens[:, :-_DECODED], use_cache=True, logits_to_keep=1)
     middle, logits = time.perf_counter(), [step.logits]
-    cache = {name: step[name] for name in ("cache", "past_key_values") if name in step}
+    name = "cache" if "cache" in step else "past_key_values"  # The second in earlier versions of transformers.
     for token in tokens[:, -_DECODED:].split(1, dim=1):
-        logits.append(model(token, use_cache=True, **cache).logits)
+        logits.append(model(token, use_cache=True, **{name: step[name]}).logits)
     end = time.perf_counter()
     return torch.cat(logits).float(), middle - start, (end - middle) / _DECODED
 
