@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from mlir import ir
 
-from tilemlir.dialects import build, xir
+from tilemlir.dialects import build, tile, xir
 from tilemlir.errors import Error
 from tilemlir.passes.base import Pass
 from tilemlir.passes.gpu.placement import host_operation
@@ -43,6 +43,12 @@ class DeriveOnHost(Pass):
 
 def is_f64(value: ir.Value) -> bool:
     return isinstance(build.element_of(value.type), ir.F64Type)
+
+
+def has_f64_elements(operation: ir.Operation) -> bool:
+    """Whether a Tile op takes or gives an array or a tile of f64. Asking for an extent does not count."""
+    values = () if operation.name == tile.DimOp.name else (*operation.operands, *operation.results)
+    return any(isinstance(each.type, ir.ShapedType) and is_f64(each) for each in values)
 
 
 def _derive(function: ir.Operation, no_f64: Callable[[ir.Operation], Error]) -> tuple[Step, ...]:

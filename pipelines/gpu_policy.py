@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from math import ceil
 
 from tilemlir.passes.analysis.hardware import Hardware
+from tilemlir.passes.planner.target import TargetInfo
 from tilemlir.passes.planner.work import Work
 
 _REGISTERS_OF_A_PRODUCER = 24
@@ -77,3 +78,10 @@ class GpuPolicy:
             once += weight["merged_lines"] * work.merged_lines / mergers
         busy = sum(each**3 for each in limits) ** (1 / 3) * (1 + weight["spills"] * spilled)
         return float(busy + once / ceil(max(1, work.blocks) / hardware.threads))
+
+
+def gpu_target(hardware: Hardware, policy: GpuPolicy, bytes_a_lane: int = 1 << 24) -> TargetInfo:
+    """Snapshots that do not fit on the chip go to a workspace, so the default budget is only what can be allocated."""
+    return TargetInfo(
+        hardware=hardware, policy=policy, schedule=busiest_multiprocessor, snapshot_budget=lambda _: bytes_a_lane
+    )

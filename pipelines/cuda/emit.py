@@ -7,11 +7,10 @@ from llvmlite import binding
 from mlir import ir
 from mlir.dialects import llvm
 
-from tilemlir.errors import CompileError
 from tilemlir.gpus import Gpu
 from tilemlir.passes.base import error_at
-from tilemlir.passes.gpu.split_kernel import manifests
 from tilemlir.passes.replace import find
+from tilemlir.pipelines.gpu_kernels import only_manifest
 from tilemlir.pipelines.llvm_code import find_target, first_foreign, optimised, switched
 from tilemlir.plan import Plan
 from tilemlir.runtime.artifact import Artifact
@@ -34,10 +33,8 @@ def assembly(module: ir.Module, gpu: Gpu) -> str:
 
 def artifact(module: ir.Module, gpu: Gpu, plan: Plan) -> Artifact:
     """The PTX and the manifest of a module that had one kernel."""
-    found = manifests(module.operation)
-    if len(found) != 1:
-        raise CompileError(f"expected a module with one kernel, found {len(found)}")
-    return Artifact(assembly(module, gpu).encode(), "", 0, 0, plan, found[0].to_json())
+    manifest = only_manifest(module)
+    return Artifact(assembly(module, gpu).encode(), "", 0, 0, plan, manifest.to_json())
 
 
 def architecture(gpu: Gpu) -> str:

@@ -5,10 +5,9 @@ from mlir import ir
 from tilemlir.dialects import build, xir
 from tilemlir.pipelines import atomics, llvm_ops
 from tilemlir.pipelines.cuda.lower_atomics import device_scope
-from tilemlir.runtime.gpu.manifest import LOG_HEADER, Manifest
+from tilemlir.runtime.gpu.manifest import LOG_HEADER, LOG_ROOM, LOG_WANTED, LOG_WRITTEN, Manifest
 
 _WORD = 8
-_WANTED, _ROOM, _WRITTEN = 0, 8, 16
 
 
 def append_to_log(op: xir.PrintOp, log: ir.Value, manifest: Manifest) -> list[ir.Value]:
@@ -16,8 +15,8 @@ def append_to_log(op: xir.PrintOp, log: ir.Value, manifest: Manifest) -> list[ir
     record, word = op.operands[0], build.integer(64)
     record_bytes = manifest.prints[number].record_bytes
     size = build.index(_WORD + record_bytes)
-    start = atomics.update_integer("add", llvm_ops.field(log, _WANTED), size, **device_scope())
-    room = llvm_ops.load(word, llvm_ops.field(log, _ROOM), _WORD)
+    start = atomics.update_integer("add", llvm_ops.field(log, LOG_WANTED), size, **device_scope())
+    room = llvm_ops.load(word, llvm_ops.field(log, LOG_ROOM), _WORD)
 
     def write() -> list[ir.Value]:
         entry = llvm_ops.address(llvm_ops.field(log, LOG_HEADER.size), start, build.integer(8))
@@ -29,7 +28,7 @@ def append_to_log(op: xir.PrintOp, log: ir.Value, manifest: Manifest) -> list[ir
             return []
 
         build.loop(build.index(0), build.index(record_bytes // _WORD), build.index(1), [], copy)
-        atomics.update_integer("add", llvm_ops.field(log, _WRITTEN), build.index(1), **device_scope())
+        atomics.update_integer("add", llvm_ops.field(log, LOG_WRITTEN), build.index(1), **device_scope())
         return []
 
     return build.branch(build.compare("ule", build.op("arith.addi", start, size), room), [], write)

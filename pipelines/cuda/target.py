@@ -7,10 +7,7 @@ from tilemlir.passes.analysis.hardware import Hardware
 from tilemlir.passes.planner.target import TargetInfo
 from tilemlir.pipelines.cuda.lower_bulk import HOPPER
 from tilemlir.pipelines.cuda.policy import WEIGHTS
-from tilemlir.pipelines.gpu_policy import GpuPolicy, busiest_multiprocessor
-
-# Snapshots that do not fit on the chip go to a workspace, so this only stops a plan that could not be allocated.
-_WORKSPACE_BYTES_A_LANE = 1 << 24
+from tilemlir.pipelines.gpu_policy import GpuPolicy, gpu_target
 
 
 def target_info(gpu: Gpu, weights: Mapping[str, float] = WEIGHTS) -> TargetInfo:
@@ -29,9 +26,4 @@ def target_info(gpu: Gpu, weights: Mapping[str, float] = WEIGHTS) -> TargetInfo:
         matrix_bf16=True,
         matrix_lanes=128 if gpu.capability == HOPPER else 32,
     )
-    return TargetInfo(
-        hardware=hardware,
-        policy=GpuPolicy(weights),
-        schedule=busiest_multiprocessor,
-        snapshot_budget=lambda _: _WORKSPACE_BYTES_A_LANE,
-    )
+    return gpu_target(hardware, GpuPolicy(weights))

@@ -20,6 +20,7 @@ from tilemlir.pipelines.cuda.lower_atomics import atomic_rules
 from tilemlir.pipelines.cuda.lower_bulk import bulk_rules
 from tilemlir.pipelines.cuda.lower_collectives import collective_rules
 from tilemlir.pipelines.cuda.lower_prints import append_to_log
+from tilemlir.pipelines.gpu_kernels import device_kernels
 from tilemlir.runtime.gpu.manifest import DeviceKernel, Manifest
 
 SHARED_SYMBOL = "shared_memory"
@@ -43,15 +44,11 @@ class XirToNvvm(Pass):
     shared_bytes: int = 48 << 10
 
     def run(self, module: ir.Operation) -> None:
-        kernels = {each.symbol: (each, manifest) for manifest in manifests(module) for each in manifest.kernels}
-        for function in build.functions(module):
-            symbol = function.attributes["sym_name"].value
-            if symbol not in kernels or xir.BLOCK_LANES not in function.attributes:
-                raise error_at(function, "expected one of the device kernels that gpu-split-kernel makes")
+        for function, kernel, manifest in device_kernels(module):
             with function.location:
-                self._check(function, kernels[symbol][0])
-                self._lower(function, *kernels[symbol])
-        if any(kernel.shared_bytes for kernel, _ in kernels.values()):
+                self._check(function, kernel)
+                self._lower(function, kernel, manifest)
+        if any(kernel.shared_bytes for manifest in manifests(module) for kernel in manifest.kernels):
             _declare_shared_memory(module)
 
     def _check(self, function: ir.Operation, kernel: DeviceKernel) -> None:

@@ -8,7 +8,7 @@ from tilemlir.dialects import build, tile
 from tilemlir.dialects.tile import attributes
 from tilemlir.errors import Error, TargetError
 from tilemlir.passes.base import TilePass, error_at
-from tilemlir.pipelines.derive_on_host import is_f64
+from tilemlir.pipelines.derive_on_host import has_f64_elements
 
 
 @dataclass(frozen=True)
@@ -25,8 +25,7 @@ class CheckKernel(TilePass):
             cause = "the metal target cannot run under tm.reproducible(), since Apple's GPUs flush subnormals to zero"
             raise error_at(function, cause, TargetError)
         for operation in build.walk(function):
-            values = () if operation.name == tile.DimOp.name else (*operation.operands, *operation.results)
-            if any(isinstance(each.type, ir.ShapedType) and is_f64(each) for each in values):
+            if has_f64_elements(operation):
                 raise no_f64(operation)
             if operation.name == tile.AtomicOp.name:
                 check_atomic(operation, build.element_of(operation.operands[0].type))

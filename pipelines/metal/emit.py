@@ -3,10 +3,9 @@
 from mlir import ir
 from mlir.dialects import llvm
 
-from tilemlir.errors import CompileError
 from tilemlir.metal_gpus import MetalGpu
 from tilemlir.passes.base import error_at
-from tilemlir.passes.gpu.split_kernel import manifests
+from tilemlir.pipelines.gpu_kernels import only_manifest
 from tilemlir.pipelines.llvm_code import first_foreign, llvm_functions
 from tilemlir.pipelines.metal.air.bitcode import module_bitcode
 from tilemlir.pipelines.metal.air.container import metallib
@@ -31,11 +30,9 @@ def assembly(module: ir.Module, gpu: MetalGpu) -> str:
 
 def artifact(module: ir.Module, gpu: MetalGpu, plan: Plan) -> Artifact:
     """The library and the manifest of a module that had one kernel."""
-    found = manifests(module.operation)
-    if len(found) != 1:
-        raise CompileError(f"expected a module with one kernel, found {len(found)}")
+    manifest = only_manifest(module)
     kernels = {each.functions[0].name: module_bitcode(each) for each in _modules(module, gpu)}
-    return Artifact(metallib(kernels, versions_for(gpu.macos)), "", 0, 0, plan, found[0].to_json())
+    return Artifact(metallib(kernels, versions_for(gpu.macos)), "", 0, 0, plan, manifest.to_json())
 
 
 def _modules(module: ir.Module, gpu: MetalGpu) -> list[Module]:

@@ -7,10 +7,9 @@ from tilemlir.pipelines import llvm_ops, values
 from tilemlir.pipelines.metal import lower_atomics
 from tilemlir.pipelines.metal.entry import Base
 from tilemlir.pipelines.metal.lower_accesses import at
-from tilemlir.runtime.gpu.manifest import LOG_HEADER, Manifest
+from tilemlir.runtime.gpu.manifest import LOG_HEADER, LOG_ROOM, LOG_WANTED, LOG_WRITTEN, Manifest
 
 _WORD = 8
-_WANTED, _ROOM, _WRITTEN = 0, 8, 16
 
 
 def append_to_log(op: xir.PrintOp, record: Base, log: Base, manifest: Manifest) -> list[ir.Value]:
@@ -27,11 +26,10 @@ def append_to_log(op: xir.PrintOp, record: Base, log: Base, manifest: Manifest) 
     def end_of(start: ir.Value) -> ir.Value:
         return build.op("arith.addi", values.resize(start, 64), build.index(_WORD + record_bytes))
 
-    room = llvm_ops.load(word, past(log, build.index(_ROOM)), _WORD)
+    room = llvm_ops.load(word, past(log, build.index(LOG_ROOM)), _WORD)
     full = build.op("arith.addi", room, build.index(1))
-    start = lower_atomics.update(
-        past(log, build.index(_WANTED)), lambda start: values.resize(build.op("arith.minui", end_of(start), full), 32)
-    )
+    wanted = past(log, build.index(LOG_WANTED))
+    start = lower_atomics.update(wanted, lambda start: values.resize(build.op("arith.minui", end_of(start), full), 32))
 
     def write() -> list[ir.Value]:
         llvm_ops.store(build.index(number), past(log, build.index(LOG_HEADER.size), start), _WORD)
@@ -42,7 +40,7 @@ def append_to_log(op: xir.PrintOp, record: Base, log: Base, manifest: Manifest) 
             return []
 
         build.loop(build.index(0), build.index(record_bytes), build.index(_WORD), [], copy)
-        lower_atomics.add(past(log, build.index(_WRITTEN)), values.word(1))
+        lower_atomics.add(past(log, build.index(LOG_WRITTEN)), values.word(1))
         return []
 
     return build.branch(build.compare("ule", end_of(start), room), [], write)

@@ -6,7 +6,7 @@ from tilemlir.metal_gpus import SIMDGROUP_LANES, THREADGROUP_BYTES, MetalGpu
 from tilemlir.passes.analysis.hardware import Hardware
 from tilemlir.passes.base import Pass
 from tilemlir.passes.planner.target import TargetInfo
-from tilemlir.pipelines.gpu_policy import busiest_multiprocessor
+from tilemlir.pipelines.gpu_policy import gpu_target
 from tilemlir.pipelines.metal.check_kernel import CheckKernel
 from tilemlir.pipelines.metal.policy import WEIGHTS, cost_policy
 
@@ -32,12 +32,7 @@ def target_info(gpu: MetalGpu, weights: Mapping[str, float] = WEIGHTS) -> Target
         matrix_bf16=gpu.apple7,
         matrix_f32=gpu.apple7,
     )
-    return TargetInfo(
-        hardware=hardware,
-        policy=cost_policy(weights),
-        schedule=busiest_multiprocessor,
-        snapshot_budget=lambda _: SNAPSHOT_BYTES_A_LANE,
-    )
+    return gpu_target(hardware, cost_policy(weights), SNAPSHOT_BYTES_A_LANE)
 
 
 def checks(gpu: MetalGpu) -> list[Pass]:

@@ -10,9 +10,9 @@ from tilemlir.errors import LimitError, TargetError
 from tilemlir.metal_gpus import ADDRESS_KINDS, SIMDGROUP_LANES, THREADGROUP_BYTES
 from tilemlir.passes.base import Pass, error_at
 from tilemlir.passes.expand_conversions import ExpandConversions
-from tilemlir.passes.gpu.split_kernel import manifests
 from tilemlir.passes.replace import find, replace_all
 from tilemlir.pipelines import values
+from tilemlir.pipelines.gpu_kernels import device_kernels
 from tilemlir.pipelines.metal.air.versions import versions_for
 from tilemlir.pipelines.metal.entry import THREADGROUP, Base, Entry, pointer
 from tilemlir.pipelines.metal.lower_accesses import Addresses, access_rules
@@ -47,14 +47,10 @@ class XirToAir(Pass):
     apple7: bool = True
 
     def run(self, module: ir.Operation) -> None:
-        kernels = {each.symbol: (each, manifest) for manifest in manifests(module) for each in manifest.kernels}
-        for function in build.functions(module):
-            symbol = function.attributes["sym_name"].value
-            if symbol not in kernels or xir.BLOCK_LANES not in function.attributes:
-                raise error_at(function, "expected one of the device kernels that gpu-split-kernel makes")
+        for function, kernel, manifest in device_kernels(module):
             with function.location:
-                self._check(function, kernels[symbol][0])
-                self._lower(function, *kernels[symbol])
+                self._check(function, kernel)
+                self._lower(function, kernel, manifest)
 
     def _check(self, function: ir.Operation, kernel: DeviceKernel) -> None:
         arguments = function.regions[0].blocks[0].arguments

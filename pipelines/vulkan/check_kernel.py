@@ -8,7 +8,7 @@ from tilemlir.dialects import build, tile
 from tilemlir.dialects.tile import attributes
 from tilemlir.errors import Error
 from tilemlir.passes.base import TilePass
-from tilemlir.pipelines.derive_on_host import is_f64
+from tilemlir.pipelines.derive_on_host import has_f64_elements
 from tilemlir.pipelines.vulkan.base import VulkanPass, refusal
 from tilemlir.vulkan_gpus import VulkanGpu
 
@@ -35,12 +35,7 @@ class CheckKernel(VulkanPass, TilePass):
             is_atomic = operation.name == tile.AtomicOp.name
             if is_atomic and not gpu.long_atomics and build.element_of(operation.operands[0].type).width == 64:
                 raise refusal(operation, f"update 64 bits atomically on {gpu.name}: use a 32-bit dtype")
-            values = (
-                ()
-                if gpu.floats & 64 or operation.name == tile.DimOp.name
-                else (*operation.operands, *operation.results)
-            )
-            if any(isinstance(each.type, ir.ShapedType) and is_f64(each) for each in values):
+            if not gpu.floats & 64 and has_f64_elements(operation):
                 raise no_f64(operation, gpu)
 
 

@@ -6,9 +6,9 @@ import subprocess
 from mlir import ir
 from mlir.dialects import gpu as gpu_dialect
 
-from tilemlir.errors import CompileError, TargetError
-from tilemlir.passes.gpu.split_kernel import manifests
+from tilemlir.errors import TargetError
 from tilemlir.pipelines import Pipeline
+from tilemlir.pipelines.gpu_kernels import only_manifest
 from tilemlir.pipelines.vulkan.interface import pushed_parameters
 from tilemlir.plan import Plan
 from tilemlir.runtime.artifact import Artifact
@@ -37,12 +37,10 @@ def assembly(module: ir.Module, gpu: VulkanGpu) -> str:
 
 def artifact(module: ir.Module, gpu: VulkanGpu, plan: Plan) -> Artifact:
     """The shaders and the manifest of a module that had one kernel."""
-    found = manifests(module.operation)
-    if len(found) != 1:
-        raise CompileError(f"expected a module with one kernel, found {len(found)}")
+    manifest = only_manifest(module)
     serialised = binaries(module)
-    shaders = [code.Shader(serialised[each.symbol], pushed_parameters(each, gpu)) for each in found[0].kernels]
-    return Artifact(code.pack(shaders), "", 0, 0, plan, found[0].to_json())
+    shaders = [code.Shader(serialised[each.symbol], pushed_parameters(each, gpu)) for each in manifest.kernels]
+    return Artifact(code.pack(shaders), "", 0, 0, plan, manifest.to_json())
 
 
 def binaries(module: ir.Module) -> dict[str, bytes]:

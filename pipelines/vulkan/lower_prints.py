@@ -7,10 +7,9 @@ from mlir import ir
 from tilemlir.dialects import build
 from tilemlir.pipelines import values
 from tilemlir.pipelines.vulkan import spirv
-from tilemlir.runtime.gpu.manifest import LOG_HEADER
+from tilemlir.runtime.gpu.manifest import LOG_HEADER, LOG_ROOM, LOG_WANTED, LOG_WRITTEN
 
 _WORD = 8
-_WANTED, _ROOM, _WRITTEN = 0, 8, 16
 
 
 def append_to_log(number: int, record_bytes: int, read: Callable[[ir.Value], ir.Value], log: ir.Value) -> None:
@@ -19,8 +18,8 @@ def append_to_log(number: int, record_bytes: int, read: Callable[[ir.Value], ir.
     Not every device has 64-bit atomics, so these are on the low halves of the log's words. The bytes asked for cannot
     wrap, since a print asks for none once the log has overflowed.
     """
-    room, size = spirv.load(spirv.plus(log, _ROOM), build.integer(32)), values.word(min(_WORD + record_bytes, 1 << 30))
-    wanted = spirv.plus(log, _WANTED)
+    room = spirv.load(spirv.plus(log, LOG_ROOM), build.integer(32))
+    size, wanted = values.word(min(_WORD + record_bytes, 1 << 30)), spirv.plus(log, LOG_WANTED)
 
     def ask() -> None:
         start = spirv.atomic("AtomicIAdd", wanted, size)
@@ -36,6 +35,6 @@ def append_to_log(number: int, record_bytes: int, read: Callable[[ir.Value], ir.
             return []
 
         build.loop(build.index(0), build.index(record_bytes // _WORD), build.index(1), [], copy)
-        spirv.atomic("AtomicIAdd", spirv.plus(log, _WRITTEN), values.word(1))
+        spirv.atomic("AtomicIAdd", spirv.plus(log, LOG_WRITTEN), values.word(1))
 
     spirv.when(build.compare("ule", spirv.atomic("AtomicIAdd", wanted, values.word(0)), room), ask)

@@ -5,13 +5,10 @@ from collections.abc import Mapping
 from tilemlir.passes.analysis.hardware import Hardware
 from tilemlir.passes.base import Pass
 from tilemlir.passes.planner.target import TargetInfo
-from tilemlir.pipelines.gpu_policy import GpuPolicy, busiest_multiprocessor
+from tilemlir.pipelines.gpu_policy import GpuPolicy, gpu_target
 from tilemlir.pipelines.vulkan.check_kernel import CheckKernel
 from tilemlir.pipelines.vulkan.policy import WEIGHTS
 from tilemlir.vulkan_gpus import VulkanGpu
-
-# Snapshots that do not fit on the chip go to a workspace, so this only stops a plan that could not be allocated.
-_WORKSPACE_BYTES_A_LANE = 1 << 24
 
 
 def target_info(gpu: VulkanGpu, weights: Mapping[str, float] = WEIGHTS) -> TargetInfo:
@@ -29,12 +26,7 @@ def target_info(gpu: VulkanGpu, weights: Mapping[str, float] = WEIGHTS) -> Targe
         matrix_lanes=32 if gpu.matrix_f16 else 0,
         matrix_bf16=bool(gpu.matrix_bf16),
     )
-    return TargetInfo(
-        hardware=hardware,
-        policy=GpuPolicy(weights),
-        schedule=busiest_multiprocessor,
-        snapshot_budget=lambda _: _WORKSPACE_BYTES_A_LANE,
-    )
+    return gpu_target(hardware, GpuPolicy(weights))
 
 
 def checks(gpu: VulkanGpu) -> list[Pass]:

@@ -8,9 +8,9 @@ from tilemlir.dialects import build, xir
 from tilemlir.errors import LimitError, TargetError
 from tilemlir.passes.base import error_at
 from tilemlir.passes.expand_transpose import ExpandTranspose
-from tilemlir.passes.gpu.split_kernel import manifests
 from tilemlir.passes.replace import find, replace_all
 from tilemlir.pipelines import values
+from tilemlir.pipelines.gpu_kernels import device_kernels
 from tilemlir.pipelines.offsets import LowWords
 from tilemlir.pipelines.vulkan import environment, global_memory, spirv
 from tilemlir.pipelines.vulkan.base import VulkanPass, refusal
@@ -46,16 +46,8 @@ class XirToSpirv(VulkanPass):
     name = "xir-to-spirv"
 
     def run(self, module: ir.Operation) -> None:
-        kernels = {each.symbol: (each, manifest) for manifest in manifests(module) for each in manifest.kernels}
-        for function in build.functions(module):
-            kernel, manifest = kernels.get(function.attributes["sym_name"].value, (None, None))
-            entry = function.regions[0].blocks[0]
-            if (
-                not kernel
-                or not manifest
-                or len(entry.arguments) < len(kernel.parameters)
-                or "spirv.target_env" in module.attributes
-            ):
+        for function, kernel, manifest in device_kernels(module):
+            if "spirv.target_env" in module.attributes:
                 raise error_at(function, "expected one of the device kernels that gpu-split-kernel makes")
             with function.location:
                 _check(function, kernel, self.facts)

@@ -22,6 +22,7 @@ WORKSPACE_ALIGNMENT = 256
 BLOCK_WORKSPACE_LIMIT = 256 << 20
 # A log's words: the bytes of entries asked for, the room for entries, and the number of entries written.
 LOG_HEADER = struct.Struct("<3Q")
+LOG_WANTED, LOG_ROOM, LOG_WRITTEN = 0, 8, 16
 
 
 class Parameter(NamedTuple):

@@ -17,9 +17,9 @@ import torch
 import tilemlir as tm
 from tilemlir.machine import host_cpu
 from tilemlir.runtime import settings
+from tilemlir.tools.bench.calls import calling
 from tilemlir.tools.bench.cases import OPS, Case, Shape
 from tilemlir.tools.bench.cpu import beside_pytorch, environment, figures, inductor, ours, roofline
-from tilemlir.tools.bench.cpu.calls import calling
 from tilemlir.tools.bench.cpu.data import Data
 from tilemlir.tools.bench.device import Choices, Device
 from tilemlir.tools.bench.kernels import planners

@@ -18,9 +18,9 @@ import tilemlir as tm
 from tilemlir import ops
 from tilemlir.machine import host_cpu
 from tilemlir.tools.bench import BenchError
+from tilemlir.tools.bench.calls import calling
 from tilemlir.tools.bench.cases import OPS, Case, Shape
 from tilemlir.tools.bench.cpu import environment, first_call, roofline
-from tilemlir.tools.bench.cpu.calls import calling
 from tilemlir.tools.bench.cpu.data import past_the_caches
 from tilemlir.tools.bench.device import Choices
 from tilemlir.tools.bench.method import Entrant, race

@@ -11,8 +11,8 @@ import platformdirs
 import torch
 
 from tilemlir.tools.bench import BenchError
+from tilemlir.tools.bench.calls import calling, time_loops
 from tilemlir.tools.bench.cpu import loops
-from tilemlir.tools.bench.cpu.calls import calling, time_loops
 from tilemlir.tools.bench.method import Contender
 
 

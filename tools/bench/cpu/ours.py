@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from tilemlir.tools.bench.calls import calling, time_loops
 from tilemlir.tools.bench.cases import Case
 from tilemlir.tools.bench.cpu import loops
-from tilemlir.tools.bench.cpu.calls import calling, time_loops
 from tilemlir.tools.bench.cpu.data import Data
 from tilemlir.tools.bench.kernels import Planner, kernel_calls, planned
 from tilemlir.tools.bench.method import Contender

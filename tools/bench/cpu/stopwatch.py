@@ -7,9 +7,9 @@ from typing import TypeVar
 import tilemlir as tm
 from tilemlir.machine import host_cpu
 from tilemlir.tools.bench import BenchError
+from tilemlir.tools.bench.calls import time_loops
 from tilemlir.tools.bench.cases import OPS
 from tilemlir.tools.bench.cpu import environment, loops
-from tilemlir.tools.bench.cpu.calls import time_loops
 from tilemlir.tools.bench.cpu.data import Data
 from tilemlir.tools.bench.kernels import KernelCall, kernel_calls
 from tilemlir.tools.bench.plans import OUT_OF_THE_RACE, Pair, Timed

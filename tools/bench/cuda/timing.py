@@ -4,12 +4,12 @@ import functools
 import gc
 import itertools
 import math
-import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
+from tilemlir.tools.bench.calls import calling as _calling
 from tilemlir.tools.bench.cases import as_tuple
 from tilemlir.tools.bench.cuda import environment
 from tilemlir.tools.bench.method import Contender
@@ -21,23 +21,7 @@ _MOST_CALLS = 100
 
 def calling(function: Callable[..., Any], inputs: Sequence[tuple[Any, ...]]) -> Contender:
     """From the first call until the GPU has finished the last: the slower of the host and the GPU sets the time."""
-    turns = itertools.cycle(inputs)
-    function(*next(turns))
-
-    def repeat(count: int) -> tuple[float, Any]:
-        gc.disable()
-        try:
-            environment.synchronize()
-            start = time.perf_counter()
-            for arguments in itertools.islice(turns, count - 1):
-                function(*arguments)
-            result = function(*next(turns))
-            environment.synchronize()
-            return time.perf_counter() - start, result
-        finally:
-            gc.enable()
-
-    return Contender(repeat)
+    return _calling(function, inputs, environment.synchronize)
 
 
 def replaying(function: Callable[..., Any], inputs: Sequence[tuple[Any, ...]]) -> Contender:

@@ -2,7 +2,7 @@
 // RUN: tile-opt %s --gpu-split-kernel --split-input-file | sed 's/\\22//g' | FileCheck %s
 
 // The host counts the blocks and divides, and the kernel converts the float.
-// CHECK: kernels:{{\[\[}}tilemlir_counted,64,0,{{\[\[}}address,0],[float,4],[integer,[[Q:[0-9]+]]],[first,0]],0,0]]
+// CHECK: kernels:{{\[\[}}tilemlir_counted,64,0,{{\[\[}}address,0],[float,4],[integer,[[Q:[0-9]+]]],[first,0]],0,0,[]]]
 // CHECK-SAME: [ceildivui,[[COUNT:[0-9]+]],64,64,1,{{[0-9]+}}],[divui,[[Q]],64,64,1,2],[dispatch,0,[[COUNT]]]],call_bytes:0
 // CHECK: func.func @tilemlir_counted(%[[X:.*]]: !llvm.ptr, %[[F:.*]]: f64, %[[ROWS:.*]]: i64, %[[FIRST:.*]]: i64)
 // CHECK-NEXT: arith.truncf %[[F]]
@@ -99,7 +99,7 @@ func.func @serial(%x: !llvm.ptr, %n: i64) attributes {xir.block_lanes = 64} {
 // -----
 
 // Shared tiles that can be swizzled come first. A block's own workspace makes the grid stride.
-// CHECK: [tilemlir_memories,64,2176,{{.*}}[workspace,0]],384,32]
+// CHECK: [tilemlir_memories,64,2176,{{.*}}[workspace,0]],384,32,[]]
 // CHECK: scf.for
 // CHECK: {bytes = 8 : i64, offset = 2048 : i64, shared}
 // CHECK: {bytes = 2048 : i64, offset = 0 : i64, shared}

@@ -9,18 +9,22 @@ from typing import Any
 from tilemlir.tools.bench.method import Contender
 
 
-def calling(function: Callable[..., Any], inputs: Sequence[tuple[Any, ...]]) -> Contender:
-    """Calls take the sets of inputs in turn. The first, which may compile, is made here."""
+def calling(
+    function: Callable[..., Any], inputs: Sequence[tuple[Any, ...]], wait: Callable[[], None] = lambda: None
+) -> Contender:
+    """Calls take the sets of inputs in turn. The first, which may compile, is made here. `wait` is for a GPU."""
     turns = itertools.cycle(inputs)
     function(*next(turns))
 
     def repeat(count: int) -> tuple[float, Any]:
         gc.disable()
         try:
+            wait()
             start = time.perf_counter()
             for arguments in itertools.islice(turns, count - 1):
                 function(*arguments)
             result = function(*next(turns))
+            wait()
             return time.perf_counter() - start, result
         finally:
             gc.enable()
