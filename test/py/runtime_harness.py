@@ -59,7 +59,8 @@ class Handmade:
             SimpleNamespace(written=here if name in self.written else None, dtype=dtypes.i64, atomic=False)
             for name in call.names
         ]
-        trace = SimpleNamespace(name="handmade", parameters=parameters, sized=(), conditions=SimpleNamespace(nodes=()))
+        nothing = SimpleNamespace(nodes=())
+        trace = SimpleNamespace(name="handmade", parameters=parameters, sized=(), multiplies=False, conditions=nothing)
         facts.check_outputs(trace, call)
         found = facts.derive_facts(trace, call, [])
         if found not in self.executables:

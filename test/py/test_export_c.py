@@ -251,5 +251,5 @@ def test_the_manuals_program(tmp_path):
     for command in (*re.findall(r"(?m)(?:^|`)(cc [^`\n]*)", page), "./a.out", "cc main.c call.o rmsnorm.o -pthread"):
         build(tmp_path, *command.split())
     header = (tmp_path / "rmsnorm.h").read_text()
-    codes = re.findall(r"(?m)^\| (\d) \| `(\w+)`", page)
+    codes = re.findall(r"(?m)^\| (\d) \| `(\w+)`", page.partition("## The file format")[0])
     assert [("0", "OK"), *codes] == [(n, name) for name, n in re.findall(r"#define TILEMLIR_(\w+) (\d)", header)]
