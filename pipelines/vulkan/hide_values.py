@@ -23,7 +23,7 @@ class HideValues(VulkanPass, KernelPass):
 
     NVIDIA's has four faults, as of version 580. It cancels a widening against the narrowing before it. It negates an
     integer that is widened and then shifted by its old width less one. It turns `(x & 1) * y` into a select, whose
-    condition it gets wrong if x has 64 bits. And it errs in 64-bit divisions by constants that are no powers of two.
+    condition it gets wrong if x has 64 bits. And some 64-bit divisions by constants, such as 3, come out wrong.
     llvmpipe, where it folds zeros, must see no float that is a constant or comes from an integer. This takes the
     scalars of gpu-scalarise.
     """

@@ -63,7 +63,11 @@ class Driver:
     @staticmethod
     def current_ordinal() -> int:
         """The GPU of this thread's context, or the first."""
-        status, device = _initialised().cuCtxGetDevice()
+        cuda = _initialised()
+        status, context = cuda.cuCtxGetCurrent()
+        if status or not int(context or 0):  # To ask for the device then is an error, which compute-sanitizer reports.
+            return 0
+        status, device = cuda.cuCtxGetDevice()
         return 0 if status else int(device)
 
     @contextlib.contextmanager
