@@ -204,6 +204,22 @@ class TransposeOp(Op):
         return cls._create(rows, [row.type for row in rows])
 
 
+@XIR.op("dot_pairs")
+class DotPairsOp(Op):
+    """Adds two products to each f32 of `total`: of the bf16 in the high halves of two words, and of those in the low.
+
+    It rounds to f32 at most twice. It may flush a subnormal operand or sum to zero.
+    """
+
+    operand_spec = {"left": VECTOR, "right": VECTOR, "total": VECTOR}
+    result_spec = {"result": VECTOR}
+    pure = True
+
+    @classmethod
+    def create(cls, left: ir.Value, right: ir.Value, total: ir.Value) -> Self:
+        return cls._create([left, right, total], [total.type])
+
+
 class Conversion(Op):
     operand_spec = {"value": ANY}
     result_spec = {"result": ANY}

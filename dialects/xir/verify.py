@@ -161,6 +161,14 @@ def _transpose(op: ops.TransposeOp) -> None:
             raise invalid(op.operation, f"every row and result to be {expected}", value.type)
 
 
+def _dot_pairs(op: ops.DotPairsOp) -> None:
+    left, right, total = op.operands
+    expect_element(op.operation, "its total", total, "f32")
+    _expect_like(op, "its left operand", left, build.integer(32), total)
+    _expect_like(op, "its right operand", right, build.integer(32), total)
+    _expect_like(op, "its result", op.result, ir.F32Type.get(), total)
+
+
 def _conversion(op: ops.Conversion, sources: tuple[str, ...], element: ir.Type) -> None:
     Attributes(op.operation).string("format", _FORMATS)
     expect_element(op.operation, "its operand", op.operands[0], *sources)
@@ -181,6 +189,7 @@ def _is_tile_shape(shape: object) -> bool:
 
 _RULES: dict[type[Op], Callable[[Any], None]] = {
     ops.AtomicOp: _atomic,
+    ops.DotPairsOp: _dot_pairs,
     ops.GatherOp: _read,
     ops.LaunchOp: _launch,
     ops.LoadOp: _read,

@@ -19,6 +19,8 @@ class Hardware:
     """Packets of 32-bit elements that fit in registers."""
     cheap_masks: bool = False
     """Whether a masked access costs about as much as a whole one."""
+    dot_pairs: bool = False
+    """Whether `xir.dot_pairs` takes as long as one multiply-add."""
     threads: int = 2
     l1_bytes: int = 32 << 10
     l2_bytes: int = 512 << 10
@@ -54,6 +56,8 @@ class Hardware:
 
     def attach(self, module: ir.Operation) -> None:
         given = {name: value for name, value in asdict(self).items() if self.block_lanes or name not in _OF_GPUS}
+        if not self.dot_pairs:
+            del given["dot_pairs"]
         facts = {name: build.integer_attr(int(value)) for name, value in given.items()}
         module.attributes[attributes.TARGET] = ir.DictAttr.get(facts)
 

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from tilemlir.dialects import build
+from tilemlir.dialects import xir
 from tilemlir.passes.analysis.graph import Node, Value
-from tilemlir.passes.lowering import elementwise, loops, overlap, sinks
+from tilemlir.passes.lowering import elementwise, loops, overlap, pairs, sinks
 from tilemlir.passes.lowering.emitter import FALSE, ONE, ZERO, Packet, index
 from tilemlir.passes.lowering.evaluator import Evaluator, Trip
 from tilemlir.passes.lowering.loops import Carries, Place, Span, Stop
@@ -51,16 +51,20 @@ class Multiplier:
 
         def visit(position: Position, mask: Mask) -> None:
             row, column = position[-2:]
-            buffer.write((self.emit.subtract(row, rows.start), column), self._read(operand, row, column, mask), mask)
+            read = self._stored if self.product.dots_pairs else self._read
+            buffer.write((self.emit.subtract(row, rows.start), column), read(operand, row, column, mask), mask)
 
         loops.sweep_over(self.ev, packing.sweep, visit, dict(enumerate(self.batch)), [*self.spans[:-3], rows, columns])
 
-    def _read(self, operand: int, row: Packet, column: Packet, mask: Mask, packing: Packing | None = None) -> Packet:
+    def _stored(self, operand: int, row: Packet, column: Packet, mask: Mask, packing: Packing | None = None) -> Packet:
         if packing:
             return self.ev.buffers[packing.snapshot].read((row, column), mask)
-        value = self.node.operands[operand]
-        packet = self.ev.at(value, (*self.batch, row, column), mask)
-        return elementwise.convert(self.emit, packet, value.element, self.element, self.unsigned)
+        return self.ev.at(self.node.operands[operand], (*self.batch, row, column), mask)
+
+    def _read(self, operand: int, row: Packet, column: Packet, mask: Mask, packing: Packing | None = None) -> Packet:
+        element = packing.snapshot.element if packing else self.node.operands[operand].element
+        packet = self._stored(operand, row, column, mask, packing)
+        return elementwise.convert(self.emit, packet, element, self.element, self.unsigned)
 
     def _multiply_add(self, a: Packet, b: Packet, total: Packet) -> Packet:
         if self.element[0] == "i":
@@ -72,7 +76,9 @@ class Multiplier:
         positions = [self.emit.add(first, index(each)) for each in range(count)]
         if span.stop.constant is not None and span.stop.constant % count == 0:
             return positions
-        return [first, *(self.emit.minimum(each, self.emit.add(span.stop, index(-1))) for each in positions[1:])]
+        clamped = [first, *(self.emit.minimum(each, self.emit.add(span.stop, index(-1))) for each in positions[1:])]
+        # A known repeat is left out. What is computed from it would be taken for the real position's.
+        return list(dict.fromkeys(clamped))
 
     def _along_n(self, product: Product) -> Carries:
         emit = self.emit
@@ -202,20 +208,41 @@ class Multiplier:
         return step
 
     def _along_k(self, product: Product) -> Carries:
+        emit = self.emit
         if product.a:
             self._pack(_A, product.a, self.m, self.k)
-            if product.in_pairs:
+            if product.in_pairs and not product.dots_pairs:
                 self._unzip(self.ev.buffers[product.a.snapshot], product)
 
-        def columns(left: Packet, _: Carries) -> Carries:
-            def rows(top: Packet, _: Carries) -> Carries:
-                return self._dot_block(
-                    product, self._clamped(top, product.rows, self.m), self._clamped(left, product.columns, self.n)
-                )
+        def down(product: Product, left: Packet) -> Carries:
+            def block(top: Packet, _: Carries) -> Carries:
+                rows, columns = self._clamped(top, product.rows, self.m), self._clamped(left, product.columns, self.n)
+                return self._dot_block(product, rows, columns)
 
-            return self.emit.loop(ZERO, self.m.stop, product.rows, (), rows)
+            return emit.loop(ZERO, self.m.stop, product.rows, (), block)
 
-        return self.emit.loop(ZERO, self.n.stop, product.columns, (), columns)
+        if not product.dots_pairs:
+            return emit.loop(ZERO, self.n.stop, product.columns, (), lambda left, _: down(product, left))
+
+        paired = emit.round_down(self.k.stop, product.k_unroll * product.width)
+        widened = replace(product, rows=1, k_unroll=1, in_pairs=False, dots_pairs=False, lookaheads=[])
+
+        def least_of_a(row: Packet, least: Carries) -> Carries:
+            return [emit.minimum(least[0], pairs.least_exponent(emit, [self._terms(product, _A, row)], paired))]
+
+        def either(left: Packet, _: Carries) -> Carries:
+            columns = [self._terms(product, _B, each) for each in self._clamped(left, product.columns, self.n)]
+            is_exact = pairs.makes_no_subnormals(emit, of_a, pairs.least_exponent(emit, columns, paired))
+            return emit.branch(is_exact, lambda: down(product, left), lambda: down(widened, left))
+
+        (of_a,) = emit.loop(ZERO, self.m.stop, 1, [index(255)], least_of_a)
+        return emit.loop(ZERO, self.n.stop, product.columns, (), either)
+
+    def _terms(self, product: Product, operand: int, line: Packet) -> Callable[[Packet], Packet]:
+        """Reads a row of A or a column of B, as it is stored."""
+        if operand == _A:
+            return lambda k: self._stored(_A, line, k, Mask(), product.a)
+        return lambda k: self._stored(_B, k, line, Mask(), product.b)
 
     def _unzip(self, a: Buffer, product: Product) -> None:
         """Put the even terms of each two packets first, as far as the whole steps of the k loop reach."""
@@ -239,12 +266,7 @@ class Multiplier:
         if product.b:
             starts = (emit.lanes(emit.add(first, index(at)), width) for at in (0, width))
             return split_neighbours(emit, *(self._read(_B, k, column, Mask(), product.b) for k in starts))
-        emit.width *= 2
-        bits = emit.vector(
-            self.ev.at(self.node.operands[_B], (*self.batch, emit.lanes(first, 2 * width), column), Mask())
-        )
-        emit.width = width
-        words = Packet("i32", build.op("vector.bitcast", bits, type=emit.type("i32", True)), 0, True)
+        words = pairs.words_of(emit, self._terms(product, _B, column), first)
         halves = emit.apply("arith.shli", words, emit.number(16, "i32")), emit.both(words, emit.number(-1 << 16, "i32"))
         return [emit.apply("arith.bitcast", half, element="f32") for half in halves]
 
@@ -258,6 +280,10 @@ class Multiplier:
                     following = (emit.extract(steps[0].coordinate, 0), emit.add(column, index(product.columns)))
                     overlap.prefetch_tile(self.ev, self.node.operands[_B], (*self.batch, *following), ahead.lines)
             is_paired = product.in_pairs and len(steps) == product.k_unroll and steps[-1].mask == Mask()
+            if is_paired and product.dots_pairs:
+                for step in steps[::2]:
+                    totals = self._dot_pairs(product, rows, columns, emit.extract(step.coordinate, 0), totals)
+                return totals
             for number, (k, mask) in enumerate(steps):
                 if is_paired:
                     self.ev.epoch += 1  # A second read of the words costs less than the registers to keep them.
@@ -284,6 +310,16 @@ class Multiplier:
         for output, seed, total in zip(outputs, seeds, sums, strict=True):
             self.ev.buffer(self.node.result).write((*self.batch, *output), self._add(seed, total), Mask())
         return []
+
+    def _dot_pairs(
+        self, product: Product, rows: list[Packet], columns: list[Packet], first: Packet, totals: Carries
+    ) -> Carries:
+        emit, current, totals = self.emit, iter(totals), []
+        b = [pairs.words_of(emit, self._terms(product, _B, column), first) for column in columns]
+        for row in rows:
+            a = pairs.words_of(emit, self._terms(product, _A, row), first)
+            totals += [emit.apply(xir.DotPairsOp.name, a, each, next(current)) for each in b]
+        return totals
 
     def _sums(self, packets: Sequence[Packet]) -> Carries:
         """The sum of each packet's lanes. Up to a packet's width of them share the shuffles."""

@@ -171,6 +171,9 @@ class InstructionCounter:
         if product.along_k:
             blocks, steps = row_blocks * ceil(n / product.columns), ceil(k / product.width)
             columns = blocks * product.columns
+            if product.dots_pairs:
+                steps = ceil(steps / 2)
+                work.arithmetic += times * (3 * (m + n) * steps + 16 * (m + n / product.columns))
             work.exchanges += 3 * columns * product.rows + 2 * blocks * product.width.bit_length()
         else:
             packets, steps = ceil(n / product.width), ceil(k)
@@ -212,7 +215,7 @@ class InstructionCounter:
             if packing:
                 self.work.snapshot_reads += total
                 continue
-            widening = 1 if product.in_pairs else 2
+            widening = 0 if product.dots_pairs else 1 if product.in_pairs else 2
             self.work.arithmetic += widening * total * (node.operands[number].element != node.result.element)
             constant = round(total * shares[number], 6)
             for count, at_constants in ((constant, True), (total - constant, False)):

@@ -112,7 +112,7 @@ class TrafficCounter:
         a, b, c = m * k * size, k * n * size, m * n * size
         if product.along_k:
             across, down = max(1, ceil(n / product.columns)), max(1, ceil(m / product.rows))
-            b = k * n * node.operands[1].itemsize
+            a, b = a / 2 if product.dots_pairs else a, k * n * node.operands[1].itemsize
             for again, distance in ((a * across, a), (b * (down - 1), (a / down + b / across) / 2)):
                 self._move(times * again / self.line, distance)
                 # These come from the second cache as fast as a block asks, all its rows side by side.

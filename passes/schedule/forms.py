@@ -144,6 +144,8 @@ class Product:
     """Whether lanes run along K, and each accumulator is one output. Otherwise they run along N."""
     in_pairs: bool = False
     """With lanes along K: B's bf16 terms are read two to a lane, which halves the work of widening them."""
+    dots_pairs: bool = False
+    """A's are too, and neither is widened, even when it is packed, unless its terms are so small that they need it."""
     k_unroll: int = 1
     terms_written_out: bool = False
     outputs_written_out: bool = False

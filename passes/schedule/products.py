@@ -18,6 +18,9 @@ _MOST_ROWS_ALONG_K = 16
 _MOST_ROWS_IN_PLACE = 8
 # Up to this many rows, a copy of B costs more than reading it in place for each block.
 _MOST_ROWS_UNPACKED = 16
+# With more rows and terms than these, `xir.dot_pairs` saves more than the look for tiny terms costs.
+_MOST_ROWS_WIDENED = 4
+_LEAST_DOTTED_PACKETS = 16
 # Memory delivers rows of this length faster two at a time than many at a time.
 _LONG_ROW_BYTES = 4096
 # An epilogue is written out once for each accumulator of a block.
@@ -45,7 +48,7 @@ def plan_product(site: Site, node: Node, precise: bool) -> Product:
         known = [static_length(size, length) for size, length in zip(node.shape, node.lengths, strict=False)]
         product.outputs_written_out = None not in known and prod(node.shape) <= WRITTEN_OUT_ELEMENTS // 4
     elif not precise and node.attribute("strict") is None and _runs_along_k(site, node, m, n, k):
-        _plan_along_k(site, node, product, k)
+        _plan_along_k(site, node, product, m, k)
     else:
         _plan_along_n(site, node, product, m)
     if site.width > 1:
@@ -111,13 +114,19 @@ def _runs_along_k(site: Site, node: Node, m: float, n: float, k: float) -> bool:
     if 4 * n <= site.width:
         return True
     return (
-        m <= _MOST_ROWS_ALONG_K
+        (m <= _MOST_ROWS_ALONG_K or _dots_pairs(site, node, m, k))
         and site.is_contiguous(view, len(b.shape) - 2)
         and not site.is_contiguous(view, len(b.shape) - 1)
     )
 
 
-def _plan_along_k(site: Site, node: Node, product: Product, k: float) -> None:
+def _dots_pairs(site: Site, node: Node, m: float, k: float) -> bool:
+    elements = [each.element for each in (*node.operands[:2], node.result)]
+    pays = m > _MOST_ROWS_WIDENED and k >= _LEAST_DOTTED_PACKETS * site.width
+    return site.hardware.dot_pairs and pays and elements == ["bf16", "bf16", "f32"]
+
+
+def _plan_along_k(site: Site, node: Node, product: Product, m: float, k: float) -> None:
     a, b = node.operands[:2]
     registers = site.hardware.registers * 4 // ELEMENT_BYTES[node.result.element]
     product.along_k, product.terms_written_out = True, False
@@ -129,11 +138,13 @@ def _plan_along_k(site: Site, node: Node, product: Product, k: float) -> None:
         product.columns = min(product.columns, 2)
     product.panel_rows = a.shape[-2]
     product.in_pairs = (b.element, node.result.element) == ("bf16", "f32") and k >= 4 * site.width
+    product.dots_pairs = _dots_pairs(site, node, m, k)
+    element = "bf16" if product.dots_pairs else node.result.element
     last, is_reused = len(a.shape) - 1, b.shape[-1] > product.columns
     if product.in_pairs or not site.is_contiguous(reading_of(a), last) or (_computes(a, node) and is_reused):
-        product.a = _pack(site, node, a, last, site.snapshot(node.result.element, a.shape[-2:], 1))
+        product.a = _pack(site, node, a, last, site.snapshot(element, a.shape[-2:], 1))
     if not site.is_contiguous(reading_of(b), last - 1):
-        product.b = _pack(site, node, b, last - 1, site.snapshot(node.result.element, b.shape[-2:], 0))
+        product.b = _pack(site, node, b, last - 1, site.snapshot(element, b.shape[-2:], 0))
 
 
 def _plan_along_n(site: Site, node: Node, product: Product, m: float) -> None:

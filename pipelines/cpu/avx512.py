@@ -7,6 +7,7 @@ from tilemlir.pipelines import llvm_ops
 
 _REGISTER_BYTES = 64
 _CURRENT_ROUNDING = 4
+DOT_PAIRS = "llvm.x86.avx512bf16.dpbf16ps.512"
 
 
 def fills_registers(type: ir.Type) -> bool:
@@ -24,6 +25,15 @@ def extreme(left: ir.Value, right: ir.Value, greatest: bool) -> ir.Value:
 def scale(value: ir.Value, power: ir.Value) -> ir.Value:
     """VSCALEF: `value * 2**power`, rounded once. It is +inf where the power is, even if the value is a quiet NaN."""
     return llvm_ops.per_register(lambda a, b: _unmasked("scalef", a, b), [value, power], _REGISTER_BYTES)
+
+
+def dot_pairs(left: ir.Value, right: ir.Value, total: ir.Value) -> list[ir.Value] | None:
+    """VDPBF16PS, for operands of one whole register."""
+    if llvm_ops.size_of(total.type) != _REGISTER_BYTES:
+        return None
+    halves = ir.VectorType.get([_REGISTER_BYTES // 2], ir.BF16Type.get())
+    pairs = [build.op("llvm.bitcast", words, type=halves) for words in (left, right)]
+    return list(llvm_ops.intrinsic(DOT_PAIRS, [total, *pairs], [total.type]))
 
 
 def _unmasked(mnemonic: str, first: ir.Value, *others: ir.Value) -> ir.Value:

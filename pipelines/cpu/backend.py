@@ -25,7 +25,7 @@ def passes(cpu: Cpu) -> list[Pass | str]:
     else:
         specific = [ShareMaskedAccesses(contiguous_bits=32), X86HideMasks(), ExpandMath(), X86MinMax()]
     return [
-        XirToCpu(store_fence=x86),
+        XirToCpu(store_fence=x86, dot_pairs=cpu.has_masks and "avx512bf16" in cpu.extensions),
         PinLoads(registers=cpu.vector_registers),
         *specific,
         # llvmlite offers LLVM's own hoisting only inside its slow default pipelines.

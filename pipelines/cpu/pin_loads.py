@@ -7,6 +7,7 @@ from mlir import ir
 from tilemlir.dialects import build
 from tilemlir.passes.base import KernelPass
 from tilemlir.passes.replace import find
+from tilemlir.pipelines.cpu import avx512
 
 _ACQUIRE_RELEASE = 6
 
@@ -31,8 +32,10 @@ class PinLoads(KernelPass):
 
 def _fence_steps(loop: ir.Operation) -> None:
     computed = False
-    for operation in find(loop, "math.fma", "llvm.load", "llvm.intr.masked.load"):
-        if operation.name == "math.fma":
+    for operation in find(loop, "math.fma", "llvm.call_intrinsic", "llvm.load", "llvm.intr.masked.load"):
+        if operation.name == "llvm.call_intrinsic":
+            computed |= operation.attributes["intrin"].value == avx512.DOT_PAIRS
+        elif operation.name == "math.fma":
             computed = True
         elif computed and isinstance(operation.result.type, ir.VectorType):
             with ir.InsertionPoint(operation):

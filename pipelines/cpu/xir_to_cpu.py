@@ -7,11 +7,12 @@ from mlir import ir
 from tilemlir.dialects import build, xir
 from tilemlir.passes.base import KernelPass, error_at
 from tilemlir.passes.expand_conversions import ExpandConversions
+from tilemlir.passes.expand_dot_pairs import ExpandDotPairs
 from tilemlir.passes.expand_transpose import ExpandTranspose
 from tilemlir.passes.functions import check_no_calls, check_xir_kernel
 from tilemlir.passes.replace import replace_all
 from tilemlir.pipelines import llvm_ops
-from tilemlir.pipelines.cpu import convention
+from tilemlir.pipelines.cpu import avx512, convention
 from tilemlir.pipelines.cpu.lower_accesses import lower_accesses
 from tilemlir.pipelines.cpu.lower_atomics import lower_atomics
 from tilemlir.pipelines.cpu.outline_launches import outline_launches
@@ -23,12 +24,14 @@ from tilemlir.pipelines.cpu.wrap_entry import wrap_entry
 class XirToCpu(KernelPass):
     """Turn each XIR kernel into an entry point and one task for each launch, in upstream dialects only.
 
-    It places the snapshots as cpu-place-snapshots does, and expands what is left of xir.transpose, widen and narrow.
-    `store_fence` is for x86, where streaming stores need a fence before another thread may read them.
+    It places the snapshots as cpu-place-snapshots does, and expands what is left of xir.transpose, dot_pairs, widen
+    and narrow. `store_fence` is for x86, where streaming stores need a fence before another thread may read them.
+    With `dot_pairs`, which needs the extension avx512bf16, that op becomes one instruction if it has 16 lanes.
     """
 
     name = "xir-to-cpu"
     store_fence: bool = False
+    dot_pairs: bool = False
 
     def run(self, module: ir.Operation) -> None:
         check_no_calls(module)
@@ -44,6 +47,9 @@ class XirToCpu(KernelPass):
             _lower_snapshots(each)
             lower_atomics(each)
             lower_accesses(each, self.store_fence)
+            if self.dot_pairs:
+                replace_all(each, {xir.DotPairsOp.name: lambda operation: avx512.dot_pairs(*operation.operands)})
+            ExpandDotPairs().run_on_kernel(each)
             ExpandTranspose().run_on_kernel(each)
             ExpandConversions().run_on_kernel(each)
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from differential.memory import Allocation, Buffer
+from support import assert_same, output, run
 
 import tilemlir as tm
 
@@ -152,3 +153,19 @@ def test_the_outputs_of_an_empty_reduction_are_not_all_written_out():
 
     x, seeds = np.zeros((0, 129, 31), np.float32), np.ones((129, 31), np.float32)
     assert kernel.compile(x, seeds, seeds.copy()).ir("xir").count("\n") < 500
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("rows", [7, 9, 11])
+def test_a_products_last_row_is_stored_from_itself_and_not_from_its_repeat(target, rows):
+    @tm.kernel
+    def product(a, b, out):
+        for m, n in tm.parallel(tm.tiles(rows, 32), tm.tiles(b.shape[1], 32)):
+            total = tm.zeros((m, n), tm.f32)
+            for k in tm.pipeline(tm.tiles(b.shape[0], 16)):
+                total = tm.mma(a[k, m].T, b[k, n], total)
+            out[m, n] = total.astype(tm.f16)
+
+    a, b = (np.arange(50 * count).reshape(50, count).astype(np.float16) % 5 for count in (rows, 33))
+    found = run(product.using(tm.Plan(mma_output_block=(6, 32))), a, b, output((rows, 33), np.float16))
+    assert_same(found, (a.T.astype(float) @ b.astype(float)).astype(np.float16))

@@ -8,7 +8,7 @@ import torch
 from tilemlir import ops
 
 # Above this many rows, a product of 16-bit floats is bound by arithmetic and no longer by reading the weights. PyTorch
-# then wins, since it multiplies pairs of them in one instruction where our CPU kernels widen them to f32.
+# then wins on CPUs, since it multiplies pairs or tiles of them with no regard for subnormals.
 _FEW_ROWS = 16
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
 

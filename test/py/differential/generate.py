@@ -21,8 +21,8 @@ def generate(seed, target, width):
     w = Writer(rng, precise, reproducible, exact=reproducible or rng.random() < 0.92)
     for _ in range(w.pick(1, 1, 1, 1, 2, 2)):
         count = w.pick(1, 2, 2, 3, 3, 4, 5)
-        if is_gpu and not reproducible and w.chance(0.2):
-            tiled_product(w)
+        if not reproducible and w.chance(0.2 if is_gpu else 0.04):
+            tiled_product(w, is_gpu)
         elif w.chance(0.2):
             statements(w, count)
         else:

@@ -1,4 +1,4 @@
-"""Tiled products of 16-bit floats, in the sizes and layouts that a GPU gives to its tensor cores."""
+"""Tiled products of floats, in the sizes and layouts that get tensor cores or dot instructions."""
 
 from differential import accesses, reductions
 from differential.elementwise import elementwise
@@ -28,9 +28,9 @@ def _factor(w, dtype, axes):
     return value._replace(text=f"({value} - 1).astype({dtype!r})") if w.chance(0.12) else value
 
 
-def tiled_product(w):
+def tiled_product(w, is_gpu):
     """A root nest like matmul's, or like attention's, whose first product is an operand of its second."""
-    dtype, aligned = w.pick(dtypes.f16, dtypes.bf16), w.chance(0.6)
+    dtype, aligned = w.pick(dtypes.f16, dtypes.bf16, *([] if is_gpu else [dtypes.f32])), w.chance(0.6)
     extents = (16, 40, 64, 72, 96, 128) if aligned else (9, 17, 33, 50, 64, 67, 100)
     m, rows = _domain(w, w.pick(*extents), (0, 16, 32, 64, 128), True)
     n, columns = _domain(w, w.pick(*extents[:5]), (0, 8, 16, 32, 64), True)
@@ -39,7 +39,7 @@ def tiled_product(w):
     with w.block(f"for {m}, {n} in tm.parallel({rows}, {columns}):", [m, n]):
         name, depth = w.name("v"), w.pick(16, 32, 64) if w.chance(0.3) else None
         w.line(f"{name} = tm.zeros(({m}, {n}), tm.f32)")
-        k, steps = _domain(w, w.pick(*extents, 200, 264), (0, 16, 32, 64), False)
+        k, steps = _domain(w, w.pick(*extents, 200, 264), (0, 16, 32, 64, 256), False)
         with w.block(f"for {k} in tm.pipeline({steps}):", [k]):
             if depth:
                 left, right = _factor(w, dtype, (m, depth)), _factor(w, dtype, (depth, k))

@@ -229,6 +229,15 @@ func.func @transpose_rows() {
 
 // -----
 
+func.func @dot_pairs_of_floats() {
+  %x = arith.constant dense<1.0> : vector<4xf32>
+  // expected-error@+1 {{its left operand}}
+  %0 = "xir.dot_pairs"(%x, %x, %x) : (vector<4xf32>, vector<4xf32>, vector<4xf32>) -> vector<4xf32>
+  return
+}
+
+// -----
+
 func.func @transpose_results() {
   %v_2xf32 = arith.constant dense<1.0> : vector<2xf32>
   // expected-error@+1 {{expects one result for each row (2), found 1}}

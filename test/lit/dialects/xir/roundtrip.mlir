@@ -38,6 +38,7 @@ func.func @packets(%x: !llvm.ptr, %out: !llvm.ptr, %count: i64, %scale: f64) {
 // CHECK: %[[COLUMNS:.*]]:2 = "xir.transpose"(%[[ROW]], %[[ROW]])
 // CHECK: "xir.scatter"(%{{.*}}, %{{.*}}, %[[COLUMNS]]#0
 // CHECK: "xir.atomic"({{.*}}, %[[COLUMNS]]#1) {kind = "max"}
+// CHECK: "xir.dot_pairs"
 // CHECK: "xir.atomic"({{.*}}) {format = "bf16", kind = "add"}
 // CHECK: "xir.print"(%[[SNAPSHOT]])
 func.func @scattered(%x: !llvm.ptr, %n: i64) {
@@ -50,6 +51,9 @@ func.func @scattered(%x: !llvm.ptr, %n: i64) {
   %columns:2 = "xir.transpose"(%row, %row) : (vector<2xf32>, vector<2xf32>) -> (vector<2xf32>, vector<2xf32>)
   "xir.scatter"(%x, %offsets, %columns#0, %mask) : (!llvm.ptr, vector<2xi64>, vector<2xf32>, vector<2xi1>) -> ()
   "xir.atomic"(%x, %offsets, %columns#1) {kind = "max"} : (!llvm.ptr, vector<2xi64>, vector<2xf32>) -> ()
+  %words = arith.bitcast %row : vector<2xf32> to vector<2xi32>
+  %dots = "xir.dot_pairs"(%words, %words, %row) : (vector<2xi32>, vector<2xi32>, vector<2xf32>) -> vector<2xf32>
+  "xir.store"(%x, %n, %dots) : (!llvm.ptr, i64, vector<2xf32>) -> ()
   %bits = "xir.load"(%x, %n) : (!llvm.ptr, i64) -> i16
   "xir.atomic"(%x, %n, %bits, %true) {kind = "add", format = "bf16"} : (!llvm.ptr, i64, i16, i1) -> ()
   "xir.store"(%record, %c0, %n) : (!llvm.ptr, i64, i64) -> ()
