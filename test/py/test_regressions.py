@@ -167,5 +167,5 @@ def test_a_products_last_row_is_stored_from_itself_and_not_from_its_repeat(targe
             out[m, n] = total.astype(tm.f16)
 
     a, b = (np.arange(50 * count).reshape(50, count).astype(np.float16) % 5 for count in (rows, 33))
-    found = run(product.using(tm.Plan(mma_output_block=(6, 32))), a, b, output((rows, 33), np.float16))
+    found = run(product.using(tm.Plan(mma_output_block=(12, 16))), a, b, output((rows, 33), np.float16))
     assert_same(found, (a.T.astype(float) @ b.astype(float)).astype(np.float16))
