@@ -1,6 +1,5 @@
 """Takes a trace through the pipeline. This is where MLIR is first imported, so a cache hit never comes here."""
 
-import gc
 import importlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -22,6 +21,7 @@ from tilemlir.pipelines.stages import PREPARE, REWRITE
 from tilemlir.plan import Plan
 from tilemlir.replay import replay
 from tilemlir.runtime.artifact import Artifact
+from tilemlir.runtime.lock import without_collection
 from tilemlir.runtime.target import Machine
 from tilemlir.runtime.variant import ArgumentFacts
 
@@ -94,15 +94,8 @@ def candidates(request: Request, count: int) -> list[Plan]:
 
 @contextmanager
 def _tile_module(request: Request) -> Iterator[ir.Module]:
-    # A compilation makes enough objects to set off a full collection, which with PyTorch loaded can take as long again.
-    was_collecting = gc.isenabled()
-    gc.disable()
-    try:
-        with create_context(), ir.Location.unknown():
-            yield replay(request.trace, request.facts)
-    finally:
-        if was_collecting:
-            gc.enable()
+    with without_collection(), create_context(), ir.Location.unknown():
+        yield replay(request.trace, request.facts)
 
 
 def _lower(module: ir.Module, request: Request, back_end: _BackEnd) -> Plan:

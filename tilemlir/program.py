@@ -10,7 +10,7 @@ from tilemlir.plan import Plan
 from tilemlir.runtime import cache, calibration, facts, settings
 from tilemlir.runtime.artifact import Artifact
 from tilemlir.runtime.call import Call, Parameters
-from tilemlir.runtime.lock import COMPILER_LOCK
+from tilemlir.runtime.lock import COMPILER_LOCK, without_collection
 from tilemlir.runtime.table import Table
 from tilemlir.runtime.target import Executable, Machine, Target
 from tilemlir.runtime.variant import ArgumentFacts
@@ -52,7 +52,7 @@ class Program:
                 found = self._find(key, call)
                 if found is None:
                     arguments = call.arguments(lambda array: ArraySpec(array.dtype, array.shape))
-                    with settings.changed(inside_kernel=True):
+                    with settings.changed(inside_kernel=True), without_collection():
                         found = trace(self.function, arguments, reproducible)
                     STATISTICS.traces += 1
                     self._traces.add(key, (found, *self._traces.get(key, ())[: _MAX_TRACES - 1]))

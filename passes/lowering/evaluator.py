@@ -16,6 +16,10 @@ from tilemlir.passes.lowering.tiles import Position, TileEvaluator
 from tilemlir.passes.schedule.forms import Snapshot
 from tilemlir.passes.schedule.kernel import Schedule
 
+_CONVERSIONS = ("arith.extf", "arith.extsi", "arith.extui")
+# In a row of fewer packets than this, a test for the ends costs more than their masks.
+_LEAST_PACKETS_APART = 8
+
 
 class Trip(NamedTuple):
     """Where a loop stands."""
@@ -77,6 +81,28 @@ class Evaluator(TileEvaluator):
         array = load.operands[0]
         return memory.read(self.emit, self.arrays[array].base, offset, array.element, mask)
 
+    def _gather(self, node: Node, position: Position, mask: Mask) -> Packet:
+        """A window that overhangs a long row of an array masks only the packets at its ends.
+
+        Hardware prefetchers do not follow masked loads on every CPU.
+        """
+        assert node.subscript
+        emit, source, masked = self.emit, node.operands[0], super()._gather
+        *leading_are_inside, last_is_inside = node.subscript.in_bounds
+        if last_is_inside or not all(leading_are_inside) or self.own_programs or not _is_converted_load(source):
+            return masked(node, position, mask)
+        coordinates, length = self.coordinates(node, position, mask), self.scalar(node.operands[len(source.shape)])
+        last, starts = coordinates[-1], (length.constant or 0) - emit.width + 1
+        if last.value is None or memory.direction(last) != 1 or starts < _LEAST_PACKETS_APART * emit.width:
+            return masked(node, position, mask)
+        return emit.branch(
+            emit.compare("ult", emit.extract(last, 0), index(starts)),
+            lambda: [self.at(source, coordinates, mask)],
+            lambda: [masked(node, position, mask)],
+            [elementwise.held_as(source.element)],
+            True,
+        )[0]
+
     def _needs_test(self, access: Node, axis: int) -> bool:
         return super()._needs_test(access, axis) and (access not in self.inside or _is_indexed(access, axis))
 
@@ -104,6 +130,12 @@ class Evaluator(TileEvaluator):
             columns = list(xir.TransposeOp.create([row.value for row in rows]).operation.results)
             emit.remember((self.epoch, value, starts), columns)
         return Packet(elementwise.held_as(value.element), columns[self.square.row], 0, True)
+
+
+def _is_converted_load(value: Value) -> bool:
+    while value.node is not None and is_inline(value) and value.node.name in _CONVERSIONS:
+        value = value.node.operands[0]
+    return value.node is not None and is_inline(value) and value.node.name == "tile.load"
 
 
 def unproven_axes(node: Node) -> list[int]:

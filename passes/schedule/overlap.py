@@ -24,7 +24,7 @@ _MOST_LINES = 32
 
 def streaming_threshold(hardware: Hardware) -> int:
     """An output this large will have left the caches, which it shares with its inputs, before it is read."""
-    return max(2 * hardware.l2_bytes * hardware.threads, hardware.l3_bytes // 8)
+    return max(2 * hardware.l2_bytes * hardware.threads, hardware.l3_bytes // 4)
 
 
 def typical_bytes(site: Site, access: Node) -> float:

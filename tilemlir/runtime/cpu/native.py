@@ -14,7 +14,7 @@ from tilemlir.runtime import cache, ndarrays, printing, settings
 from tilemlir.runtime.cpu import threads
 from tilemlir.runtime.cpu.layout import Config, CPython
 from tilemlir.runtime.cpu.loader import LoadedObject, keep_for_ever
-from tilemlir.runtime.lock import COMPILER_LOCK
+from tilemlir.runtime.lock import COMPILER_LOCK, without_collection
 
 _EXPORTS = ("tilemlir_call", "tilemlir_run", "tilemlir_forget_workers", "tilemlir_config")
 _METH_FASTCALL_AND_KEYWORDS = 0x80 | 0x02
@@ -63,7 +63,7 @@ class Native:
 
 @functools.cache
 def native() -> Native:
-    with COMPILER_LOCK:
+    with COMPILER_LOCK, without_collection():
         return _load_once()
 
 

@@ -40,9 +40,10 @@ def measure(cpu: Cpu, threads: int) -> Roofline:
 
             return min(attempt() for _ in range(_TRIES))
 
+        fma = shortest(native["fma"], _FMA_STEPS)
         copy = min(shortest(ctypes.memmove, share), *(shortest(native[f"copy{n}"], share) for n in _STREAMS))
         read = min(shortest(native[f"read{streams}"], share) for streams in _STREAMS)
-        fma = shortest(native["fma"], _FMA_STEPS)
+        fma = min(fma, shortest(native["fma"], _FMA_STEPS))  # Again, since a shared machine has slow spells.
     flops = 2 * (cpu.vector_bytes // 4) * _chains(cpu) * _FMA_STEPS
     return Roofline(threads, 2 * threads * share / copy, threads * share / read, threads * flops / fma)
 
