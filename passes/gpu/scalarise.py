@@ -26,6 +26,8 @@ class Scalarise(KernelPass):
     name = "gpu-scalarise"
 
     def run_on_kernel(self, function: ir.Operation) -> None:
+        if any(_is_vector(each) for block in function.regions[0].blocks for each in block.arguments):
+            raise error_at(function, "expected a kernel whose arguments are not vectors")
         scalariser = _Scalariser()
         scalariser.block(function.regions[0].blocks[0])
         for operation in reversed(scalariser.replaced):

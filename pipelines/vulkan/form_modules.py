@@ -29,6 +29,9 @@ class FormModules(VulkanPass):
         if "spirv.target_env" not in module.attributes:
             raise error_at(module, "expected kernels in the spirv dialect: run xir-to-spirv first")
         body = module.regions[0].blocks[0]
+        for view in body.operations:
+            if "sym_name" not in view.attributes:
+                raise error_at(view.operation, f"expected only functions and variables here, found '{view.name}'")
         members = {view.attributes["sym_name"].value: view.operation for view in body.operations}
         for function in build.functions(module):
             _convert_body(function)

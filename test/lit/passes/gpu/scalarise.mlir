@@ -56,3 +56,11 @@ func.func @unknown(%p: !llvm.ptr, %n: i64) attributes {xir.block_lanes = 32} {
   %sum = vector.reduction <add>, %v : vector<2xf32> into f32
   return
 }
+
+// -----
+
+// expected-error@+1 {{expected a kernel whose arguments are not vectors}}
+func.func @vector_argument(%v: vector<2xf32>) {
+  %twice = arith.addf %v, %v : vector<2xf32>
+  return
+}
