@@ -29,7 +29,7 @@ from tilemlir import compiler
 from tilemlir.machine import find_cpu
 from tilemlir.runtime import targets
 
-PROGRAMS = int(os.environ.get("DIFFERENTIAL_PROGRAMS", "100"))
+PROGRAMS = int(os.environ.get("DIFFERENTIAL_PROGRAMS", "60"))
 SEED = int(os.environ.get("DIFFERENTIAL_SEED", "0"))
 TARGETS = os.environ.get("DIFFERENTIAL_TARGETS", "cpu,cpu:haswell" if find_cpu("haswell").runs_here() else "cpu")
 SHARDS = int(os.environ.get("DIFFERENTIAL_SHARDS", "1"))

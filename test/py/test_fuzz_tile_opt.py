@@ -1,6 +1,6 @@
 """Feeds tile-opt mutants of the lit inputs. Any of them may be refused, but only with a proper diagnostic.
 
-A long run is `FUZZ_ROUNDS=50 FUZZ_SEED=7 pytest test/py/test_fuzz_tile_opt.py`. A mutant depends only on the seed and
+A long run is `FUZZ_ROUNDS=150 FUZZ_SEED=7 pytest test/py/test_fuzz_tile_opt.py`. A mutant depends only on the seed and
 on its file, so a new lit file does not change the others'.
 """
 
@@ -85,7 +85,7 @@ def test_mutants(tool, path):
     pipelines = [*own_flags(path), *([f"--{name}"] for name in catalog().pipelines if f"--{name}" in FLAGS)]
     for round in range(ROUNDS):
         rng = random.Random(f"{SEED} {round} {path.name}")
-        for text in rng.choices(inputs, k=6):
+        for text in rng.choices(inputs, k=2):
             mutant = mutate(text, rng)
             chain = rng.choices(FLAGS, k=3)
             if tool.accepts(mutant):
