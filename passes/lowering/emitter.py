@@ -257,6 +257,10 @@ class Emitter:
             True,
         )
 
+    def of_lanes(self, lanes: Sequence[Packet]) -> Packet:
+        element = lanes[0].element
+        return Packet(element, self._op("vector.from_elements", tuple(map(self.scalar, lanes)), element, True), 0, True)
+
     def extract(self, packet: Packet, lane: int) -> Packet:
         if not packet.wide:
             return packet._replace(offset=packet.offset[lane]) if isinstance(packet.offset, tuple) else packet

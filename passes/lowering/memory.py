@@ -126,7 +126,15 @@ class Buffer:
     def read(self, position: Sequence[Packet], mask: Mask) -> Packet:
         offset = self.offset(position)
         known: Packet | None = self.emit.recall((self, offset))
-        return known or read(self.emit, self.base, offset, self.snapshot.element, self._needed(offset, mask))
+        return known or self._read(offset, self._needed(offset, mask))
+
+    def _read(self, offset: Packet, mask: Mask) -> Packet:
+        emit, element = self.emit, self.snapshot.element
+        if offset.wide or not offset.varies or direction(offset) or mask.lanes(emit) != TRUE:
+            return read(emit, self.base, offset, element, mask)
+        # Where the lanes' distances are known, a load for each is quicker than a gather.
+        places = (emit.extract(offset, lane) for lane in range(emit.width))
+        return emit.of_lanes([read(emit, self.base, place, element, mask) for place in places])
 
     def write(self, position: Sequence[Packet], packet: Packet, mask: Mask) -> None:
         offset = self.offset(position)

@@ -34,7 +34,9 @@ def prefetch_for_sweep(ev: Evaluator, sweep: Sweep, position: Position, mask: Ma
         if each.axis is not None:
             distance = ev.scalar(each.distance) if isinstance(each.distance, Value) else index(each.distance)
             ahead = emit.multiply(emit.multiply(ev.arrays[array].strides[each.axis], distance), index(array.itemsize))
-        offset = emit.add(_byte_offset(ev, each.load, first), ahead)
+        is_in_pieces = len(each.load.shape) < len(first)
+        place = (memory.linear(emit, first, (index(sweep.shape[-1]), ONE)),) if is_in_pieces else first
+        offset = emit.add(_byte_offset(ev, each.load, place), ahead)
         for extra in range(0, sweep.width * array.itemsize, line):
             xir.PrefetchOp.create(ev.arrays[array].base, emit.scalar(emit.add(offset, index(extra))), 1)
 

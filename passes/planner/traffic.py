@@ -124,7 +124,12 @@ class TrafficCounter:
             self.lead.update(dict.fromkeys(loads, working_set + 3 * b + a))
             passes = ceil(m / product.rows) + (1 if product.b else -1)
             self._move(times * b * passes / self.line, b + panel)
-            self._move(times * a * ceil(n / product.width / product.columns) / self.line, panel * (2 + product.columns))
+            across = ceil(n / product.width / product.columns)
+            self._move(times * a * across / self.line, panel * (2 + product.columns))
+            if not product.a and not self.site.is_contiguous(reading_of(node.operands[0]), len(node.shape) - 1):
+                # Each step of k reads A from another row, and no hardware prefetcher follows that.
+                steps = times * across * ceil(m / product.rows) * k
+                self.work.crowded_lines += steps * (1 - _share(a, self.hardware.l1_bytes))
         self._move(times * 2 * c / self.line, working_set + b + (a if m > product.rows else 0))
 
     def _stream(self, node: Node, axes: frozenset[int]) -> _Stream:

@@ -103,7 +103,10 @@ def _is_plain(load: Node) -> bool:
 def _place(
     site: Site, root: Node | None, load: Node, reader: Node, sweeps: Mapping[Node, Sweep]
 ) -> tuple[Sweep, Prefetch] | None:
-    """A program that makes several passes over its data fetches the next program's in the longest of the later ones."""
+    """A program that makes several passes over its data fetches the next program's in the longest of the later ones.
+
+    The pass that reads the data has loads of its own to wait for, so it is taken only if it is far the longest.
+    """
     array, subscript = load.operands[0], load.subscript
     assert subscript
     along = [subscript.axes[axis] for axis in site.unit_axes(array)]
@@ -117,10 +120,22 @@ def _place(
     lengths = site.typical_lengths(load.shape, load.lengths)
     fits = prod(lengths) * array.itemsize <= site.hardware.l2_bytes / 4
     if root and hosts and fits and (step := _next_program(root, load)):
-        return max(reversed(hosts.values()), key=lambda sweep: body_instructions(sweep.expression)), step
+        longest, first = max(reversed(hosts.values()), key=_length), sweeps[reader]
+        return first if _is_in_pieces(first, load) and _length(first) > 2 * _length(longest) else longest, step
     if own and own.lane_axis is not None and 2 * lengths[own.lane_axis] * array.itemsize >= ROW_DISTANCE_BYTES:
         return own, Prefetch(load)
     return None
+
+
+def _length(sweep: Sweep) -> int:
+    return body_instructions(sweep.expression)
+
+
+def _is_in_pieces(sweep: Sweep, load: Node) -> bool:
+    """Whether a sweep's rows, end to end, cover a load of one axis."""
+    if len(load.shape) != 1 or len(sweep.shape) != 2 or sweep.lane_axis != 1:
+        return False
+    return sweep.shape[0] == ceil(load.shape[0] / max(1, sweep.shape[1]))
 
 
 def _next_program(root: Node, load: Node) -> Prefetch | None:

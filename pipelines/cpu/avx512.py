@@ -44,3 +44,14 @@ def _unmasked(mnemonic: str, first: ir.Value, *others: ir.Value) -> ir.Value:
         operands.append(build.constant(_CURRENT_ROUNDING, build.integer(32)))
     suffix = "ps" if type.element_type.width == 32 else "pd"
     return llvm_ops.intrinsic(f"llvm.x86.avx512.mask.{mnemonic}.{suffix}.{8 * size}", operands, [type])[0]
+
+
+def hidden_mask(mask: ir.Value) -> ir.Value:
+    """A mask of up to 64 lanes, after an empty `llvm.inline_asm` that LLVM cannot see through."""
+    lanes = mask.type.shape[0]
+    bits = build.op("llvm.bitcast", mask, type=build.integer(lanes))
+    word = bits if lanes == 64 else build.op("arith.extui", bits, type=build.integer(64))
+    text, registers = ir.StringAttr.get(""), ir.StringAttr.get("=r,0")
+    hidden = build.op("llvm.inline_asm", word, asm_string=text, constraints=registers)
+    hidden = hidden if lanes == 64 else build.op("arith.trunci", hidden, type=bits.type)
+    return build.op("llvm.bitcast", hidden, type=mask.type)

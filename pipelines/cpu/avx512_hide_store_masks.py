@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from mlir import ir
 
-from tilemlir.dialects import build
 from tilemlir.passes.base import KernelPass
 from tilemlir.passes.replace import find
+from tilemlir.pipelines.cpu.avx512 import hidden_mask
 
 
 @dataclass(frozen=True)
@@ -26,9 +26,4 @@ class Avx512HideStoreMasks(KernelPass):
             if not isinstance(element, ir.IntegerType) or element.width == 64 or not 1 < lanes <= 64:
                 continue
             with ir.InsertionPoint(store), store.location:
-                bits = build.op("llvm.bitcast", mask, type=build.integer(lanes))
-                word = bits if lanes == 64 else build.op("arith.extui", bits, type=build.integer(64))
-                text, registers = ir.StringAttr.get(""), ir.StringAttr.get("=r,0")
-                hidden = build.op("llvm.inline_asm", word, asm_string=text, constraints=registers)
-                hidden = hidden if lanes == 64 else build.op("arith.trunci", hidden, type=bits.type)
-                store.operands[2] = build.op("llvm.bitcast", hidden, type=mask.type)
+                store.operands[2] = hidden_mask(mask)

@@ -41,6 +41,16 @@ def test_aarch64(name, dtype, monkeypatch, tmp_path):
     assert (tmp_path / "program").exists()
 
 
+def compiled_op(monkeypatch, cpu, name, *arguments):
+    compiled = []
+    monkeypatch.setattr(
+        tm.Kernel, "__call__", lambda kernel, *a: compiled.append(kernel.compile(*a, target=f"cpu:{cpu}"))
+    )
+    getattr(ops, name)(*arguments)
+    (kernel,) = compiled
+    return kernel
+
+
 def innermost_loops(assembly):
     """The text from each label to a branch back to it, where no other label is between."""
     blocks = re.findall(r"^(\.LBB\w+):(.*?)(?=^\.LBB|\Z)", assembly, re.MULTILINE | re.DOTALL)
@@ -58,14 +68,22 @@ def innermost_loops(assembly):
     ids=["AVX-512", "AVX2", "NEON"],
 )
 def test_products_loop_over_full_width_fmas(name, cpu, fma, spill, monkeypatch):
-    compiled = []
-    monkeypatch.setattr(
-        tm.Kernel, "__call__", lambda kernel, *a: compiled.append(kernel.compile(*a, target=f"cpu:{cpu}"))
-    )
-    getattr(ops, name)(tm.empty((1024, 1024)), tm.empty((1024, 1024)))
-    (kernel,) = compiled
+    kernel = compiled_op(monkeypatch, cpu, name, tm.empty((1024, 1024)), tm.empty((1024, 1024)))
     hottest = max(innermost_loops(kernel.ir("asm")), key=lambda loop: len(re.findall(fma, loop)))
     # Eight independent sums keep two FMA units with a latency of four busy.
     assert len(re.findall(fma, hottest)) >= 8
     assert len(re.findall(fma, hottest)) == len(re.findall("fmadd|fmla", hottest))
     assert not re.search(spill, hottest)
+
+
+def test_a_large_transposed_operand_is_packed_a_panel_at_a_time(monkeypatch):
+    kernel = compiled_op(monkeypatch, "znver5", "matmul", tm.empty((1024, 1024)).T, tm.empty((1024, 1024)))
+    assert "map" in kernel.plan.fusion
+
+
+def test_a_scan_masks_its_sums_and_fetches_the_next_row_among_them(monkeypatch):
+    kernel = compiled_op(monkeypatch, "skylake-avx512", "cumsum", tm.empty((4096, 4096)))
+    (fetching,) = (loop for loop in innermost_loops(kernel.ir("asm")) if "prefetch" in loop)
+    assert len(re.findall(r"vaddps.*\{%k", fetching)) == 4
+    # The blocks' totals lie a known distance apart, so only those that need a mask are gathered.
+    assert "vector.from_elements" in kernel.ir("xir")
