@@ -31,6 +31,8 @@ class Judge:
         self.dependence = root_dependence(graph)
         self.uneven = uneven_roots(graph)
         self._given_marks = [node.fuse for node in graph.nodes]
+        if any(self._given_marks):
+            Readers.of(graph)  # Refuses a mark that is not legal.
         self._fused: dict[frozenset[str], tuple[list[str | None], Readers]] = {}
 
     def judge(self, plan: Plan, grain: int | None) -> Candidate | Rejection:

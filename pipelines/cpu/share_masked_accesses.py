@@ -35,7 +35,7 @@ class ShareMaskedAccesses(Pass):
 
         def call(access: ir.Operation) -> list[ir.Value]:
             operands, results = list(access.operands), access.results.types
-            key = (access.name, tuple(operand.type for operand in operands))
+            key = (access.name, (*(operand.type for operand in operands), *results))
             if key not in symbols:
                 symbols[key] = _function_for(access, module)
             return list(ir.Operation.create("func.call", results, operands, {"callee": symbols[key]}).results)

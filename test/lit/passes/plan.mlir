@@ -103,6 +103,16 @@ module attributes {tile.target = {colour = 1}} {
   }
 }
 
+// -----
+
+func.func @illegal_mark() attributes {tile.name = "f"} {
+  %one = arith.constant 1.0 : f32
+  %c8 = arith.constant 8 : i64
+  // expected-error@+1 {{join}}
+  %ones = "tile.reindex"(%one, %c8) {axes = array<i64>, tile.fuse = "join"} : (f32, i64) -> tensor<8xf32>
+  return
+}
+
 //--- width.mlir
 // WIDTH: error: a packet's width is a power of two up to 64, not 12
 module attributes {tile.target = {packet_width = 12}} {
