@@ -1,6 +1,7 @@
 """The options that pick which tests run, and where."""
 
 import zlib
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,8 @@ import pytest
 _BEHAVIOUR = ("language", "ops", "examples", "math", "regressions", "differential", "device_arrays", "torch")
 _ONLY_ON_CUDA = ("cuda", "gpu_split")
 _NO_BEHAVIOUR = ("cuda_code", "cuda_driver")
+# `--thin` keeps all the docs' examples, and each op's check for a GPU that CI lacks.
+_NEVER_THINNED = ("test_docs.py", "test_cuda_code.py", "test_metal_code.py", "test_vulkan_code.py")
 
 
 def pytest_addoption(parser):
@@ -24,6 +27,13 @@ def pytest_addoption(parser):
         default=1,
         metavar="N",
         help="run one test in N, and all random programs",
+    )
+    parser.addoption(
+        "--thin",
+        type=int,
+        default=1,
+        metavar="N",
+        help="run every test function, with one in N of its parametrised cases",
     )
 
 
@@ -53,5 +63,19 @@ def pytest_collection_modifyitems(config, items):
             return False
         return item.name.startswith("test_random_programs") or zlib.crc32(item.nodeid.encode()) % one_in == 0
 
-    config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
-    items[:] = filter(is_wanted, items)
+    wanted = thinned(filter(is_wanted, items), config.getoption("thin"))
+    config.hook.pytest_deselected(items=[item for item in items if item not in wanted])
+    items[:] = [item for item in items if item in wanted]
+
+
+def thinned(items, one_in):
+    """Cases are drawn by a hash of their names, since a fixed step could miss one value of a parameter altogether."""
+    functions = defaultdict(list)
+    for item in items:
+        functions[item.nodeid.partition("[")[0]].append(item)
+    kept = set()
+    for cases in functions.values():
+        cases.sort(key=lambda item: zlib.crc32(item.nodeid.encode()))
+        count = len(cases) if cases[0].path.name in _NEVER_THINNED else max(2, len(cases) // one_in)
+        kept.update(cases[:count])
+    return kept
