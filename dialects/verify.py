@@ -16,7 +16,9 @@ MAX_TILE_ELEMENTS = 2**31
 ATOMIC_KINDS = ("add", "max", "min", "umax", "umin")
 INTEGER_TYPES = ("i1", "i8", "i16", "i32", "i64")
 # The signless type that holds each dtype of the language.
-STORAGE_OF_DTYPE = {each.name: each.name if each.kind == "float" else f"i{each.bits}" for each in dtypes.ALL}
+STORAGE_OF_DTYPE = {each.name: dtypes.in_ir(each) for each in dtypes.ALL}
+NARROW_FLOATS = {name: each for each, name in dtypes.IR_FLOATS.items() if each.bits < 32}
+"""Those that XIR holds as their bits."""
 
 
 def invalid(operation: ir.Operation, expected: str, found: object) -> CompileError:

@@ -4,7 +4,28 @@ import importlib
 from typing import TYPE_CHECKING
 
 from tilemlir.compiled import load_kernel
-from tilemlir.dtypes import DType, bf16, bool, f16, f32, f64, i8, i16, i32, i64, u8, u16, u32, u64
+from tilemlir.dtypes import (
+    DType,
+    bf16,
+    bool,
+    f4e2m1,
+    f8e4m3,
+    f8e5m2,
+    f8e8m0,
+    f16,
+    f32,
+    f64,
+    i4,
+    i8,
+    i16,
+    i32,
+    i64,
+    u4,
+    u8,
+    u16,
+    u32,
+    u64,
+)
 from tilemlir.errors import (
     ArgumentError,
     CompileError,
@@ -26,7 +47,6 @@ from tilemlir.language.elementwise import where
 from tilemlir.language.expectations import expect
 from tilemlir.language.functions import (
     abs,
-    bitcast,
     cdiv,
     ceil,
     cos,
@@ -51,6 +71,7 @@ from tilemlir.language.functions import (
 from tilemlir.language.library.joining import concatenate, flip, stack
 from tilemlir.language.library.numpy_like import clip, expm1, log1p, mean
 from tilemlir.language.library.ordering import argmax, argmin, sort, topk
+from tilemlir.language.library.packing import bitcast, pack, unpack
 from tilemlir.language.library.random import rand, randn
 from tilemlir.language.library.scans import cumsum, scan
 from tilemlir.language.nests import parallel, pipeline, serial, tiles
@@ -110,6 +131,10 @@ __all__ = [
     "exp2",
     "expect",
     "expm1",
+    "f4e2m1",
+    "f8e4m3",
+    "f8e5m2",
+    "f8e8m0",
     "f16",
     "f32",
     "f64",
@@ -120,6 +145,7 @@ __all__ = [
     "function",
     "gather",
     "get_num_threads",
+    "i4",
     "i8",
     "i16",
     "i32",
@@ -138,6 +164,7 @@ __all__ = [
     "min",
     "minimum",
     "mma",
+    "pack",
     "parallel",
     "pinned",
     "pipeline",
@@ -166,10 +193,12 @@ __all__ = [
     "tiles",
     "to_device",
     "topk",
+    "u4",
     "u8",
     "u16",
     "u32",
     "u64",
+    "unpack",
     "where",
     "zeros",
 ]

@@ -30,8 +30,8 @@ from tilemlir.dialects.verify import (
 _MAX_AUTOMATIC_SIZES = 2**16  # A plan lists a size for every id up to the greatest.
 _MAX_CHOICE = 2**31 - 1  # As for the fields of a Plan.
 _MMA_OPERANDS = {
-    "f32": ("f16", "bf16", "f32"),
-    "f64": ("f16", "bf16", "f32", "f64"),
+    "f32": ("f8E4M3FN", "f8E5M2", "f16", "bf16", "f32"),
+    "f64": ("f8E4M3FN", "f8E5M2", "f16", "bf16", "f32", "f64"),
     "i32": ("i1", "i8", "i16", "i32"),
     "i64": ("i1", "i8", "i16", "i32", "i64"),
 }
@@ -193,6 +193,8 @@ def _atomic(op: ops.AtomicOp, shapes: Shapes) -> None:
     element = op.source.type.element_type
     if str(element) == "i1":
         raise invalid(op.operation, "an array of numbers", op.source.type)
+    if isinstance(element, ir.FloatType) and element.width == 8:
+        raise invalid(op.operation, "floats of 16 bits or more", op.source.type)
     verify_atomic_kind(op.operation, isinstance(element, ir.FloatType))
     verify_gather(op.operation, GATHER, str(element) in ("f16", "bf16"))
     for old in op.operation.results:

@@ -12,9 +12,17 @@ from mlir import ir
 
 from tilemlir.dialects import build
 from tilemlir.dialects.tile.ops import RangeOp, SizeOp
-from tilemlir.dialects.verify import INTEGER_TYPES, MAX_RANK, MAX_TILE_ELEMENTS, alternatives, expect_count, invalid
+from tilemlir.dialects.verify import (
+    INTEGER_TYPES,
+    MAX_RANK,
+    MAX_TILE_ELEMENTS,
+    NARROW_FLOATS,
+    alternatives,
+    expect_count,
+    invalid,
+)
 
-ELEMENT_TYPES = (*INTEGER_TYPES, "f16", "bf16", "f32", "f64")
+ELEMENT_TYPES = (*INTEGER_TYPES, *NARROW_FLOATS, "f32", "f64")
 
 
 @dataclass(frozen=True)

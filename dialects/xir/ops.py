@@ -277,7 +277,7 @@ class Conversion(Op):
 
 @XIR.op("widen")
 class WidenOp(Conversion):
-    """The `f32` value of `i16` bits in `format`: "f16" or "bf16"."""
+    """The `f32` value of `i16` or `i8` bits in `format`: "f16", "bf16", "f8E4M3FN", "f8E5M2" or "f8E8M0FNU"."""
 
     @classmethod
     def create(cls, bits: ir.Value, format: str) -> Self:
@@ -286,11 +286,14 @@ class WidenOp(Conversion):
 
 @XIR.op("narrow")
 class NarrowOp(Conversion):
-    """The `i16` bits of an `f32` or `f64` value in `format`, rounded once to nearest even. Subnormals are kept."""
+    """The bits of an `f32` or `f64` value in `format`, rounded once to nearest even. Subnormals are kept.
+
+    "f8E4M3FN" and "f8E5M2" saturate. "f8E8M0FNU" rounds ties up, and gives NaN for what is too large or not positive.
+    """
 
     @classmethod
     def create(cls, value: ir.Value, format: str) -> Self:
-        return cls._to(build.integer(16), value, format)
+        return cls._to(build.integer(ir.Type.parse(format).width), value, format)
 
 
 @XIR.op("print")

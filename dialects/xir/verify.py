@@ -13,6 +13,7 @@ from tilemlir.dialects.verify import (
     INTEGER_TYPES,
     MAX_RANK,
     MAX_TILE_ELEMENTS,
+    NARROW_FLOATS,
     Attributes,
     alternatives,
     expect_count,
@@ -185,10 +186,11 @@ def _dot_integers(op: ops.DotIntegersOp) -> None:
     expect_element(op.operation, "its result", op.result, "i32")
 
 
-def _conversion(op: ops.Conversion, sources: tuple[str, ...], element: ir.Type) -> None:
-    Attributes(op.operation).string("format", _FORMATS)
-    expect_element(op.operation, "its operand", op.operands[0], *sources)
-    _expect_like(op, "its result", op.result, element, op.operands[0])
+def _conversion(op: ops.Conversion) -> None:
+    Attributes(op.operation).string("format", tuple(NARROW_FLOATS))
+    bits, widens = build.integer(NARROW_FLOATS[op.format].bits), isinstance(op, ops.WidenOp)
+    expect_element(op.operation, "its operand", op.operands[0], *([str(bits)] if widens else ["f32", "f64"]))
+    _expect_like(op, "its result", op.result, ir.F32Type.get() if widens else bits, op.operands[0])
 
 
 def _print(op: ops.PrintOp) -> None:
@@ -210,13 +212,13 @@ _RULES: dict[type[Op], Callable[[Any], None]] = {
     ops.GatherOp: _read,
     ops.LaunchOp: _launch,
     ops.LoadOp: _read,
-    ops.NarrowOp: lambda op: _conversion(op, ("f32", "f64"), build.integer(16)),
+    ops.NarrowOp: _conversion,
     ops.PrefetchOp: _prefetch,
     ops.PrintOp: _print,
     ops.ScatterOp: _write,
     ops.SnapshotOp: _snapshot,
     ops.StoreOp: _store,
     ops.TransposeOp: _transpose,
-    ops.WidenOp: lambda op: _conversion(op, ("i16",), ir.F32Type.get()),
+    ops.WidenOp: _conversion,
     ops.WorkersOp: _outside_launches,
 }

@@ -14,6 +14,7 @@ from math import inf
 from typing import NamedTuple
 
 from tilemlir.dialects import build
+from tilemlir.dialects.verify import NARROW_FLOATS
 from tilemlir.passes.analysis.graph import Graph
 from tilemlir.passes.analysis.nodes import Block, For, If, Mma, Node, Print, Reduce, Reindex, Value, Write, splat_of
 
@@ -112,7 +113,7 @@ class _Prover:
 
     def merge(self, number: int) -> Merge | None:
         carry, following = self.carries[number], self.yields[number]
-        if carry.element in ("i1", "f16", "bf16"):
+        if carry.element in ("i1", *NARROW_FLOATS):
             return None
         if extreme := self._extreme(number):
             return Merge(extreme)

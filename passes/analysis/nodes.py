@@ -9,10 +9,11 @@ from typing import Any, ClassVar
 
 from mlir import ir
 
+from tilemlir import dtypes
 from tilemlir.dialects import tile
 from tilemlir.dialects.tile import attributes
 
-ELEMENT_BYTES = {"i1": 1, "i8": 1, "i16": 2, "i32": 4, "i64": 8, "f16": 2, "bf16": 2, "f32": 4, "f64": 8}
+ELEMENT_BYTES = {dtypes.in_ir(each): each.itemsize for each in dtypes.ALL}
 
 
 @dataclass(frozen=True, eq=False)

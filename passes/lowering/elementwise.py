@@ -1,4 +1,4 @@
-"""Elementwise ops on packets. A 16-bit float is held as its bits, and widened to compute on."""
+"""Elementwise ops on packets. A float of 16 bits or fewer is held as its bits, and widened to compute on."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -7,6 +7,7 @@ import numpy as np
 from mlir import ir
 
 from tilemlir.dialects import build, xir
+from tilemlir.dialects.verify import NARROW_FLOATS
 from tilemlir.passes.analysis.nodes import ELEMENT_BYTES, Node
 from tilemlir.passes.analysis.operations import DIVISIONS, INSTRUCTIONS
 from tilemlir.passes.base import error_at
@@ -16,20 +17,19 @@ HALVES = ("f16", "bf16")
 
 
 def held_as(element: str) -> str:
-    return "i16" if element in HALVES else element
+    return f"i{NARROW_FLOATS[element].bits}" if element in NARROW_FLOATS else element
 
 
 def constant(emit: Emitter, number: float, element: str) -> Packet:
-    """A constant that `element` can hold exactly."""
-    if element == "f16":
-        return emit.number(int(np.float16(number).view(np.int16)), "i16")
-    if element == "bf16":
-        return emit.number(int(np.float32(number).view(np.int32)) >> 16, "i16")
-    return emit.number(number, element)
+    """A constant that `element` can hold exactly. 0 gives zero bits, even where they mean another number."""
+    if element not in NARROW_FLOATS or str(number) in ("0", "0.0"):
+        return emit.number(number, held_as(element))
+    dtype = NARROW_FLOATS[element]
+    return emit.number(int(np.array(number, dtype.numpy).view(f"i{dtype.itemsize}")), held_as(element))
 
 
 def widen(emit: Emitter, packet: Packet, element: str) -> Packet:
-    if element not in HALVES:
+    if element not in NARROW_FLOATS:
         return packet
     key = ("widen", packet, element)
     known: Packet | None = emit.recall(key)
@@ -40,9 +40,10 @@ def widen(emit: Emitter, packet: Packet, element: str) -> Packet:
 
 
 def narrow(emit: Emitter, packet: Packet, element: str) -> Packet:
-    if element not in HALVES:
+    if element not in NARROW_FLOATS:
         return packet
-    return Packet("i16", xir.NarrowOp.create(emit.value(packet, packet.varies), element).result, 0, packet.varies)
+    bits = xir.NarrowOp.create(emit.value(packet, packet.varies), element).result
+    return Packet(held_as(element), bits, 0, packet.varies)
 
 
 def convert(emit: Emitter, packet: Packet, source: str, target: str, unsigned: bool = False) -> Packet:
@@ -52,7 +53,7 @@ def convert(emit: Emitter, packet: Packet, source: str, target: str, unsigned: b
     if source[0] == "i":
         return emit.apply("arith.extui" if unsigned or source == "i1" else "arith.extsi", packet, element=target)
     packet = widen(emit, packet, source)
-    if target in HALVES or packet.element == target:
+    if target in NARROW_FLOATS or packet.element == target:
         return narrow(emit, packet, target)
     grows = ELEMENT_BYTES[target] > ELEMENT_BYTES[packet.element]
     return emit.apply("arith.extf" if grows else "arith.truncf", packet, element=target)
@@ -74,8 +75,8 @@ def apply(emit: Emitter, node: Node, operands: Sequence[Packet]) -> Packet:
         operands = [operands[0], _harmless_divisor(emit, operands[0], operands[1], signed=name.endswith("si"))]
     widened = [widen(emit, each, source) for each in operands]
     attributes: dict[str, ir.Attribute] = {"predicate": node.attribute("predicate")} if name == "arith.cmpf" else {}
-    # An integer goes to a 16-bit float through f64, which holds 53 bits of it exactly.
-    working = target if target not in HALVES else "f64" if source[0] == "i" else "f32"
+    # An integer goes to a narrow float through f64, which holds 53 bits of it exactly.
+    working = target if target not in NARROW_FLOATS else "f64" if source[0] == "i" else "f32"
     return narrow(emit, emit.apply(name, *widened, element=working, **attributes), target)
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from mlir import ir
 
+from tilemlir.dialects.verify import NARROW_FLOATS
 from tilemlir.passes.analysis.expression import reshaped_axes
 from tilemlir.passes.analysis.nodes import Constant, Gather, Iota, Load, Node, Reindex, Reshape, Value
 from tilemlir.passes.analysis.readers import is_inline
@@ -178,8 +179,8 @@ class TileEvaluator(ABC):
         emit, attribute, element = self.emit, node.attribute("value"), node.result.element
         if isinstance(attribute, ir.DenseElementsAttr) and attribute.is_splat:
             return elementwise.constant(emit, attribute.get_splat_value().value, element)
-        if element in elementwise.HALVES or not isinstance(attribute, ir.DenseIntElementsAttr | ir.DenseFPElementsAttr):
-            raise error_at(node.operation, "expected a constant tile to be a splat, or dense and not of 16-bit floats")
+        if element in NARROW_FLOATS or not isinstance(attribute, ir.DenseIntElementsAttr | ir.DenseFPElementsAttr):
+            raise error_at(node.operation, "expected a constant tile to be a splat, or dense and not of narrow floats")
         flat = linear(emit, position, _row_major(node.shape))
         packet = emit.number(0, element)
         for number in range(node.result.size):

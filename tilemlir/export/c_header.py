@@ -23,7 +23,7 @@ _CODES = {
     "NO_MEMORY": "The workspace or the scratch arrays could not be allocated.",
     "UNSUPPORTED_CPU": "This CPU lacks an extension that the code was compiled for.",
 }
-_ELEMENTS = {"f64": "double", "f32": "float", "f16": "uint16_t", "bf16": "uint16_t", "bool": "bool"}
+_ELEMENTS = {"f64": "double", "f32": "float", "bool": "bool"}
 _WIDTH = 116
 
 MARK = "/* Written by tilemlir."
@@ -237,7 +237,8 @@ class _Header:
 def _declaration(name: str, value: Parameter) -> str:
     if value.kind != "array":
         return f"{'int64_t' if value.kind == 'int' else 'double'} {name}_scalar"
-    element = _ELEMENTS.get(value.dtype.name, f"{value.dtype.numpy_name}_t")
+    in_c = f"uint{value.dtype.bits}" if value.dtype.kind == "float" else value.dtype.numpy_name
+    element = _ELEMENTS.get(value.dtype.name, f"{in_c}_t")
     data = f"{'const ' * (value.written is None)}{element} *{name}_data"
     geometry = f", const int64_t {name}_shape[{value.rank}], const int64_t {name}_strides[{value.rank}]"
     return data + geometry * bool(value.rank)

@@ -13,9 +13,15 @@ Data = Any
 """A NumPy array or scalar."""
 
 
+def native(value: Data) -> Data:
+    """The same numbers in one of NumPy's own dtypes, where they are in one of ml_dtypes'."""
+    if value.dtype.isbuiltin != 2:
+        return value
+    return value.astype(np.int8 if "int" in value.dtype.name else np.float32)
+
+
 def cast(value: Data, target: DType) -> Data:
-    if value.dtype.itemsize == 2 and value.dtype.kind not in "iu":
-        value = value.astype(np.float32)
+    value = value.astype(np.float32) if value.dtype == np.float16 else native(value)
     is_float = value.dtype.kind == "f"
     if is_float and target.kind in ("int", "uint"):
         least, greatest = dtypes.integer_range(target)
@@ -23,14 +29,22 @@ def cast(value: Data, target: DType) -> Data:
         inside = np.where((whole >= least) & (whole < float(greatest + 1)), whole, 0).astype(target.numpy)
         number = target.numpy.type
         return np.where(whole >= float(greatest + 1), number(greatest), np.where(whole < least, number(least), inside))
-    if target.kind == "float" and target.itemsize == 2 and value.dtype != np.float32:
+    if target.kind == "float" and target.itemsize <= 2 and value.dtype != np.float32:
         if is_float or value.dtype.itemsize < 8:
             value = _odd_f32(value.astype(np.float64), 0.0)
         else:
             value = _odd_f32(
                 *_two_sum((value >> 32).astype(np.float64) * 2.0**32, (value & 0xFFFFFFFF).astype(np.float64))
             )
+    if limit := dtypes.SATURATION.get(target):
+        value = np.where(np.isnan(value), np.float32(np.nan), np.clip(value, -limit, limit))
     return value.astype(target.numpy)
+
+
+def bitcast(value: Data, target: DType) -> Data:
+    """ml_dtypes keeps a field in the low bits of a byte, and not every cast clears the others."""
+    bits = np.asarray(value)
+    return (np.asarray(bits.view(np.uint8) & 15) if target in dtypes.FIELDS else bits).view(target.numpy)
 
 
 def _two_sum(left: Data, right: Data) -> tuple[Data, Data]:

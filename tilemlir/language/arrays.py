@@ -6,7 +6,16 @@ from tilemlir import dtypes
 from tilemlir.dtypes import DType
 from tilemlir.errors import LimitError, TraceError
 from tilemlir.language import limits
-from tilemlir.language.conversion import as_dtype, as_index, as_tile, convert, describe, is_numeric, launch_scalar
+from tilemlir.language.conversion import (
+    as_dtype,
+    as_index,
+    as_number,
+    as_tile,
+    convert,
+    describe,
+    is_numeric,
+    launch_scalar,
+)
 from tilemlir.language.elementwise import holding, truth
 from tilemlir.language.locations import here, is_asked_by_user
 from tilemlir.language.primitives import effect, emit
@@ -104,6 +113,8 @@ def load(array: Array, index: Any, fill: Operand = 0) -> Tile:
 
 
 def _load(array: Array, subscript: Subscript, fill: Operand) -> Tile:
+    if array.dtype is dtypes.f8e8m0 and as_number(fill) == 0:
+        fill = dtypes.LEAST_SCALE
     operands = [_fit(convert(_held(fill, array), array.dtype), subscript.axes, "a fill"), *subscript.operands()]
     tile = emit("load", operands, array.dtype, subscript.axes, array.parameter, subscript.walks, subscript.steps)
     tile.is_loaded = True
@@ -132,7 +143,7 @@ def atomic_min(array: Array, index: Any, value: Operand, where: Operand | None =
 
 def scratch(shape: Any, dtype: object = dtypes.f32) -> Array:
     """A zeroed array that the kernel's nests share for one launch. Its extents must be known at launch."""
-    session, element = current(), as_dtype(dtype)
+    session, element = current(), as_dtype(dtype, of_array=True)
     if any(scope.kind not in ("kernel", "branch") for scope in session.scopes):
         raise TraceError("tm.scratch makes one array for the whole launch: call it outside every nest")
     launch, index = session.launch, len(session.parameters)
@@ -172,6 +183,8 @@ def _store(array: Array, subscript: Subscript, value: Operand, where: Operand | 
 def _update(name: str, array: Array, subscript: Subscript, value: Operand, where: Operand | None) -> Tile:
     if array.dtype is dtypes.bool:
         raise TraceError(f"tm.{name} does not take a bool array: use an integer one")
+    if dtypes.is_tiny_float(array.dtype):
+        raise TraceError(f"tm.{name} does not take an array of {array.dtype}: update a wider one, and convert that")
     if array.dtype.kind == "float" and current().reproducible:
         raise TraceError("float atomics are refused under tm.reproducible(): store partial results, and reduce them")
     operands = _written(array, subscript, value, where)

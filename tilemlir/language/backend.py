@@ -5,7 +5,8 @@ The language has already checked, converted and broadcast the operands, so a bac
 
 - add sub mul div floordiv mod pow neg abs max min and or xor not shl shr fma, eq ne lt le gt ge, select, cast, bitcast,
   exp exp2 log log2 sqrt rsqrt tanh sigmoid erf sin cos floor ceil round. An operand is a scalar or has the result's
-  shape. Only select, cast and bitcast see 16-bit floats.
+  shape. Only select, cast and bitcast see floats of 16 bits or fewer, or four-bit integers. A bitcast keeps the
+  width.
 - iota; reindex source [axes, steps, offsets]; reshape source; sort keys; mma a, b, acc [strict, tf32].
 - expect value, typical; print *values [pieces].
 - gather source, *indices [axes, steps]; load fill, *indices [array, axes, steps]; store and atomic_add, atomic_max,

@@ -10,6 +10,9 @@ from tilemlir.language.session import current
 from tilemlir.language.shapes import broadcast_axes, broadcast_to, mismatch
 from tilemlir.language.values import Operand, Tile
 
+# No product takes these as they are. Each value is exact in the other dtype.
+_WIDER = {dtypes.u4: dtypes.u8, dtypes.i4: dtypes.i8, dtypes.f4e2m1: dtypes.f16, dtypes.f8e8m0: dtypes.f32}
+
 
 def mma(a: Tile, b: Tile, acc: Operand = 0, strict: bool = False, precision: str | None = None) -> Tile:
     """`acc + a @ b`, batched over the leading axes, which broadcast.
@@ -24,6 +27,8 @@ def mma(a: Tile, b: Tile, acc: Operand = 0, strict: bool = False, precision: str
         raise TraceError(f'precision is None or "tf32", not {precision!r}')
     if precision and (strict or left.storage is not dtypes.f32):
         raise TraceError('precision="tf32" needs f32 operands, and cannot be strict')
+    if wider := _WIDER.get(left.storage):
+        left, right = convert(left, wider), convert(right, wider)
     strict = bool(strict) or session.reproducible
     session.precise |= strict
     (rows, terms), columns = left.axes[-2:], right.axes[-1]

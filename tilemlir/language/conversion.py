@@ -59,9 +59,9 @@ def describe(value: object) -> str:
     return f"an object of type {type(value).__name__}"
 
 
-def as_dtype(dtype: object) -> DType:
+def as_dtype(dtype: object, of_array: bool = False) -> DType:
     try:
-        return dtypes.resolve(dtype)
+        return dtypes.of_array(dtype) if of_array else dtypes.resolve(dtype)
     except ArgumentError as error:
         raise TraceError(error.cause) from None
 
@@ -150,6 +150,16 @@ def fits(number: Number, dtype: DType) -> bool:
     return least <= number <= greatest and number == int(number)
 
 
+def rounded(number: Number, dtype: DType) -> float:
+    """What a cast to a float makes of a number."""
+    import numpy as np
+
+    from tilemlir.language.arithmetic import cast
+
+    with np.errstate(all="ignore"):
+        return float(cast(np.float64(number), dtype))
+
+
 def _convert_number(number: Number, dtype: DType) -> Number:
     if dtype.kind == "bool":
         return bool(number)
@@ -157,7 +167,7 @@ def _convert_number(number: Number, dtype: DType) -> Number:
         if isinstance(number, int) and dtype is not dtypes.f64 and (excess := number.bit_length() - 53) > 0:
             # Round to odd, so that the later rounding to the dtype is as good as the only one.
             number = (number >> excess | bool(number % (1 << excess))) << excess
-        return float(number)
+        return rounded(number, dtype) if dtypes.is_tiny_float(dtype) else float(number)
     if isinstance(number, float):
         least, greatest = dtypes.integer_range(dtype)
         return 0 if math.isnan(number) else int(max(least, min(number, greatest)))

@@ -8,7 +8,7 @@ from tilemlir.dtypes import DType
 from tilemlir.errors import TraceError
 from tilemlir.language.backend import COMPARISONS, MATH
 from tilemlir.language.conditions import OPERATIONS, compute
-from tilemlir.language.conversion import as_tile, convert, fits, launch_scalar, literal_of, weaken
+from tilemlir.language.conversion import as_tile, convert, fits, launch_scalar, literal_of, rounded, weaken
 from tilemlir.language.intervals import interval
 from tilemlir.language.precision import narrowed, needs_f64, widened
 from tilemlir.language.primitives import emit
@@ -43,6 +43,7 @@ def _operate(name: str, tiles: list[Tile]) -> Tile:
         found = " and ".join(str(tile.dtype) for tile in tiles)
         raise TraceError(f"{_BITWISE[name]} takes integers or bools that share a dtype, not {found}: use .astype")
     if name in COMPARISONS:
+        dtype = computing_dtype(dtype) if dtype.itemsize == 1 else dtype
         return _weak(name, tiles, dtype) if weak and _misfit(tiles, dtype) is None else _compare(name, tiles, dtype)
     if name in MATH or name == "div":
         dtype = floating_dtype(dtype)
@@ -97,7 +98,13 @@ def truth(value: object) -> Tile:
 
 
 def holding(tiles: Sequence[Tile], dtype: DType) -> DType:
-    """`dtype`, or i64 in a launch where it may not hold a weak integer among the operands. A literal is refused."""
+    """`dtype`, or i64 in a launch where it may not hold a weak integer among the operands. A literal is refused.
+
+    A float of 8 bits or fewer gives way to f32, unless it holds each weak operand exactly.
+    """
+    if dtypes.is_tiny_float(dtype):
+        numbers = (literal_of(tile) for tile in tiles if tile.weak)
+        return dtype if all(each is not None and rounded(each, dtype) == each for each in numbers) else dtypes.f32
     if (number := _misfit(tiles, dtype)) is not None:
         raise TraceError(f"{number} does not fit the other operand's dtype, {dtype}: widen that with .astype")
     if dtype.kind in ("float", "bool") or dtype is dtypes.i64:

@@ -3,11 +3,9 @@
 from numbers import Integral
 from typing import overload
 
-from tilemlir.errors import TraceError
-from tilemlir.language.conversion import as_dtype, as_tile, settle
+from tilemlir.language.conversion import as_tile
 from tilemlir.language.elementwise import operate
-from tilemlir.language.primitives import emit
-from tilemlir.language.promotion import common_dtype
+from tilemlir.language.promotion import common_dtype, computing_dtype
 from tilemlir.language.values import Operand, Tile
 
 
@@ -106,22 +104,12 @@ def fma(x: Operand, y: Operand, z: Operand) -> Tile:
     tiles = [as_tile(x), as_tile(y), as_tile(z)]
     if (dtype := common_dtype(tiles)).kind == "float":
         return operate("fma", *tiles)
-    return tiles[0].astype(dtype) * tiles[1] + tiles[2]
+    return tiles[0].astype(computing_dtype(dtype)) * tiles[1] + tiles[2]
 
 
 def isnan(x: Operand) -> Tile:
     """True where an element is a NaN."""
     return operate("ne", x, x)
-
-
-def bitcast(x: Operand, dtype: object) -> Tile:
-    """The same bits as another dtype of the same width."""
-    tile, target = settle(x), as_dtype(dtype)
-    if tile.storage.bits != target.bits:
-        raise TraceError(
-            f"bitcast needs dtypes of one width, not {tile.storage} and {target}: convert with .astype first"
-        )
-    return tile if tile.storage is target else emit("bitcast", [tile], target, tile.axes)
 
 
 @overload

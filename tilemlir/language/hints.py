@@ -37,6 +37,8 @@ _NAMES = {
     "tm.f64": "float64",
     "tm.f32": "float32",
     "tm.f16": "float16",
+    "tm.f8e4m3": "float8_e4m3fn float8e4nv",
+    "tm.f8e5m2": "float8_e5m2 float8e5",
     "tm.i64": "int64",
     "tm.i32": "int32",
     "tm.i8": "int8",

@@ -2,11 +2,13 @@
 
 import json
 
+from tilemlir import dtypes
 from tilemlir.errors import LimitError
 from tilemlir.language import limits
-from tilemlir.language.conversion import settle
+from tilemlir.language.conversion import convert, settle
 from tilemlir.language.precision import widened
 from tilemlir.language.primitives import effect
+from tilemlir.language.promotion import computing_dtype
 from tilemlir.language.session import current
 from tilemlir.language.values import Range, Tile
 
@@ -25,6 +27,7 @@ def print(*values: object, sep: str = " ") -> None:
     def add(item: object) -> None:
         if isinstance(item, Tile | Range):
             tile = settle(item.index if isinstance(item, Range) else item)
+            tile = convert(tile, computing_dtype(tile.storage)) if tile.storage in dtypes.FIELDS else tile
             tiles.append(widened(tile) if current().has_f64 and isinstance(item, Tile) and item.weak else tile)
             pieces.append({"dtype": tiles[-1].storage.name})
         elif isinstance(item, tuple | list):

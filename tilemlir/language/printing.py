@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import Any
 
+from tilemlir.language.arithmetic import native
+
 
 def format_line(pieces: Iterable[Any], arrays: Iterable[Any]) -> str:
     """One line, without its newline.
@@ -15,6 +17,5 @@ def format_line(pieces: Iterable[Any], arrays: Iterable[Any]) -> str:
 
 
 def _format(array: Any) -> str:
-    if array.dtype.name == "bfloat16":
-        array = array.astype("float32")
+    array = native(array)
     return f"[{', '.join(map(_format, array))}]" if array.ndim else str(array[()])

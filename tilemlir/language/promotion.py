@@ -16,8 +16,15 @@ def level(dtype: DType) -> int:
     return _LEVELS[dtype.kind]
 
 
+def _mixing(dtype: DType) -> DType:
+    """What a dtype that is only for storage counts as beside another."""
+    return dtypes.f32 if dtypes.is_tiny_float(dtype) else dtypes.i8 if dtype in dtypes.FIELDS else dtype
+
+
 @cache
 def promote(left: DType, right: DType) -> DType:
+    if left is not right and dtypes.bool not in (left, right):
+        left, right = _mixing(left), _mixing(right)
     if left is right:
         return left
     low, high = sorted((left, right), key=lambda dtype: (level(dtype), dtype.itemsize))
@@ -43,8 +50,10 @@ def common_dtype(tiles: Iterable[Tile]) -> DType:
 
 
 def computing_dtype(dtype: DType) -> DType:
-    """Arithmetic on 16-bit floats gives f32."""
-    return dtypes.f32 if dtype.kind == "float" and dtype.itemsize == 2 else dtype
+    """Arithmetic on floats of 16 bits or fewer gives f32, and on four-bit integers i32."""
+    if dtype.kind == "float":
+        return floating_dtype(dtype)
+    return dtypes.i32 if dtype in dtypes.FIELDS else dtype
 
 
 def floating_dtype(dtype: DType) -> DType:
@@ -55,4 +64,4 @@ def summing_dtype(dtype: DType) -> DType:
     """What sums and products accumulate in."""
     if dtype.kind == "float":
         return computing_dtype(dtype)
-    return dtypes.u64 if dtype.kind == "uint" and dtype is not dtypes.u8 else dtypes.i64
+    return dtypes.u64 if dtype.kind == "uint" and dtype.bits > 8 else dtypes.i64

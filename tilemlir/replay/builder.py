@@ -6,16 +6,14 @@ from typing import Any
 from mlir import ir
 
 from tilemlir.dialects import build, tile
-from tilemlir.dtypes import DType
-
-_FLOATS = {"f64": ir.F64Type, "f32": ir.F32Type, "f16": ir.F16Type, "bf16": ir.BF16Type}
+from tilemlir.dtypes import DType, in_ir
 
 Term = Any
 """An `ir.Value`, or a Python number that takes the element type of the other operands."""
 
 
 def element_type(dtype: DType) -> ir.Type:
-    return _FLOATS[dtype.name].get() if dtype.kind == "float" else build.integer(dtype.bits)
+    return ir.Type.parse(in_ir(dtype))
 
 
 def _is_number(term: Term) -> bool:

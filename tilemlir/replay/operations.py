@@ -71,7 +71,8 @@ class Replayer:
         return build.tile_type(self._shape(value), element_type(self._trace.types[value].dtype))
 
     def _constant(self, operation: Operation, _: Values) -> Values:
-        return [build.constant(operation.attributes[0], self._type(operation.results[0]))]
+        (result,), (number,) = operation.results, operation.attributes
+        return [build.constant(casts.held(number, self._trace.types[result].dtype), self._type(result))]
 
     def _parameter(self, operation: Operation, _: Values) -> Values:
         index, axis = operation.attributes

@@ -39,7 +39,7 @@ def empty(shape: SupportsIndex | Iterable[SupportsIndex], dtype: Any = None, lik
     if min(extents, default=0) < 0:
         raise refusal("shape", f"has a negative extent: {extents}")
     try:
-        return allocate(like, extents, default if dtype is None else dtypes.resolve(dtype))
+        return allocate(like, extents, default if dtype is None else dtypes.of_array(dtype))
     except ArgumentError as error:
         raise ArgumentError(error.cause, caller_location()) from None
     except (MemoryError, ValueError, RuntimeError, TypeError) as error:

@@ -190,7 +190,7 @@ def _read_leaf(source: Any, name: str) -> Any:
         return float(source)
     if isinstance(source, np.bool_):
         return bool(source)
-    if isinstance(source, np.generic) and source.dtype.name == "bfloat16":
+    if isinstance(source, np.generic) and source.dtype.name.startswith(("bfloat", "float8")):
         return float(source.item())
     if isinstance(source, complex | np.generic) and not isinstance(source, str):
         raise refusal(name, f"is a {type(source).__name__}, and the numbers that kernels take are int and float")

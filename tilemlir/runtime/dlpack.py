@@ -1,4 +1,4 @@
-"""Reads and exports arrays through the DLPack protocol. NumPy's own reader would refuse bf16."""
+"""Reads and exports arrays through the DLPack protocol. NumPy's own reader would refuse bf16 and fp8."""
 
 import ctypes
 from typing import Any
@@ -8,6 +8,7 @@ from tilemlir.runtime.array import HOST, LONG_NAMES, Array, contiguous_strides, 
 _HOST_DEVICES = (1, 3, 11)  # Plain memory, and that which CUDA or ROCm has pinned.
 _DEVICE_NAMES = {2: "cuda", 4: "opencl", 7: "vulkan", 8: "metal", 10: "rocm", 13: "cuda", 14: "oneapi"}
 _KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex", 6: "bool"}
+_QUARTERS = {10: "float8_e4m3fn", 12: "float8_e5m2", 14: "float8_e8m0fnu"}
 _READ_ONLY, _COPIED = 1, 2
 # The owner of a CUDA array is asked to make this stream wait for its work.
 _LEGACY_STREAM = 1
@@ -72,6 +73,7 @@ def read(source: Any, name: str) -> Array:
         raise refusal(name, f"has a __dlpack__ method that gives a {type(capsule).__name__}, not a DLPack capsule")
 
     long_name = f"{_KINDS.get(tensor.kind, f'DLPack code {tensor.kind}, width ')}{tensor.bits}".replace("bool8", "bool")
+    long_name = _QUARTERS.get(tensor.kind, long_name) if tensor.bits == 8 else long_name
     if long_name not in LONG_NAMES or tensor.lanes != 1:
         raise unsupported_dtype(name, long_name if tensor.lanes == 1 else f"{long_name}x{tensor.lanes}")
     shape = tuple(tensor.shape[: tensor.rank]) if tensor.rank else ()
@@ -104,7 +106,7 @@ def export(array: Array, device: tuple[int, int], max_version: tuple[int, int] |
     else:
         tensor = _Tensor.from_address(capsule_address(capsule, b"dltensor") or 0)
     tensor.device_type, tensor.device_id = device
-    tensor.kind = next(code for code, kind in _KINDS.items() if array.dtype.numpy_name.startswith(kind))
+    tensor.kind = next(code for code, kind in (_QUARTERS | _KINDS).items() if array.dtype.numpy_name.startswith(kind))
     if 0 in array.shape:
         tensor.data = 0
     return capsule

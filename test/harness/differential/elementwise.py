@@ -68,7 +68,7 @@ def _select(w, x):
 
 
 def _cast(w, x):
-    return x.cast(w.rng.choice(dtypes.ALL))
+    return x.cast(w.rng.choice(_DRAWN))
 
 
 def _compare(w, x):
@@ -89,7 +89,7 @@ def _multiply_add(w, x):
 def _bitcast(w, x):
     if x.is_integer and w.chance(0.1):
         return Value(f"tm.maximum(tm.rand({w.pick(0, 7)}, {x}), 0)", dtypes.f32, x.axes)
-    dtype = w.rng.choice([each for each in dtypes.ALL if each.bits == x.dtype.bits])
+    dtype = w.rng.choice([each for each in _DRAWN if each.bits == x.dtype.bits])
     # The bits of a NaN are not specified.
     source = f"tm.where(tm.isnan({x}), 1, {x})" if x.is_float else x
     return Value(f"tm.bitcast({source}, {dtype!r})", dtype, x.axes)

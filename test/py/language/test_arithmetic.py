@@ -67,7 +67,7 @@ def dtype_of(function, *operands):
 
 def test_promotion_follows_pytorch_and_numpy_whatever_the_rank():
     wide_unsigned = {tm.u16, tm.u32, tm.u64}
-    for left, right in itertools.product(dtypes.ALL, repeat=2):
+    for left, right in itertools.product(itertools.filterfalse(dtypes.is_tiny_float, dtypes.ALL), repeat=2):
         if wide_unsigned & {left, right}:
             expected = np.promote_types(*((tm.f16 if each is tm.bf16 else each).numpy for each in (left, right)))
         else:

@@ -356,7 +356,7 @@ ONE_LINERS = [
     ("& takes integers", lambda x, m: x[0, 0] & 1),  # here
     ("cannot be subtracted", lambda x, m: -(x[0, :] > 0)),  # here
     ("256 does not fit", lambda x, m: x[0, :].astype(tm.u8) // 256),  # here
-    ("one width", lambda x, m: tm.bitcast(x[0, :], tm.i64)),  # here
+    ("one width", lambda x, m: tm.bitcast(x[0, 0], tm.i64)),  # here
     ("no axis 2", lambda x, m: tm.sum(x[m, :], 2)),  # here
     ("one axis twice", lambda x, m: tm.sum(x[m, :], (0, -2))),  # here
     ("policy is one of", lambda x, m: tm.sum(x[m, :], policy="fast")),  # here

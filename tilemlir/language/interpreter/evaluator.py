@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from tilemlir import dtypes
 from tilemlir.dtypes import DType
 from tilemlir.language import arithmetic
 from tilemlir.language.arithmetic import FUNCTIONS, Data
@@ -44,7 +43,7 @@ class Evaluator:
         return STORAGE[type(value)].numpy.type(value)
 
     def contents(self, tile: Tile) -> Data:
-        return tile.handle.astype(np.float32) if tile.storage is dtypes.bf16 else tile.handle
+        return arithmetic.native(tile.handle)
 
     def apply(
         self, name: str, operands: Sequence[Tile], dtype: DType | None, axes: Axes, attributes: tuple[Any, ...]
@@ -69,7 +68,7 @@ class Evaluator:
             case "cast":
                 return arithmetic.cast(data[0], dtype)
             case "bitcast":
-                return np.asarray(data[0]).view(dtype.numpy)
+                return arithmetic.bitcast(data[0], dtype)
             case "expect":
                 return data[0]
             case "iota":
@@ -81,7 +80,8 @@ class Evaluator:
             case "sort":
                 return np.sort(data[0], axis=-1)
             case "gather":
-                return access.read(data[0], access.locate(data[0].shape, shape, data[1:], *attributes), 0)
+                places = access.locate(data[0].shape, shape, data[1:], *attributes)
+                return access.read(data[0], places, np.zeros((), data[0].dtype))
             case "mma":
                 return arithmetic.mma(data[0], data[1], data[2], strict=attributes[0])
         return self._load(shape, data, *attributes)

@@ -9,7 +9,8 @@ from tilemlir.errors import TraceError
 from tilemlir.language import reductions
 from tilemlir.language.conversion import as_tile, convert, settle
 from tilemlir.language.elementwise import where
-from tilemlir.language.functions import bitcast, isnan, maximum, minimum
+from tilemlir.language.functions import isnan, maximum, minimum
+from tilemlir.language.library.packing import bitcast
 from tilemlir.language.library.scans import doublings
 from tilemlir.language.loops import repeat
 from tilemlir.language.primitives import sort_keys

@@ -7,7 +7,8 @@ from tilemlir import dtypes
 from tilemlir.language.combiners import Combine, adapt, combine_tiles, unpack
 from tilemlir.language.conversion import convert, settle
 from tilemlir.language.elementwise import where
-from tilemlir.language.functions import bitcast, maximum
+from tilemlir.language.functions import maximum
+from tilemlir.language.library.packing import bitcast
 from tilemlir.language.loops import repeat
 from tilemlir.language.precision import firm, remade
 from tilemlir.language.promotion import computing_dtype, summing_dtype

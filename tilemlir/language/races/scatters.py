@@ -5,7 +5,7 @@ Whether two programs meet there depends on the data, so no check before the laun
 
 from collections.abc import Callable, Collection, Sequence
 
-from tilemlir.dtypes import DType
+from tilemlir.dtypes import DType, is_tiny_float
 from tilemlir.errors import TraceError
 from tilemlir.language.backend import WRITES
 from tilemlir.language.races.accesses import Access, Accesses
@@ -57,8 +57,9 @@ def _update(store: Operation, earlier: list[Operation], found: Accesses, reprodu
             load, earlier
         ):
             continue
-        if reproducible and dtype.kind == "float":
-            cause = "programs may update one element here, in any order, which tm.reproducible() does not allow"
+        if (reproducible and dtype.kind == "float") or is_tiny_float(dtype):
+            objector = f"an array of {dtype}" if is_tiny_float(dtype) else "tm.reproducible()"
+            cause = f"programs may update one element here, in any order, which {objector} does not allow"
             raise TraceError(f"{cause}. If no two share an index, write the store with tm.store", store.location)
         operations: list[Operation] = []
         step = _stepper(operations, found, store)

@@ -8,7 +8,7 @@ func.func @scalar(%a: f32) {
 
 // -----
 
-// expected-error@+1 {{an array of i1, i8, i16, i32, i64, f16, bf16, f32 or f64, found memref<?xui8>}}
+// expected-error@+1 {{an array of i1, i8, i16, i32, i64, f8E4M3FN, f8E5M2, f8E8M0FNU, f16, bf16, f32 or f64, found memref<?xui8>}}
 func.func @element(%a: memref<?xui8>) {
   %0 = "tile.size"() {id = 0} : () -> i64
   return
@@ -207,7 +207,7 @@ func.func @encoding() {
 
 func.func @index() {
   %0 = "tile.size"() {id = 0} : () -> i64
-  // expected-error@+1 {{expects the element type i1, i8, i16, i32, i64, f16, bf16, f32 or f64, found index}}
+  // expected-error@+1 {{expects the element type i1, i8, i16, i32, i64, f8E4M3FN, f8E5M2, f8E8M0FNU, f16, bf16, f32 or f64, found index}}
   %1 = arith.index_cast %0 : i64 to index
   return
 }

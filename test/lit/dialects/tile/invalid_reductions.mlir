@@ -376,7 +376,7 @@ func.func @mma_narrowing() {
   %c2 = arith.constant 2 : i64
   %c3 = arith.constant 3 : i64
   %c4 = arith.constant 4 : i64
-  // expected-error@+1 {{expects 'a' to have the element type f16, bf16 or f32}}
+  // expected-error@+1 {{expects 'a' to have the element type f8E4M3FN, f8E5M2, f16, bf16 or f32}}
   %0 = "tile.mma"(%t_2x4xf64, %t_4x3xf64, %t_2x3xf32, %c2, %c3, %c4) : (tensor<2x4xf64>, tensor<4x3xf64>, tensor<2x3xf32>, i64, i64, i64) -> tensor<2x3xf32>
   return
 }

@@ -258,7 +258,7 @@ func.func @transpose_square() {
 
 func.func @format() {
   %k_i16 = arith.constant 1 : i16
-  // expected-error@+1 {{expects 'format' to be "f16" or "bf16", found "f8"}}
+  // expected-error@+1 {{expects 'format' to be "f8E4M3FN", "f8E5M2", "f8E8M0FNU", "f16" or "bf16", found "f8"}}
   %0 = "xir.widen"(%k_i16) {format = "f8"} : (i16) -> f32
   return
 }
