@@ -4,6 +4,7 @@ from math import inf
 
 from differential.accesses import condition, keep, operand
 from differential.values import Value, volume
+from differential.writer import _DRAWN
 from tilemlir import dtypes
 from tilemlir.language.promotion import computing_dtype, promote
 
