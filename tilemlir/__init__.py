@@ -86,6 +86,7 @@ from tilemlir.plan import Plan
 from tilemlir.remarks import PerformanceWarning
 from tilemlir.runtime.allocation import empty
 from tilemlir.runtime.gpu.device_array import DeviceArray
+from tilemlir.runtime.graph import Graph
 from tilemlir.runtime.lock import uninterrupted as _uninterrupted
 from tilemlir.runtime.settings import get_num_threads, reproducible, set_num_threads
 from tilemlir.runtime.targets import target
@@ -98,6 +99,7 @@ __all__ = [
     "DeviceArray",
     "Error",
     "ExportError",
+    "Graph",
     "Kernel",
     "KernelCall",
     "LaunchError",

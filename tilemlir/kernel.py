@@ -20,7 +20,9 @@ from tilemlir.runtime.array import HOST, Array
 from tilemlir.runtime.call import Call
 from tilemlir.runtime.caller import caller_location
 from tilemlir.runtime.cpu.dispatcher import Dispatcher, Prepared, refuse_inside_kernel
+from tilemlir.runtime.interpreted import Interpreted
 from tilemlir.runtime.lock import COMPILER_LOCK, compiling
+from tilemlir.runtime.recording import deferring, refuse_in_graph
 from tilemlir.runtime.table import Table
 from tilemlir.runtime.target import Executable
 
@@ -117,6 +119,7 @@ class Kernel:
         """Times the best few plans on copies of the arguments, and uses the winner from now on, in every process."""
         from tilemlir import tuning
 
+        refuse_in_graph("tune", "call it before the `with` block")
         call, variant = self._specialise(args, kwargs, None)
         checks.check_arrays(variant.trace, call)
         variant.target.require_runnable(variant.machine, call.device)
@@ -176,8 +179,17 @@ class Kernel:
                 tensors.mark_written(call.arrays[index].owner)
 
         values = [value.numpy() if isinstance(value, Array) else value for value in call.values]
-        with settings.changed(inside_kernel=True):
-            interpret(self._program.function, call.abstract_arguments(), values, reproducible, check)
+
+        def run() -> None:
+            with settings.changed(inside_kernel=True):
+                interpret(self._program.function, call.abstract_arguments(), values, reproducible, check)
+
+        if (defer := deferring()) is None:
+            run()
+            return
+        trace, state = self._program.trace(call, reproducible)
+        self._check(trace, call)
+        defer(Interpreted(call, trace, state, run), reproducible)
 
     def _executable(self, call: Call, variant: Variant) -> tuple[Executable, Plan]:
         """The code, and the plan that it was requested with."""

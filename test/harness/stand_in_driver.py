@@ -18,6 +18,7 @@ int cuGetProcAddress_v2(const char *name, void **result, int version, unsigned l
 }
 """
 CONTEXT, POOL, MODULE, FUNCTION, MEMORY = 0xC000, 0xB000, 0xA000, 0xF000, 1 << 40
+STREAM, GRAPH, EXECUTABLE_GRAPH = 0x5000, 0x6000, 0x7000
 _ATTRIBUTES = {16: 132, 38: 50 << 20, 97: 227 << 10, 75: 9, 76: 0, 115: 1}
 # The parameters of each function, as cuda.h has them: a pointer or a size, a 32-bit number, or a string.
 _SIGNATURES = {
@@ -47,6 +48,14 @@ _SIGNATURES = {
     "cuStreamSynchronize": "p",
     "cuStreamIsCapturing": "pp",
     "cuStreamWaitEvent": "ppi",
+    "cuStreamCreate": "pi",
+    "cuStreamDestroy": "p",
+    "cuStreamBeginCapture": "pi",
+    "cuStreamEndCapture": "pp",
+    "cuGraphInstantiateWithFlags": "ppp",
+    "cuGraphDestroy": "p",
+    "cuGraphLaunch": "pp",
+    "cuGraphExecDestroy": "p",
     "cuEventCreate": "pi",
     "cuEventRecord": "pp",
     "cuEventDestroy": "p",
@@ -182,6 +191,18 @@ class StandIn:
 
     def cuStreamIsCapturing(self, stream, result):
         _store(result, stream == 0xCA, c_int)
+
+    def cuStreamCreate(self, result, flags):
+        _store(result, STREAM)
+        return (flags,)
+
+    def cuStreamEndCapture(self, stream, result):
+        _store(result, GRAPH)
+        return (stream,)
+
+    def cuGraphInstantiateWithFlags(self, result, graph, flags):
+        _store(result, EXECUTABLE_GRAPH)
+        return graph, flags
 
     def cuEventCreate(self, result, flags):
         _store(result, next(self._events))

@@ -4,8 +4,9 @@ import functools
 import inspect
 from typing import Any, cast
 
-from tilemlir.ops._calling import Function, op
+from tilemlir.ops._calling import Function, is_compiling, op
 from tilemlir.runtime import tensors
+from tilemlir.runtime.recording import refuse_in_graph
 
 
 def public(implementation: Function) -> Function:
@@ -18,6 +19,8 @@ def public(implementation: Function) -> Function:
             return function(*args, **kwargs)
         from tilemlir.torch import _ops
 
+        if not is_compiling():
+            refuse_in_graph(f"{name} of tensors that PyTorch watches", "use torch.no_grad() or .detach()")
         return _ops.call(name, args, kwargs)
 
     call.__module__ = "tilemlir.ops"

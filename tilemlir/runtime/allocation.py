@@ -14,6 +14,7 @@ from tilemlir.runtime import cupy_arrays, ndarrays, targets, tensors
 from tilemlir.runtime.array import HOST, refusal
 from tilemlir.runtime.arrays import describe, read
 from tilemlir.runtime.caller import caller_location
+from tilemlir.runtime.gpu.device_array import DeviceArray
 from tilemlir.runtime.recording import RECORDING
 
 if TYPE_CHECKING:
@@ -55,7 +56,9 @@ def allocate(like: Any, shape: tuple[int, ...], dtype: DType) -> Any:
 
 
 def allocator_like(array: Any) -> tuple[Callable[..., Any], tuple[Any, ...]]:
-    """The quickest function, and its arguments, that makes another of what `allocate` gave for NumPy or PyTorch."""
+    """The quickest function, and its arguments, that makes another of what `allocate` gave for NumPy, PyTorch or us."""
+    if isinstance(array, DeviceArray):
+        return array._empty, (array._device, array.shape, array.dtype)
     if tensors.is_tensor(array):
         return array.new_empty(0).new_empty, tuple(array.shape) or ((),)
     if array.nbytes < _ALIGNED_FROM_BYTES:

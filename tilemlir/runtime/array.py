@@ -12,7 +12,8 @@ from tilemlir.dtypes import DType
 from tilemlir.errors import ArgumentError
 from tilemlir.runtime.caller import caller_location
 
-Kind = Literal["numpy", "torch", "cupy", "other"]
+Kind = Literal["numpy", "torch", "cupy", "own", "other"]
+"""An "own" array is a `tm.DeviceArray` whose memory we allocated."""
 HOST = "cpu"
 
 # As NumPy and PyTorch spell them.

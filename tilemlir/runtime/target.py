@@ -1,6 +1,6 @@
 """What each kind of hardware gives the runtime. `targets` picks one for a call."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
@@ -35,16 +35,30 @@ class Links(NamedTuple):
     """The leaves whose version counters move on."""
 
 
-class Launch(Protocol):
-    """A checked call of an executable."""
+# Takes neighbouring launches of a graph, and gives what runs them all. It must keep them alive.
+Recorder = Callable[[Sequence[Any]], Callable[[], None]]
 
-    call: Call
-    trace: Interface
+
+class Step(Protocol):
+    """A checked call."""
+
+    @property
+    def call(self) -> Call: ...
+
+    @property
+    def trace(self) -> Interface: ...
+
+    def run(self) -> None: ...
+
+    def recorder(self) -> Recorder | None:
+        """Equal for steps that a graph can record together. With none, it calls `run`."""
+
+
+class Launch(Step, Protocol):
+    """A checked call of an executable."""
 
     @property
     def executable(self) -> Executable: ...
-
-    def run(self) -> None: ...
 
     def native_record(self, links: Links) -> tuple[bytes, object] | None:
         """A record by which the native launcher can repeat this, and what must live as long. None if it cannot."""

@@ -106,6 +106,9 @@ class EmulatedDriver:
         return len(self._functions)
 
     def launch(self, function, blocks, lanes, shared_bytes, stream, parameters):
+        if isinstance(stream, list):
+            stream.append(lambda: self.launch(function, blocks, lanes, shared_bytes, 1, parameters))
+            return
         kernel = self._functions[function - 1]
         assert 0 < blocks <= _MAX_BLOCKS and blocks % kernel.cluster_size == 0 and shared_bytes <= kernel.shared_bytes
         assert (lanes, list(map(len, parameters))) == (kernel.lanes, kernel.parameter_sizes)
@@ -148,7 +151,10 @@ class EmulatedDriver:
         assert self._library.emu_free(address), "this was not allocated, or is freed twice"
 
     def zero(self, address, size, stream):
-        ctypes.memset(address, 0, size)
+        if isinstance(stream, list):
+            stream.append(lambda: self.zero(address, size, 1))
+        else:
+            ctypes.memset(address, 0, size)
 
     def copy(self, target, source, size, stream):
         ctypes.memmove(target, source, size)
@@ -161,6 +167,18 @@ class EmulatedDriver:
 
     def is_capturing(self, stream):
         return False
+
+    def capture(self, run):
+        """The stream, and then the graph, is a list of what to call."""
+        run(graph := [])
+        return graph
+
+    def launch_graph(self, graph, stream):
+        for node in graph:
+            node()
+
+    def destroy_graph(self, graph):
+        graph.clear()
 
     def time(self, run, stream):
         start = time.perf_counter()

@@ -36,18 +36,25 @@ if sys.argv[1].isdigit():
     tm.set_num_threads(int(sys.argv[1]))
     threading.Thread(target=interrupt_once_begun).start()
     trips = 200_000
+elif sys.argv[1] == "graph":
+    with tm.Graph() as step:
+        for place in range(2000):
+            spin(done[place : place + 1], 200_000)
+    threading.Thread(target=interrupt_once_begun).start()
 else:
     sys.meta_path.insert(0, InterruptOnImport())
 try:
-    spin.using(tm.Plan(blocks_per_task=1))(done, trips)
+    step() if sys.argv[1] == "graph" else spin.using(tm.Plan(blocks_per_task=1))(done, trips)
 except KeyboardInterrupt:
-    assert not done.all()
+    assert not done[: 2000 if sys.argv[1] == "graph" else None].all()
     spin(done, 0)
     print((done == 1.5).all())
 """
 
 
-@pytest.mark.parametrize("when", ["mlir._mlir_libs._mlirRegisterEverything", "llvmlite.binding.module", "1", "2"])
+@pytest.mark.parametrize(
+    "when", ["mlir._mlir_libs._mlirRegisterEverything", "llvmlite.binding.module", "1", "2", "graph"]
+)
 def test_the_next_call_works(tmp_path, when):
     """`when` is a module that is being imported, or the number of threads of a launch."""
     (script := tmp_path / "interrupted.py").write_text(PROGRAM)

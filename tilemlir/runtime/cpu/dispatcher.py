@@ -65,7 +65,10 @@ class Dispatcher(NativeCall):
     ) -> None:
         refuse_inside_kernel()
         if settings.CURRENT.get().is_recorded and not RECORDING.get().runs:
-            RECORDING.get().calls.append((self._owner, *split_arguments(passed, keywords)))
+            if (defer := RECORDING.get().defer) is None:
+                RECORDING.get().calls.append((self._owner, *split_arguments(passed, keywords)))
+            elif (deferred := self._prepare(Call(self._parameters, passed, keywords or ()))) is not None:
+                defer(deferred[0], settings.CURRENT.get().reproducible)
             return
         prepared = self._prepare(call := Call(self._parameters, passed, keywords or ()))
         if settings.CURRENT.get().is_recorded:

@@ -9,11 +9,14 @@ import numpy as np
 from tilemlir.language.state.guards import ABSENT, Guard, Read
 from tilemlir.runtime import tensors
 from tilemlir.runtime.cpu import pytorch
+from tilemlir.runtime.gpu.device_array import DeviceArray
 from tilemlir.runtime.target import Launch, Links
 
 
 def is_read_natively(value: object) -> bool:
-    return isinstance(value, np.ndarray) or (tensors.is_tensor(value) and type(value) in pytorch.connect())
+    if tensors.is_tensor(value):
+        return type(value) in pytorch.connect()
+    return isinstance(value, np.ndarray) or (isinstance(value, DeviceArray) and hasattr(value, "_description"))
 
 
 def make_entry(

@@ -5,7 +5,7 @@ import ctypes
 import itertools
 import math
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from tilemlir.errors import LaunchError
 from tilemlir.language.trace import Interface
@@ -19,7 +19,7 @@ from tilemlir.runtime.cpu import pytorch, threads
 from tilemlir.runtime.cpu.loader import LoadedObject
 from tilemlir.runtime.cpu.native import native
 from tilemlir.runtime.lock import compiling
-from tilemlir.runtime.target import Links
+from tilemlir.runtime.target import Links, Recorder
 from tilemlir.runtime.variant import ArgumentProperties
 
 # More than any machine has, and small enough that the native code's sums cannot overflow.
@@ -104,6 +104,9 @@ class Launch:
     def native_record(self, links: Links) -> tuple[bytes, object]:
         return pack_record(self._fields, self._words, self._scratch_words, self._sources, links), self.executable
 
+    def recorder(self) -> Recorder:
+        return _record
+
     def run_native(self) -> None:
         words = array.array("q", self._words)
         if not native().run(self.record, words.buffer_info()[0]):
@@ -127,3 +130,13 @@ class Launch:
         size = artifact.launch_bytes + artifact.worker_bytes * threads.count() + self._scratch_bytes
         cause = f"kernel {self.trace.name} needs {size:,} bytes of scratch and workspace, which cannot be allocated"
         return LaunchError(cause, caller_location())
+
+
+def _record(launches: Sequence[Launch]) -> Callable[[], None]:
+    records, run_all = (ctypes.c_char_p * len(launches))(*(each.record for each in launches)), native().run_all
+
+    def replay() -> None:
+        if (done := run_all(records, len(launches))) < len(launches):
+            raise launches[done]._out_of_memory()
+
+    return replay

@@ -40,6 +40,23 @@ class Config(IntEnum):
     """The words that lead from a tensor to its storage, and hold that one's address and size."""
     AUTOGRAD = 22
     """The word of a `TensorImpl` that is null if it has never required a gradient."""
+    DEVICE_ARRAY = 23
+    DESCRIPTION = 24
+    """The name of its attribute that `Described` lays out."""
+    PROCESS = 25
+
+
+class Described(IntEnum):
+    """The bytes by which the launcher reads a `tm.DeviceArray`. The extents follow, and then the strides."""
+
+    ADDRESS = 0
+    DEVICE = 1
+    """The address of the object, which the records of its launches keep alive."""
+    TYPE = 2
+    """Tells the dtype, and all else that a launch depends on."""
+    ITEMSIZE = 3
+    PROCESS = 4
+    RANK = 5
 
 
 class Record(IntEnum):

@@ -15,9 +15,10 @@ from tilemlir.runtime import cache, ndarrays, printing, settings
 from tilemlir.runtime.cpu import threads
 from tilemlir.runtime.cpu.layout import Config, CPython
 from tilemlir.runtime.cpu.loader import LoadedObject, keep_for_ever
+from tilemlir.runtime.gpu.device_array import DeviceArray
 from tilemlir.runtime.lock import compiling, without_collection
 
-_EXPORTS = ("tilemlir_call", "tilemlir_run", "tilemlir_forget_workers", "tilemlir_config")
+_EXPORTS = tuple(f"tilemlir_{name}" for name in ("call", "run", "run_all", "run_in_python", "forget_workers", "config"))
 _METH_FASTCALL_AND_KEYWORDS = 0x80 | 0x02
 
 
@@ -30,9 +31,14 @@ class Native:
 
     def __init__(self) -> None:
         self._object = LoadedObject(_object_file(), _EXPORTS, allowed=None)
-        call, run, forget_workers, config = (self._object.addresses[name] for name in _EXPORTS)
+        call, run, run_all, self.run_in_python, forget_workers, config = (
+            self._object.addresses[name] for name in _EXPORTS
+        )
         self.run: Callable[[bytes, Any], int] = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_char_p, ctypes.c_void_p)(run)
         """Takes a record's bytes and a buffer of its words, and says whether there was the memory to run them."""
+        self.run_all: Callable[[Any, int], int] = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64)(
+            run_all
+        )
         self.config = (ctypes.c_uint64 * len(Config)).from_address(config)
         self._definition = _MethodDefinition(b"launch", call, _METH_FASTCALL_AND_KEYWORDS, None)
         self.reads_arguments = ndarrays.LAYOUT_IS_KNOWN and _cpython_layout_is_known()
@@ -42,14 +48,19 @@ class Native:
         self.config[Config.THREADS] = ctypes.addressof(threads.COUNT)
         self.config[Config.PRINT] = ctypes.cast(printing.CALLBACK, ctypes.c_void_p).value or 0
         self.config[Config.TUPLE_ITEMS] = tuple.__basicsize__ // 8
-        self.config[Config.MAIN_THREAD] = threading.main_thread().ident or 0
+        self._note_process()
         self.lend(Config.SETTINGS, settings.CURRENT)
         self.lend(Config.NDARRAY, np.ndarray)
         self.lend(Config.NUMPY_FLOAT, np.floating)
         self.lend(Config.NUMPY_INTEGER, np.integer)
+        self.lend(Config.DEVICE_ARRAY, DeviceArray)
+        self.lend(Config.DESCRIPTION, sys.intern("_description"))
         keep_for_ever((self, threads.COUNT, printing.CALLBACK))
-        os.register_at_fork(after_in_child=lambda: self.config.__setitem__(Config.MAIN_THREAD, threading.get_ident()))
+        os.register_at_fork(after_in_child=self._note_process)
         os.register_at_fork(after_in_child=ctypes.PYFUNCTYPE(ctypes.c_int64)(forget_workers))
+
+    def _note_process(self) -> None:
+        self.config[Config.PROCESS], self.config[Config.MAIN_THREAD] = os.getpid(), threading.main_thread().ident or 0
 
     def lend(self, field: Config, value: object) -> None:
         keep_for_ever(value)

@@ -2,16 +2,16 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from tilemlir.errors import LaunchError, TargetError
 from tilemlir.hardware.cuda import LEAST_CAPABILITY
-from tilemlir.runtime.array import HOST
-from tilemlir.runtime.call import Call
+from tilemlir.runtime.array import HOST, Kind
 from tilemlir.runtime.caller import caller_location
 from tilemlir.runtime.cuda import driver
 from tilemlir.runtime.cuda.job import Job
-from tilemlir.runtime.cuda.streams import LEGACY_STREAM, Stream, stream_of
+from tilemlir.runtime.cuda.layout import LEGACY_STREAM
+from tilemlir.runtime.cuda.streams import Stream, stream_of
 from tilemlir.runtime.gpu import device
 from tilemlir.runtime.gpu.arguments import Arguments
 from tilemlir.runtime.gpu.manifest import Manifest
@@ -27,8 +27,8 @@ class Device(device.Device):
         self._functions: dict[bytes, list[int]] = {}
 
     @contextlib.contextmanager
-    def queue_for(self, call: Call | None = None, waits: str = "") -> Iterator[Stream]:
-        with stream_of(call, self.driver, self.ordinal) as stream:
+    def queue_for(self, kinds: Collection[Kind] = device.OWN, waits: str = "") -> Iterator[Stream]:
+        with stream_of(kinds, self.driver, self.ordinal) as stream:
             if waits and self.driver.is_capturing(stream):
                 raise LaunchError(waits, caller_location())
             yield Stream(self.driver, stream, self.functions)

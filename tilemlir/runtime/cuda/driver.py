@@ -213,6 +213,30 @@ class Driver:
         status, capture = self._cuda.cuStreamIsCapturing(stream)
         return status == self._cuda.CUresult.CUDA_ERROR_STREAM_CAPTURE_IMPLICIT or bool(not status and capture)
 
+    def capture(self, run: Callable[[int], None]) -> int:
+        """An executable graph of what `run` queues on the stream that it is given."""
+        cuda, failure = self._cuda, "the graph cannot be recorded"
+        with self._beside_captures(), contextlib.ExitStack() as stack:
+            # The legacy stream, on which the garbage collector frees, cannot be used beside a blocking one's capture.
+            stream = _checked(cuda.cuStreamCreate(int(cuda.CUstream_flags.CU_STREAM_NON_BLOCKING)), failure)
+            stack.callback(cuda.cuStreamDestroy, stream)
+            relaxed = cuda.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+            _checked(cuda.cuStreamBeginCapture(stream, relaxed), failure)
+            try:
+                run(int(stream))
+            finally:
+                if not (ended := cuda.cuStreamEndCapture(stream))[0]:
+                    stack.callback(cuda.cuGraphDestroy, ended[1])
+            return int(_checked(cuda.cuGraphInstantiate(_checked(ended, failure), 0), failure))
+
+    def launch_graph(self, graph: int, stream: int) -> None:
+        _checked(self._cuda.cuGraphLaunch(graph, stream), "the launch of a graph failed")
+
+    def destroy_graph(self, graph: int) -> None:
+        """One that is running finishes first."""
+        with self._beside_captures():
+            self._cuda.cuGraphExecDestroy(graph)
+
     def time(self, run: Callable[[], None], stream: int) -> float:
         """The seconds that the GPU takes for what `run` queues."""
         cuda, flags = self._cuda, self._cuda.CUevent_flags.CU_EVENT_DEFAULT

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 
 from tilemlir.language.trace import Interface
-from tilemlir.runtime.array import HOST
 from tilemlir.runtime.call import Call
 from tilemlir.runtime.cuda import native
 from tilemlir.runtime.cuda.devices import Device
 from tilemlir.runtime.cuda.job import Job
 from tilemlir.runtime.gpu import launch
+from tilemlir.runtime.gpu.device import OWN, kinds_on_device
 from tilemlir.runtime.target import Links
 
 
@@ -25,7 +25,7 @@ class Launch(launch.Launch):
         self._cuda = device
 
     def native_record(self, links: Links) -> tuple[bytes, object] | None:
-        if self.executable.manifest.prints or self.call.device == HOST:
+        if self.executable.manifest.prints or (kinds := kinds_on_device(self.call)) not in (OWN, {"torch"}):
             return None
         assert isinstance(self.job, Job)
-        return native.record(self._cuda, self.job, links, self.trace.name)
+        return native.record(self._cuda, self.job, links, self.trace.name, kinds != OWN) or super().native_record(links)

@@ -3,6 +3,7 @@
 from enum import IntEnum
 
 DLPACK_CUDA = 2
+LEGACY_STREAM = 1
 MAP_WORDS = 16
 MAX_MAP_AXES = 5
 CONFIGURATION_WORDS, CONFIGURATION_STREAM = 7, 4
@@ -17,7 +18,7 @@ class Header(IntEnum):
     FAIL = 3
     """A Python function that raises the error for a status."""
     CURRENT_STREAM = 4
-    """The `current_work_stream` of PyTorch's DLPack exchange table."""
+    """The `current_work_stream` of PyTorch's DLPack exchange table, or 0 for the legacy stream."""
     GRIDS = 5
     MAPS = 6
     cuCtxGetCurrent = 7

@@ -1,4 +1,4 @@
-"""Describes a job on PyTorch's tensors to the native launcher, which then repeats it with no Python."""
+"""Describes a job on tensors or on our own arrays to the native launcher, which then repeats it with no Python."""
 
 import array
 import functools
@@ -21,10 +21,14 @@ from tilemlir.runtime.target import Links
 _MAX_WORDS = 4096
 
 
-def record(device: Device, job: Job, links: Links, name: str) -> tuple[bytes, object] | None:
+def record(device: Device, job: Job, links: Links, name: str, on_tensors: bool) -> tuple[bytes, object] | None:
     """As `Launch.native_record`."""
-    current_stream, functions = pytorch.current_stream_function(), _functions(device)
-    if not current_stream or not all(functions) or len(job.words) + MAP_WORDS * len(job.maps) > _MAX_WORDS:
+    current_stream, functions = pytorch.current_stream_function() if on_tensors else 0, _functions(device)
+    if (
+        (on_tensors and not current_stream)
+        or not all(functions)
+        or len(job.words) + MAP_WORDS * len(job.maps) > _MAX_WORDS
+    ):
         return None
     fail = functools.partial(driver.check, failure=f"kernel {name} on {device.name}: the launch failed")
     pool = device.driver.pool if job.memory_bytes else 0
@@ -39,7 +43,7 @@ def record(device: Device, job: Job, links: Links, name: str) -> tuple[bytes, ob
         memory.frombytes(_map(place, shape))
 
     fields = (memory.buffer_info()[0], job.memory_bytes, 0, job.zeroed_bytes, 0, _run())
-    return pack_record(fields, job.words, job.relative, job.sources, links), (memory, fail)
+    return pack_record(fields, job.words, job.relative, job.sources, links), (memory, fail, device)
 
 
 def _map(place: int, shape: Map) -> bytes:

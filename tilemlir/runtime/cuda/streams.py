@@ -1,19 +1,32 @@
 """A CUDA stream as a `Queue`, and the stream that a call belongs on."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+import os
+import weakref
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 from tilemlir.runtime import cupy_arrays, tensors
-from tilemlir.runtime.array import HOST
-from tilemlir.runtime.call import Call
+from tilemlir.runtime.array import Kind
 from tilemlir.runtime.cuda.driver import Driver
+from tilemlir.runtime.cuda.layout import LEGACY_STREAM
 from tilemlir.runtime.gpu.manifest import DeviceKernel, Manifest
 
-LEGACY_STREAM = 1
 THREAD_STREAM = 2
 TENSOR_MAP_BYTES = 128
 # The first of these that a call has gives its stream. Other libraries were told to expect the legacy one.
-_LIBRARIES = {"torch": tensors, "cupy": cupy_arrays, "other": None}
+_LIBRARIES = {"torch": tensors, "cupy": cupy_arrays, "own": None, "other": None}
+
+
+class Graph:
+    def __init__(self, driver: Driver, handle: int, enqueue: Callable[["Stream"], None]) -> None:
+        self.handle, self.enqueue = handle, enqueue
+        weakref.finalize(self, _destroy, driver, handle, os.getpid()).atexit = False
+
+
+def _destroy(driver: Driver, graph: int, process: int) -> None:
+    if os.getpid() == process:
+        with driver.entered():
+            driver.destroy_graph(graph)
 
 
 class Stream:
@@ -47,6 +60,17 @@ class Stream:
         parameters = [word.to_bytes(size, "little") for word, size in zip(words, sizes, strict=True)]
         self._driver.launch(function, blocks, kernel.lanes, kernel.shared_bytes, self._handle, parameters)
 
+    def record(self, enqueue: Callable[["Stream"], None]) -> Graph:
+        handle = self._driver.capture(lambda stream: enqueue(Stream(self._driver, stream, self._functions)))
+        return Graph(self._driver, handle, enqueue)
+
+    def replay(self, recording: Graph) -> None:
+        """Another library's capture takes launches, but no graph."""
+        if self._handle != LEGACY_STREAM and self._driver.is_capturing(self._handle):
+            recording.enqueue(self)
+        else:
+            self._driver.launch_graph(recording.handle, self._handle)
+
     def submit(self) -> None:
         """The driver does by itself."""
 
@@ -58,13 +82,12 @@ class Stream:
 
 
 @contextlib.contextmanager
-def stream_of(call: Call | None, driver: Driver, ordinal: int) -> Iterator[int]:
+def stream_of(kinds: Collection[Kind], driver: Driver, ordinal: int) -> Iterator[int]:
     """Enters the device. Work that is queued inside comes after each library's earlier work, and before its later."""
     with driver.entered():
-        if call is not None and call.device == HOST:
+        if not kinds:
             yield THREAD_STREAM
             return
-        kinds = {"other"} if call is None else {array.kind for array in call.arrays.values()}
         libraries = [library for kind, library in _LIBRARIES.items() if kind in kinds]
         streams = [0 if library is None else library.current_stream(ordinal) for library in libraries]
         stream, *others = dict.fromkeys(each or LEGACY_STREAM for each in streams)

@@ -8,6 +8,7 @@ from tilemlir.runtime.cuda.layout import (
     CONFIGURATION_STREAM,
     CONFIGURATION_WORDS,
     DLPACK_CUDA,
+    LEGACY_STREAM,
     MAP_WORDS,
     GridField,
     Header,
@@ -26,11 +27,12 @@ def compile_support(triple: str) -> bytes:
 def run(c: Code, record: Word, words: Word) -> Word:
     """Gives 1, 0 if nothing was queued and Python should try, or -1 with an exception set. The GIL is held."""
     job = record[Record.ENTRY]
-    stream, context = c.variable(0), c.variable(0)
+    stream, context = c.variable(LEGACY_STREAM), c.variable(0)
     # This comes first because it fails in the child of a fork, where nothing else may be called.
     c.leave_if(_driver(c, job, Header.cuCtxGetCurrent, context.address).differs(0))
-    found = c.call(job[Header.CURRENT_STREAM], DLPACK_CUDA, job[Header.ORDINAL], stream.address, returns=INT)
-    c.leave_if(found.differs(0), -1)
+    with c.when(job[Header.CURRENT_STREAM].differs(0)):
+        found = c.call(job[Header.CURRENT_STREAM], DLPACK_CUDA, job[Header.ORDINAL], stream.address, returns=INT)
+        c.leave_if(found.differs(0), -1)
     is_foreign = context.differs(job[Header.CONTEXT])
     with c.when(is_foreign):
         c.leave_if(_driver(c, job, Header.cuCtxPushCurrent, job[Header.CONTEXT]).differs(0))

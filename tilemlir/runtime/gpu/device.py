@@ -4,14 +4,21 @@ import contextlib
 import threading
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
+from tilemlir.runtime.array import HOST, Kind
 from tilemlir.runtime.call import Call
 from tilemlir.runtime.gpu.arguments import Arguments
 from tilemlir.runtime.gpu.job import Job
 from tilemlir.runtime.gpu.manifest import Manifest
 from tilemlir.runtime.gpu.queue import Queue
+
+OWN: frozenset[Kind] = frozenset(["own"])
+
+
+def kinds_on_device(call: Call) -> frozenset[Kind]:
+    return frozenset(array.kind for array in call.arrays.values() if array.device != HOST)
 
 
 class Device(ABC):
@@ -20,8 +27,8 @@ class Device(ABC):
     gpu: Any
 
     @abstractmethod
-    def queue_for(self, call: Call | None = None, waits: str = "") -> contextlib.AbstractContextManager[Queue]:
-        """The queue that a call belongs on, or with none that of the device's own arrays.
+    def queue_for(self, kinds: Collection[Kind] = OWN, waits: str = "") -> contextlib.AbstractContextManager[Queue]:
+        """The queue for work on the device's arrays of these kinds. With none, it is on copies of host arrays.
 
         `waits` says why the caller will wait for the GPU, for the error where that is not possible.
         """
@@ -43,7 +50,7 @@ class QueueDevice(Device):
         self._released: deque[int] = deque()
 
     @contextlib.contextmanager
-    def queue_for(self, call: Call | None = None, waits: str = "") -> Iterator[Queue]:
+    def queue_for(self, kinds: Collection[Kind] = OWN, waits: str = "") -> Iterator[Queue]:
         with self._lock:
             while self._released:
                 self._queue.free(self._released.popleft())

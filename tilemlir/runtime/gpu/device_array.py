@@ -1,8 +1,10 @@
 """An array on a GPU that belongs to no library."""
 
 import dataclasses
+import functools
 import math
 import os
+import struct
 import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self
@@ -15,6 +17,7 @@ from tilemlir.errors import ArgumentError
 from tilemlir.runtime import ndarrays
 from tilemlir.runtime.array import HOST, Array, contiguous_strides, refusal
 from tilemlir.runtime.caller import caller_location
+from tilemlir.runtime.recording import refuse_in_graph
 
 if TYPE_CHECKING:
     from tilemlir.runtime.gpu.device import Device
@@ -22,7 +25,9 @@ if TYPE_CHECKING:
 _ALLOCATION_BYTES = 16
 
 
-class _Memory:
+class Memory:
+    """Some that lasts as long as this does."""
+
     def __init__(self, device: "Device", size: int) -> None:
         with device.queue_for() as queue:
             self.address = queue.allocate(max(size + -size % _ALLOCATION_BYTES, _ALLOCATION_BYTES))
@@ -48,13 +53,24 @@ class DeviceArray:
 
     @classmethod
     def _empty(cls, device: "Device", shape: tuple[int, ...], dtype: DType) -> Self:
-        memory, strides = _Memory(device, math.prod(shape) * dtype.itemsize), contiguous_strides(shape)
-        return cls(device, Array(memory, "other", dtype, shape, strides, memory.address, True, device.name))
+        memory, strides = Memory(device, math.prod(shape) * dtype.itemsize), contiguous_strides(shape)
+        return cls(device, Array(memory, "own", dtype, shape, strides, memory.address, True, device.name))
 
     def _read(self, name: str) -> Array:
         if os.getpid() != self._process:
             raise refusal(name, "is on the GPU of the process that this one was forked from")
         return dataclasses.replace(self._array)
+
+    @functools.cached_property
+    def _description(self) -> bytes:
+        """For the native launcher, as `layout.Described` has it."""
+        array = self._array
+        if array.kind != "own":
+            raise AttributeError("the launcher does not wait, as it must for another library's memory")
+        kind = id(array.dtype) | array.writable | (array.address % _ALLOCATION_BYTES == 0) << 1
+        head = (array.address, id(self._device), kind, array.dtype.itemsize, self._process, self.ndim)
+        words = (*head, *array.shape, *array.strides)
+        return struct.pack(f"{len(words)}q", *words)
 
     def __repr__(self) -> str:
         return f"<array {self.dtype.name}{list(self.shape)} on {self.device}>"
@@ -64,6 +80,30 @@ class DeviceArray:
 
     def numpy(self) -> NDArray[Any]:
         """A contiguous copy on the host. It waits for the kernels that were called before."""
+        refuse_in_graph("a copy to the host", "read the array after the graph has been called")
+        return self._downloaded()[1].numpy().copy()
+
+    def __setitem__(self, index: Any, values: Any) -> None:
+        """Copies numbers or a host array in, as NumPy's assignment does, after the kernels that were called before."""
+        refuse_in_graph("a copy from the host", "assign before each call of the graph")
+        view = self if index is ... else self[index]
+        if not view._read("array").writable:
+            raise refusal("array", "is read-only")
+        try:
+            filled = np.empty(view.shape, view.dtype.numpy)
+            filled[...] = values.numpy() if isinstance(values, DeviceArray) else values
+        except (ValueError, TypeError, OverflowError) as error:
+            raise refusal("values", f"cannot be assigned to {view!r}: {error}") from None
+        if view._array.strides != contiguous_strides(view.shape):
+            memory, spread = view._downloaded()
+            spread.numpy()[...] = filled
+            filled = memory
+        if filled.size:
+            with self._device.queue_for() as queue:
+                queue.upload(view._array.span()[0], ndarrays.address_of(filled), filled.nbytes)
+
+    def _downloaded(self) -> tuple[NDArray[Any], Array]:
+        """All the bytes that the array spans, and the array within them."""
         array = self._read("array")
         low, high = array.span()
         memory = np.empty(high - low, np.uint8)
@@ -71,7 +111,7 @@ class DeviceArray:
             with self._device.queue_for() as queue:
                 queue.download(ndarrays.address_of(memory), low, memory.size)
         address = ndarrays.address_of(memory) + array.address - low
-        return dataclasses.replace(array, owner=memory, address=address, device=HOST).numpy().copy()
+        return memory, dataclasses.replace(array, owner=memory, address=address, device=HOST)
 
     def __getitem__(self, index: Any) -> Self:
         items = index if isinstance(index, tuple) else (index,)

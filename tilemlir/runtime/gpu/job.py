@@ -1,5 +1,6 @@
 """All that one call queues on a GPU, worked out to the last word."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from tilemlir.errors import CompileError
@@ -39,22 +40,27 @@ class Job:
         self.memory_bytes = round_up(size, ALIGNMENT) if self.relative else 0
         """The scratch, and then the workspace."""
 
-    def enqueue(self, queue: Queue, log: int = 0) -> None:
-        words = list(self.words)
+    def enqueue(self, queue: Queue, log: int = 0, words: Sequence[int] | None = None) -> None:
+        """`words` are those of a call that differs from the job's own in its addresses and floats."""
         memory = queue.allocate(self.memory_bytes) if self.memory_bytes else 0
         try:
-            for place in self.relative:
-                words[place] += memory
-            for place in self._logs:
-                words[place] = log
-            words = self._completed(words)
-            if memory and self.zeroed_bytes:
-                queue.zero(memory, self.zeroed_bytes)
-            for function, kernel, blocks, places in self.grids:
-                queue.launch(function, kernel, blocks, words[places])
+            self.enqueue_with(queue, memory, log, words)
         finally:
             if memory:
                 queue.free(memory)
+
+    def enqueue_with(self, queue: Queue, memory: int, log: int = 0, words: Sequence[int] | None = None) -> None:
+        """`memory` is the address of `memory_bytes` that no other running job uses."""
+        words = list(self.words if words is None else words)
+        for place in self.relative:
+            words[place] += memory
+        for place in self._logs:
+            words[place] = log
+        words = self._completed(words)
+        if self.memory_bytes and self.zeroed_bytes:
+            queue.zero(memory, self.zeroed_bytes)
+        for function, kernel, blocks, places in self.grids:
+            queue.launch(function, kernel, blocks, words[places])
 
     def _completed(self, words: list[int]) -> list[int]:
         """For a target that has other kinds of parameter."""

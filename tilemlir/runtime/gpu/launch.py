@@ -1,6 +1,7 @@
 """Turns a checked call into launches of device kernels, and queues them."""
 
 import contextlib
+import ctypes
 import functools
 from collections.abc import Iterator, Sequence
 
@@ -14,15 +15,18 @@ from tilemlir.runtime.artifact import Artifact
 from tilemlir.runtime.call import Call
 from tilemlir.runtime.caller import caller_location
 from tilemlir.runtime.checks import written_arrays, written_tensors
+from tilemlir.runtime.cpu.launch import pack_record
+from tilemlir.runtime.cpu.native import native
 from tilemlir.runtime.gpu import undo
 from tilemlir.runtime.gpu.arguments import Arguments
-from tilemlir.runtime.gpu.device import Device
+from tilemlir.runtime.gpu.device import OWN, Device, kinds_on_device
+from tilemlir.runtime.gpu.graph import DeviceRecorder
 from tilemlir.runtime.gpu.job import Job
 from tilemlir.runtime.gpu.manifest import LOG_HEADER, Manifest, empty_log
 from tilemlir.runtime.gpu.queue import Queue
 from tilemlir.runtime.gpu.staging import Staging
 from tilemlir.runtime.overlap import Region, regions
-from tilemlir.runtime.target import Links
+from tilemlir.runtime.target import Links, Recorder
 from tilemlir.runtime.variant import ArgumentProperties
 
 LOG_BYTES = 16 << 20
@@ -56,7 +60,10 @@ class Launch:
         waits = "tm.print waits for the GPU, so it cannot be captured in a graph" * bool(
             self.executable.manifest.prints
         )
-        with self._named_in_errors(), self._device.queue_for(self.call, waits) as queue:
+        with (
+            _named_in_errors(self.trace.name, self._device),
+            self._device.queue_for(kinds_on_device(self.call), waits) as queue,
+        ):
             if self.call.device != HOST:
                 job = self.job
                 self._mark_written()
@@ -95,7 +102,20 @@ class Launch:
         ]
 
     def native_record(self, links: Links) -> tuple[bytes, object] | None:
-        return None
+        """The launcher checks the call and fills the words in, and Python only hands them to the driver."""
+        if self.executable.manifest.prints or kinds_on_device(self.call) != OWN:
+            return None
+        job = self.job
+        enqueue = functools.partial(_enqueue, self.trace.name, self._device, job)
+        fields = (id(enqueue), 0, 0, 0, 0, native().run_in_python)
+        return pack_record(fields, job.words, (), job.sources, links), enqueue
+
+    def recorder(self) -> Recorder | None:
+        if self.executable.manifest.prints or self.call.device == HOST:
+            return None
+        with _named_in_errors(self.trace.name, self._device):
+            _ = self.job  # What is wrong with it is raised at the line of its call.
+        return DeviceRecorder(self._device)
 
     def _job(self, call: Call) -> Job:
         arguments = Arguments(self.trace, call, self.executable.properties, self._scratch_shapes)
@@ -105,16 +125,20 @@ class Launch:
         for index in written_tensors(self.trace, self.call):
             tensors.mark_written(self.call.arrays[index].owner)
 
-    @contextlib.contextmanager
-    def _named_in_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except LaunchError as error:
-            if error.cause.startswith("kernel "):
-                raise
-            raise LaunchError(
-                f"kernel {self.trace.name} on {self._device.name}: {error.cause}", error.location
-            ) from None
+
+@contextlib.contextmanager
+def _named_in_errors(kernel: str, device: Device) -> Iterator[None]:
+    try:
+        yield
+    except LaunchError as error:
+        if error.cause.startswith("kernel "):
+            raise
+        raise LaunchError(f"kernel {kernel} on {device.name}: {error.cause}", error.location) from None
+
+
+def _enqueue(kernel: str, device: Device, job: Job, words: int) -> None:
+    with _named_in_errors(kernel, device), device.queue_for() as queue:
+        job.enqueue(queue, words=(ctypes.c_uint64 * len(job.words)).from_address(words)[:])
 
 
 def _run_with_log(job: Job, queue: Queue, size: int) -> bytes | None:

@@ -36,6 +36,11 @@ class Queue(Protocol):
     def launch(self, function: Any, kernel: DeviceKernel, blocks: int, words: Sequence[int]) -> None:
         """With an unsigned word for each parameter."""
 
+    def record(self, enqueue: Callable[["Queue"], None]) -> Any:
+        """The launches and zeroing that `enqueue` queues, for `replay`. It may be called again then."""
+
+    def replay(self, recording: Any) -> None: ...
+
     def submit(self) -> None:
         """Lets the GPU start on what is queued, and does not wait."""
 

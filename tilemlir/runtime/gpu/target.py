@@ -12,7 +12,7 @@ from tilemlir.runtime.array import HOST
 from tilemlir.runtime.call import Call
 from tilemlir.runtime.caller import caller_location
 from tilemlir.runtime.gpu.arguments import ALIGNMENT
-from tilemlir.runtime.gpu.device import Device, QueueDevice
+from tilemlir.runtime.gpu.device import Device, QueueDevice, kinds_on_device
 from tilemlir.runtime.gpu.device_array import DeviceArray
 from tilemlir.runtime.gpu.launch import Executable, Launch
 from tilemlir.runtime.gpu.queue import Queue
@@ -83,7 +83,9 @@ class GpuTarget(ABC):
     @contextlib.contextmanager
     def trial(self, call: Call, properties: Sequence[ArgumentProperties], written: Collection[int]) -> Iterator[_Trial]:
         device = self.device(call.device)
-        with device.queue_for(call, waits="a kernel cannot be tuned while a graph is being captured") as queue:
+        with device.queue_for(
+            kinds_on_device(call), waits="a kernel cannot be tuned while a graph is being captured"
+        ) as queue:
             size = _FLUSHES * getattr(device.gpu, "l2_bytes", _USUAL_CACHE_BYTES)
             filler = queue.allocate(size)
             try:

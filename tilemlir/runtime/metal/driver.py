@@ -88,6 +88,13 @@ class MetalQueue:
                 encoder.setBuffer_offset_atIndex_(buffer, 0, slot)
             encoder.dispatchThreadgroups_threadsPerThreadgroup_((blocks, 1, 1), (kernel.lanes, 1, 1))
 
+    def record(self, enqueue: Callable[["MetalQueue"], None]) -> Callable[["MetalQueue"], None]:
+        """A command buffer runs only once, so each replay encodes another."""
+        return enqueue
+
+    def replay(self, recording: Callable[["MetalQueue"], None]) -> None:
+        recording(self)
+
     def submit(self) -> None:
         if self._timed is None:
             self._commit()

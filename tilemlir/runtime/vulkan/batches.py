@@ -1,7 +1,9 @@
 """Gathers commands into command buffers, and submits those in order."""
 
 import ctypes
+import weakref
 from collections import deque
+from collections.abc import Callable
 
 from tilemlir.runtime.vulkan import api, structs
 from tilemlir.runtime.vulkan.device import Device
@@ -12,6 +14,8 @@ _COMPUTE_AND_TRANSFER, _HOST = 0x800 | 0x1000, 0x4000
 _WRITES, _READS, _HOST_READS = 0x40 | 0x1000, 0x20 | 0x800, 0x2000
 _FOREVER = 2**64 - 1
 _BEGIN = ctypes.byref(structs.CommandBufferBeginInfo(flags=1))
+# It may be submitted again while it runs.
+_BEGIN_FOR_REPLAYS = ctypes.byref(structs.CommandBufferBeginInfo(flags=4))
 _BETWEEN_COMMANDS = ctypes.byref(structs.MemoryBarrier(srcAccessMask=_WRITES, dstAccessMask=_WRITES | _READS))
 _BEFORE_THE_HOST = ctypes.byref(structs.MemoryBarrier(srcAccessMask=_WRITES, dstAccessMask=_HOST_READS))
 
@@ -23,6 +27,13 @@ class _Batch:
         self.fence = structs.array("u64", device.create("Fence", structs.FenceCreateInfo()))
         listing = structs.array("ptr", self.commands)
         self.submission = ctypes.byref(structs.SubmitInfo(commandBufferCount=1, pCommandBuffers=listing))
+        self.replayed: list[Recording] = []
+        """Those that may be running until the fence is signalled."""
+
+
+class Recording:
+    def __init__(self, batch: _Batch) -> None:
+        self.batch = batch
 
 
 class Batches:
@@ -40,10 +51,28 @@ class Batches:
         if self._open is None:
             if len(self._in_flight) == _MOST_IN_FLIGHT:
                 self._retire()
-            batch = self._idle.pop() if self._idle else _Batch(self._device, self._pool)
-            self._vk.BeginCommandBuffer(batch.commands, _BEGIN)
-            self._open = batch
+            self._open = self._begun(_BEGIN)
         return self._open.commands
+
+    def record(self, enqueue: Callable[[], None]) -> Recording:
+        """Keeps the commands that `enqueue` adds, and does not submit them."""
+        self.submit()
+        batch = self._open = self._begun(_BEGIN_FOR_REPLAYS)
+        weakref.finalize(recording := Recording(batch), self._idle.append, batch).atexit = False
+        try:
+            enqueue()
+        finally:
+            self._open = None
+            self._vk.EndCommandBuffer(batch.commands)
+        return recording
+
+    def replay(self, recording: Recording) -> None:
+        """The fence of the next batch stands for it, since a fence waits for all earlier submissions."""
+        self.submit()
+        self.current()
+        assert self._open is not None
+        self._open.replayed.append(recording)
+        self._vk.QueueSubmit(self._queue, 1, recording.batch.submission, 0)
 
     def ordered(self) -> int:
         """The same, for a command that must wait for all earlier ones."""
@@ -69,8 +98,14 @@ class Batches:
         while self._in_flight:
             self._retire()
 
+    def _begun(self, info: object) -> _Batch:
+        batch = self._idle.pop() if self._idle else _Batch(self._device, self._pool)
+        self._vk.BeginCommandBuffer(batch.commands, info)
+        return batch
+
     def _retire(self) -> None:
         self._vk.WaitForFences(self._device.handle, 1, self._in_flight[0].fence, True, _FOREVER)
         batch = self._in_flight.popleft()
         self._vk.ResetFences(self._device.handle, 1, batch.fence)
+        batch.replayed.clear()
         self._idle.append(batch)

@@ -10,7 +10,7 @@ from tilemlir.runtime.caller import caller_location
 from tilemlir.runtime.gpu.derived import derived_words
 from tilemlir.runtime.gpu.manifest import DeviceKernel, Manifest
 from tilemlir.runtime.vulkan import api, code, structs
-from tilemlir.runtime.vulkan.batches import Batches
+from tilemlir.runtime.vulkan.batches import Batches, Recording
 from tilemlir.runtime.vulkan.device import Buffer, Device
 from tilemlir.runtime.vulkan.heap import Heap
 from tilemlir.runtime.vulkan.physical import COMPUTE_STAGE
@@ -92,6 +92,13 @@ class VulkanQueue:
         self._vk.CmdBindPipeline(commands, _COMPUTE, function.pipeline)
         self._vk.CmdPushConstants(commands, self._pipelines.layout, COMPUTE_STAGE, 0, pushed, packed)
         self._vk.CmdDispatch(commands, blocks, 1, 1)
+        self._may_be_cut = self.gpu.cuts_loops
+
+    def record(self, enqueue: Callable[["VulkanQueue"], None]) -> Recording:
+        return self._batches.record(lambda: enqueue(self))
+
+    def replay(self, recording: Recording) -> None:
+        self._batches.replay(recording)
         self._may_be_cut = self.gpu.cuts_loops
 
     def submit(self) -> None:

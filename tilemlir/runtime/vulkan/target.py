@@ -9,12 +9,12 @@ from tilemlir.errors import Error, TargetError
 from tilemlir.hardware.vulkan import DEFAULT_GPU, VulkanGpu, find_gpu
 from tilemlir.language.trace import Interface
 from tilemlir.runtime.call import Call
-from tilemlir.runtime.gpu.launch import Executable
+from tilemlir.runtime.gpu.launch import Executable, Launch
 from tilemlir.runtime.gpu.target import QueueTarget
 from tilemlir.runtime.vulkan import physical, probes
 from tilemlir.runtime.vulkan.device import Device
 from tilemlir.runtime.vulkan.instance import Instance
-from tilemlir.runtime.vulkan.launch import Launch
+from tilemlir.runtime.vulkan.launch import UndoneLaunch
 from tilemlir.runtime.vulkan.queue import VulkanQueue
 
 _LIMITS = ("block_lanes", "shared_bytes", "max_blocks", "push_bytes")
@@ -76,7 +76,8 @@ class _VulkanTarget(QueueTarget):
     def launch(
         self, executable: Executable, trace: Interface, call: Call, scratch_shapes: Sequence[tuple[int, ...]]
     ) -> Launch:
-        return Launch(self.device(call.device), executable, trace, call, scratch_shapes)
+        device = self.device(call.device)
+        return (UndoneLaunch if device.gpu.cuts_loops else Launch)(device, executable, trace, call, scratch_shapes)
 
 
 TARGET = _VulkanTarget("vulkan", open_queue, find_gpu, lambda: DEFAULT_GPU, why_not_runnable)

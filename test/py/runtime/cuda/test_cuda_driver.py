@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import gc
 import importlib.util
 import os
 import shutil
@@ -14,7 +15,7 @@ import pytest
 import stand_in_driver
 from export_kernels import matmul
 from runtime_harness import run_python
-from stand_in_driver import CONTEXT, FUNCTION, MEMORY, POOL
+from stand_in_driver import CONTEXT, EXECUTABLE_GRAPH, FUNCTION, GRAPH, MEMORY, POOL, STREAM
 
 import tilemlir as tm
 from tilemlir.hardware.cuda import find_gpu
@@ -24,6 +25,8 @@ from tilemlir.runtime.artifact import Artifact
 from tilemlir.runtime.cpu import dispatcher, pytorch
 from tilemlir.runtime.cpu.layout import Config
 from tilemlir.runtime.cpu.native import native
+from tilemlir.runtime.cuda.device_array import DeviceArray
+from tilemlir.runtime.cuda.devices import device_for
 from tilemlir.runtime.cuda.driver import Driver
 from tilemlir.runtime.gpu.manifest import DeviceKernel, Manifest, Parameter, TensorMap
 
@@ -182,6 +185,71 @@ def test_python_and_native_code_queue_the_same(driver):
         assert [each for each in driver.take() if each[0] == "cuLaunchKernelEx"] == queued(x, out, 1.0, 0x53, 1)[2:4]
     shifted(gpu.torch.zeros(281)[1:].view(7, 40), out, 1.0)
     assert (gpu.python_calls, [facts[0].align for facts in gpu.properties]) == (4, [16, 4])
+
+
+@with_stand_in
+def test_our_own_arrays_take_the_native_launcher_and_do_not_wait(driver):
+    gpu = Tensors(driver)
+    whole = DeviceArray._empty(device_for("cuda:0"), (4, 7, 40), tm.f32)
+    views = [whole[index] for index in range(4)]
+    for view in views:
+        view.data_ptr = functools.partial(getattr, view._array, "address")
+    for _ in range(2):
+        shifted(*views[:2], 1.5)
+    driver.take()
+    with mock.patch.object(Driver, "launch", None):
+        shifted(*views[2:], 2.5)
+    assert (driver.take(), gpu.python_calls) == (with_encoding(queued(*views[2:], 2.5, 1), views[2]), 2)
+    whole.__dlpack__(stream=1)
+    whole.__dlpack__(stream=0x51)
+    assert driver.take()[:2] == [("cuEventRecord", 0xE000, 1), ("cuStreamWaitEvent", 0x51, 0xE000, 0)]
+
+
+@with_stand_in
+def test_a_graph_is_captured_once_and_launched_on_the_current_stream(driver):
+    gpu = Tensors(driver)
+    x, out = gpu.torch.zeros(7, 40), gpu.torch.zeros(7, 40)
+    with tm.Graph() as step:
+        shifted(x, out, 1.5)
+        shifted(x, out, 2.5)
+    calls, work = driver.take(), lambda by, stream: [encoding(x), *queued(x, out, by, stream)[1:-1]]
+    assert calls[calls.index(("cuMemAllocFromPoolAsync", 256 + 512, POOL, 1)) + 1 :] == [
+        ("cuStreamCreate", 1),
+        ("cuStreamBeginCapture", STREAM, 2),
+        *work(1.5, STREAM),
+        *work(2.5, STREAM),
+        ("cuStreamEndCapture", STREAM),
+        ("cuGraphInstantiateWithFlags", GRAPH, 0),
+        ("cuGraphDestroy", GRAPH),
+        ("cuStreamDestroy", STREAM),
+    ]
+    gpu.stream = 0
+    step()
+    assert (driver.take(), out._version) == ([("cuGraphLaunch", EXECUTABLE_GRAPH, 1)], 1)
+
+    # The workspace is allocated and freed on the legacy stream, so another is ordered with that.
+    gpu.stream = 0x51
+    step()
+    assert [each[:2] for each in driver.take() if "Event" not in each[0] or "Wait" in each[0]] == [
+        ("cuStreamWaitEvent", 0x51),
+        ("cuGraphLaunch", EXECUTABLE_GRAPH),
+        ("cuStreamWaitEvent", 1),
+    ]
+    gpu.stream = 0xCA
+    step()
+    assert driver.take() == [*work(1.5, 0xCA), *work(2.5, 0xCA)]
+    del step
+    gc.collect()
+    assert sorted(driver.take()) == [("cuGraphExecDestroy", EXECUTABLE_GRAPH), ("cuMemFreeAsync", MEMORY, 1)]
+
+    with (
+        mock.patch.dict(driver.failures, cuLaunchKernelEx=1),
+        pytest.raises(tm.LaunchError, match="the launch failed"),
+        tm.Graph(),
+    ):
+        shifted(x, out, 1.5)
+    ends = [each[0] for each in driver.take() if "Capture" in each[0] or "Destroy" in each[0]]
+    assert ends == ["cuStreamBeginCapture", "cuStreamEndCapture", "cuGraphDestroy", "cuStreamDestroy"]
 
 
 @with_stand_in

@@ -245,7 +245,7 @@ def test_a_fault_on_the_gpu_is_an_error():
         from tilemlir.runtime.cuda.device_array import DeviceArray
         x = tm.to_device(tm.empty(64), "cuda")
         try:
-            add(x, x, DeviceArray(x._device, dataclasses.replace(arrays.read(x, "x"), address=4096)))
+            add(x, x, DeviceArray(x._device, dataclasses.replace(arrays.read(x, "x"), address=4096, kind="other")))
         except tm.LaunchError as error:
             print(error.cause)
     """
@@ -307,6 +307,35 @@ def test_results_for_other_libraries_pass_to_pytorch_and_cupy(cupy):
         result = ops.cumsum(Foreign(zeros(4, 9) + to_torch(matrix(4, 9))))
     np.testing.assert_array_equal(to_numpy(torch.from_dlpack(result)), matrix(4, 9).cumsum(1))
     np.testing.assert_array_equal(cupy.from_dlpack(result).get(), matrix(4, 9).cumsum(1))
+
+
+def test_our_arrays_do_not_wait_and_an_export_orders_the_stream_that_takes_it(python_calls):
+    x, total = (tm.to_device(np.full((4, 5000), each, np.float32), "cuda") for each in (1, 0))
+    for _ in range(REPEATS):
+        accumulate(x, total)
+    python_calls.clear()
+    torch.cuda._sleep(DELAY_CYCLES)  # On the legacy stream, as our arrays' work is.
+    accumulate(x, total)
+    assert not python_calls and not torch.cuda.default_stream().query()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        assert (torch.from_dlpack(total) == REPEATS + 1).all()
+
+
+def test_a_graph_runs_on_the_current_stream_and_inside_a_capture():
+    x, long = zeros(4, 72), zeros(1, 200_000)
+    with tm.Graph() as step:
+        y, sums = ops.softmax(x), ops.cumsum(long)  # The second has a workspace.
+    with torch.cuda.stream(side := torch.cuda.Stream()):
+        side.wait_stream(torch.cuda.default_stream())
+        torch.cuda._sleep(DELAY_CYCLES)
+        long += 1
+        step()
+        assert not side.query() and sums[0, -1] == 200_000 and torch.allclose(y, x + 1 / 72)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        long += 1
+        step()
+    graph.replay()
+    assert sums[0, -1] == 400_000
 
 
 @pytest.mark.heavy

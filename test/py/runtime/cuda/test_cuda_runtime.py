@@ -19,7 +19,7 @@ from tilemlir import dtypes, ops
 from tilemlir.runtime import arrays, records
 from tilemlir.runtime.cuda.device_array import DeviceArray
 from tilemlir.runtime.cuda.devices import device_for
-from tilemlir.runtime.cuda.streams import LEGACY_STREAM
+from tilemlir.runtime.cuda.layout import LEGACY_STREAM
 from tilemlir.runtime.gpu import launch
 
 pytestmark = pytest.mark.cuda_behaviour

@@ -105,6 +105,11 @@ def test_a_loop_that_is_cut_short_leaves_arrays_on_the_device_as_they_were():
         out = tm.to_device(np.arange(7, dtype=np.uint32), "vulkan")
         with pytest.raises(tm.TargetError, match="cut a kernel short"):
             count(tm.to_device(np.array([3, 70_000]), "vulkan"), out[5:1:-2])
+        with tm.Graph() as step:
+            count(tm.to_device(np.array([3, 2]), "vulkan"), out[:2])
+            count(tm.to_device(np.array([3, 70_000]), "vulkan"), out[5:1:-2])
+        with pytest.raises(tm.TargetError, match="cut a kernel short"):
+            step()
         assert out.numpy().tolist() == list(range(7))
         count(tm.to_device(np.array([3, 2]), "vulkan"), out[5:1:-2])
         assert out.numpy().tolist() == [0, 1, 2, 6, 4, 31, 6]

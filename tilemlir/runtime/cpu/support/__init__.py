@@ -11,6 +11,8 @@ def compile_support(triple: str) -> bytes:
     library = Library(triple)
     library.export("tilemlir_call", launcher.call)
     library.export("tilemlir_run", run.run)
+    library.export("tilemlir_run_all", run.run_all)
+    library.export("tilemlir_run_in_python", run.run_in_python)
     library.export("tilemlir_forget_workers", pool.forget_workers)
     return object_file(library)
 

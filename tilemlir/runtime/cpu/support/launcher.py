@@ -13,7 +13,16 @@ from enum import IntEnum
 from llvmlite import ir
 
 from tilemlir.language.state.guards import Read
-from tilemlir.runtime.cpu.layout import MAX_ALLOCATIONS, NUMPY_WRITEABLE, Config, CPython, Entry, NumPy, Record
+from tilemlir.runtime.cpu.layout import (
+    MAX_ALLOCATIONS,
+    NUMPY_WRITEABLE,
+    Config,
+    CPython,
+    Described,
+    Entry,
+    NumPy,
+    Record,
+)
 from tilemlir.runtime.cpu.support import pool, run
 from tilemlir.runtime.cpu.support.builder import INT, VOID, Code, Word
 
@@ -32,6 +41,7 @@ class _Tag(IntEnum):
     """The first word of an argument in the key. One that is told by its identity has its address there instead."""
 
     NDARRAY = 1
+    DEVICE_ARRAY = 2
     FLOAT = 3
     INT = 4
     TUPLE = 5
@@ -235,6 +245,8 @@ def _read(c: Code, reader: Word, argument: Word) -> int:
         c.leave(c.call(_read_float, reader, leaf, argument))
     with c.when(is_a(settings[Config.NUMPY_INTEGER])):
         c.leave(c.call(_read_integer, reader, argument))
+    with c.when(is_a(settings[Config.DEVICE_ARRAY])):
+        c.leave(c.call(_read_device_array, reader, leaf, argument))
     with c.when(is_a(c.symbol("PyTuple_Type"))):
         reader[_Reader.LEAF_COUNT] = index
         _append(reader, _Tag.TUPLE, kind, argument[CPython.SIZE])
@@ -266,6 +278,23 @@ def _read_ndarray(c: Code, reader: Word, leaf: Word, array: Word) -> Word:
     leaf[_Leaf.VALUE] = array[NumPy.DATA]
     rank, itemsize = array[NumPy.RANK] & 0xFFFF_FFFF, dtype[NumPy.DTYPE_ITEMSIZE]
     return c.call(_read_geometry, reader, leaf, rank, array[NumPy.SHAPE], array[NumPy.STRIDES], 1, itemsize)
+
+
+def _described(c: Code, array: Word) -> Word:
+    """The words of a `tm.DeviceArray`, which keeps them. 0 with an exception set if Python has to read it."""
+    text = c.call("PyObject_GetAttr", array, pool.config(c)[Config.DESCRIPTION])
+    _release(c, text)
+    return c.select(text.equals(0), 0, text.at(CPython.BYTES_DATA))
+
+
+def _read_device_array(c: Code, reader: Word, leaf: Word, array: Word) -> Word:
+    words = c.call(_described, array)
+    c.leave_if(words.equals(0))
+    c.leave_if(words[Described.PROCESS].differs(pool.config(c)[Config.PROCESS]))
+    rank, itemsize, shape = words[Described.RANK], words[Described.ITEMSIZE], words.at(len(Described))
+    _append(reader, _Tag.DEVICE_ARRAY, words[Described.DEVICE], words[Described.TYPE])
+    leaf[_Leaf.VALUE] = words[Described.ADDRESS]
+    return c.call(_read_geometry, reader, leaf, rank, shape, shape.at(rank), itemsize, itemsize)
 
 
 def _read_tensor(c: Code, reader: Word, leaf: Word, tensor: Word) -> int:
@@ -360,8 +389,15 @@ def _allocate(c: Code, allocation: Word, leaf: Word) -> int:
     with c.when(array[CPython.TYPE].equals(settings[Config.NDARRAY])):
         leaf[_Leaf.VALUE] = array[NumPy.DATA]
         c.leave(1)
+    with c.when(array[CPython.TYPE].differs(settings[Config.TENSOR])):
+        c.leave_if(
+            c.call("PyType_IsSubtype", array[CPython.TYPE], settings[Config.DEVICE_ARRAY], returns=INT).equals(0)
+        )
+        words = c.call(_described, array)
+        c.leave_if(words.equals(0), -1)
+        leaf[_Leaf.VALUE] = words[Described.ADDRESS]
+        c.leave(1)
     view = c.stack(len(_DLTensor))
-    c.leave_if(array[CPython.TYPE].differs(settings[Config.TENSOR]))
     c.leave_if(c.call(settings[Config.DESCRIBE_TENSOR], array, view, returns=INT).differs(0), -1)
     leaf[_Leaf.VALUE] = view[_DLTensor.DATA] + view[_DLTensor.BYTE_OFFSET]
     return 1

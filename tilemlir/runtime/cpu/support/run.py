@@ -4,6 +4,8 @@ All workspaces of a launch lie in one arena, which is kept for the next. Threads
 an arena from a shelf, so they share nothing, and a thread that ends leaves nothing behind.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from enum import IntEnum
 
 from tilemlir.runtime.cpu.layout import Config, Record
@@ -29,6 +31,48 @@ def run(c: Code, record: Word, words: Word) -> Word:
 
     The caller holds the GIL, and lends us `words`.
     """
+    with _released(c) as runtime:
+        status = c.call(_execute, record, words, runtime)
+    return status
+
+
+def run_all(c: Code, records: Word, count: Word) -> Word:
+    """Runs records that have no patches, from a list of their addresses. It gives how many had the memory to run."""
+    done, status = c.variable(0), c.variable(1)
+    with _released(c) as runtime, c.loop(lambda: (done < count) & (status > 0)):
+        status.set(c.call(_execute_copy, records[done], runtime))
+        done.set(done + c.maximum(status, 0))
+    return done
+
+
+def run_in_python(c: Code, record: Word, words: Word) -> Word:
+    """As `run`, for a record whose ENTRY is a function that takes the address of the words."""
+    address = c.call("PyLong_FromLongLong", words)
+    c.leave_if(address.equals(0), -1)
+    result = c.call("PyObject_CallOneArg", record[Record.ENTRY], address)
+    for reference in (address, result):
+        c.call("Py_DecRef", reference, returns=VOID)
+    return c.select(result.equals(0), -1, 1)
+
+
+@contextmanager
+def _released(c: Code) -> Iterator[Word]:
+    """Gives a `Runtime` to fill in, and runs without the GIL."""
+    runtime = c.stack(len(Runtime))
+    runtime[Runtime.STOPPED] = runtime[Runtime.NEXT_POLL] = 0
+    runtime[Runtime.THREAD_STATE] = thread_state = c.call("PyEval_SaveThread")
+    with platform.default_floating_point(c):
+        yield runtime
+    c.call("PyEval_RestoreThread", thread_state, returns=VOID)
+
+
+def _execute_copy(c: Code, record: Word, runtime: Word) -> Word:
+    words = c.stack(record[Record.WORDS])
+    c.call("memcpy", words, record.at(len(Record)), record[Record.WORDS] * 8)
+    return c.call(_execute, record, words, runtime)
+
+
+def _execute(c: Code, record: Word, words: Word, runtime: Word) -> Word:
     settings = pool.config(c)
     threads = settings[Config.THREADS][0]
     arena = c.call(_take_arena, threads, record[Record.LAUNCH_BYTES], record[Record.WORKER_BYTES])
@@ -43,7 +87,6 @@ def run(c: Code, record: Word, words: Word) -> Word:
         with c.count(record[Record.SCRATCH]) as index:
             words[offsets[index]] += _round_up(scratch, 64)
 
-    runtime = c.stack(len(Runtime))
     workspace = arena + _header_bytes(arena[_Arena.THREADS])
     runtime[Runtime.PARALLEL_FOR] = c.address(pool.parallel_for)
     runtime[Runtime.PRINT] = settings[Config.PRINT]
@@ -54,14 +97,10 @@ def run(c: Code, record: Word, words: Word) -> Word:
     runtime[Runtime.SHARES] = arena + SHARE_BYTES
     runtime[Runtime.OPENMP] = record[Record.OPENMP]
 
-    runtime[Runtime.STOPPED] = runtime[Runtime.NEXT_POLL] = 0
-    runtime[Runtime.THREAD_STATE] = thread_state = c.call("PyEval_SaveThread")
-    with platform.default_floating_point(c):
-        c.call(record[Record.ENTRY], words, runtime, returns=VOID)
+    c.call(record[Record.ENTRY], words, runtime, returns=VOID)
     with c.when(scratch.differs(0)):
         c.call("free", scratch, returns=VOID)
     c.call(_shelve_arena, arena)
-    c.call("PyEval_RestoreThread", thread_state, returns=VOID)
     return c.select(runtime[Runtime.STOPPED].equals(0), 1, -1)
 
 
