@@ -8,7 +8,9 @@ from types import FrameType, TracebackType
 from tilemlir.errors import SourceLocation
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
-_OURS = tuple(os.path.join(_PACKAGE, name) for name in (f"language{os.sep}", "dtypes.py", "__init__.py"))
+_OURS = tuple(
+    os.path.join(_PACKAGE, name) for name in (f"language{os.sep}", f"quant{os.sep}", "dtypes.py", "__init__.py")
+)
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _ARRAY_LIBRARIES = tuple(f"-packages{os.sep}{name}{os.sep}" for name in ("numpy", "torch", "triton"))
 

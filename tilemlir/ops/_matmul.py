@@ -123,13 +123,13 @@ def _range_of(first: tm.DType, second: tm.DType) -> tuple[int, int] | None:
 
 def _as_rows(x: Any, out: Any) -> tuple[Any, Any]:
     """Both as matrices, if that takes no copy. Then all the rows share each pass over the other operand."""
-    if not (_rows_are_even(x) and _rows_are_even(out)):
+    if not (rows_are_even(x) and rows_are_even(out)):
         return x, out
     rows = math.prod(x.shape[:-1])
     return x.reshape(rows, x.shape[-1]), out.reshape(rows, out.shape[-1])
 
 
-def _rows_are_even(array: Any) -> bool:
+def rows_are_even(array: Any) -> bool:
     strides = array.stride() if describe(array, "array").kind == "torch" else array.strides
     axes = [(extent, stride) for extent, stride in zip(array.shape[:-1], strides, strict=False) if extent != 1]
     return all(outer == extent * stride for (_, outer), (extent, stride) in pairwise(axes))

@@ -25,6 +25,10 @@ Value = Array | int | float
 Binding = tuple[tuple[str, tuple[int, ...], bool], ...]
 
 
+class Constant:
+    """A compile-time argument that never changes, so that a call of an op that takes it can be repeated."""
+
+
 class Parameters:
     """The parameters of a kernel's function."""
 

@@ -140,8 +140,8 @@ class Search:
     def _escape(self, value: Any) -> None:
         kind = type(value)
         if _is_ours(kind):
-            return
-        if kind is FunctionType and not is_library(module_of(value)):
+            self._follow(value.format.decode if kind.__module__ == "tilemlir.quant._weight" else None)
+        elif kind is FunctionType and not is_library(module_of(value)):
             self._function(value)
         elif (parts := _parts(value)) is not None:
             for part in parts:

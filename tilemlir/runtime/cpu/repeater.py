@@ -11,6 +11,7 @@ import numpy as np
 
 from tilemlir.dtypes import DType
 from tilemlir.runtime import allocation, arrays, settings, tensors
+from tilemlir.runtime.call import Constant
 from tilemlir.runtime.checks import written_tensors
 from tilemlir.runtime.cpu.dispatcher import NativeCall, split_arguments
 from tilemlir.runtime.cpu.entries import is_read_natively, make_entry
@@ -21,7 +22,7 @@ from tilemlir.runtime.target import Links
 
 # Recording takes longer than a call, so it waits for the second with a key.
 _SEEN, _UNREPEATABLE = "seen", "unrepeatable"
-_IMMUTABLE = (type(None), bool, int, float, str, DType, np.integer, np.floating, np.bool_)
+_IMMUTABLE = (type(None), bool, int, float, str, DType, Constant, np.integer, np.floating, np.bool_)
 
 
 class Repeater(NativeCall):

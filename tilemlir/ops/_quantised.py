@@ -1,0 +1,165 @@
+"""`linear` on a quantised weight."""
+
+import math
+from typing import Any
+
+import tilemlir as tm
+from tilemlir import dtypes
+from tilemlir.ops import _matmul
+from tilemlir.ops._calling import blocks, copy, floats, produce, require_shape, widened
+from tilemlir.quant import Scaled, Weight
+from tilemlir.runtime import allocation, arrays, settings
+from tilemlir.runtime.array import HOST, refusal
+
+ACTIVATIONS = {"int8": tm.i8, "fp8": tm.f8e4m3}
+# With more rows than these, to scale the sums of each group costs more than to scale its weights.
+_MOST_ROWS_BY_GROUPS = {False: 4, True: 64}
+# A shorter run is not worth a product of its own.
+_SHORTEST_RUN = 16
+
+
+def _operand_dtype(x: Any, on_gpu: bool) -> Any:
+    """A CPU widens 16 bits anyway, so it need not round to them."""
+    return x.dtype if x.dtype == tm.f64 or (on_gpu and x.dtype.itemsize == 2) else tm.f32
+
+
+def _sums_dtype(x: Any) -> tm.DType:
+    return tm.f64 if x.dtype == tm.f64 else tm.f32
+
+
+@tm.kernel
+def _decoding(x: Any, weight: Any, bias: Any, out: Any, on_gpu: bool) -> None:
+    dtype = _operand_dtype(x, on_gpu)
+    for m, n in tm.parallel(tm.tiles(out.shape[0]), tm.tiles(out.shape[1])):
+        total = tm.zeros((m, n), _sums_dtype(x))
+        for k in tm.pipeline(tm.tiles(x.shape[1])):
+            total = tm.mma(x[m, k].astype(dtype), weight[n, k].astype(dtype).T, total)
+        out[m, n] = total if bias is None else total + bias[n]
+
+
+@tm.kernel
+def backwards(grad: Any, weight: Any, out: Any, on_gpu: bool) -> None:
+    """`grad @ weight`."""
+    dtype = _operand_dtype(grad, on_gpu)
+    for m, k in tm.parallel(tm.tiles(out.shape[0]), tm.tiles(out.shape[1])):
+        total = tm.zeros((m, k), _sums_dtype(grad))
+        for n in tm.pipeline(tm.tiles(grad.shape[1])):
+            total = tm.mma(grad[m, n].astype(dtype), weight[n, k].astype(dtype), total)
+        out[m, k] = total
+
+
+def _run_of(weight: Any) -> int:
+    return int(weight.run) if weight.run >= _SHORTEST_RUN else 32
+
+
+def _group(weight: Any, n: Any, first: Any) -> Scaled:
+    """One run of each row. The values are a matrix, and the rest have one number a row."""
+    columns = first + tm.arange(_run_of(weight))
+    if weight.run < _SHORTEST_RUN:
+        return Scaled(weight[n, columns], 1.0)
+    found = weight.stored(n.index[:, None], columns[None, :], first=first)
+    return found if isinstance(found, Scaled) else Scaled(found, 1.0)
+
+
+def _product(rows: Any, values: Any, on_gpu: bool) -> Any:
+    """As `[outputs, rows]`. A GPU's first operand may stay in registers, and a CPU's lanes run along its second."""
+    return tm.mma(values, rows.T) if on_gpu else tm.mma(rows, values.T)
+
+
+def _oriented(part: Any, on_gpu: bool) -> Any:
+    """A tile `[outputs, rows]`, or one that broadcasts to that, with its axes as `_product` has them."""
+    return part if on_gpu or not getattr(part, "ndim", 0) else part.T
+
+
+@tm.kernel
+def _by_groups(x: Any, weight: Any, bias: Any, out: Any, on_gpu: bool) -> None:
+    dtype, run = _operand_dtype(x, on_gpu), _run_of(weight)
+    for m, n in tm.parallel(tm.tiles(out.shape[0]), tm.tiles(out.shape[1])):
+        total = tm.zeros((n, m) if on_gpu else (m, n), _sums_dtype(x))
+        for group in tm.pipeline(tm.cdiv(x.shape[1], run)):
+            values, scale, zero, offset = _group(weight, n, group * run)
+            rows = tm.load(x, (m, group * run + tm.arange(run))).astype(dtype)
+            values = values if zero is None else values.astype(tm.f32) - zero
+            total += _product(rows, values.astype(dtype), on_gpu) * _oriented(scale, on_gpu)
+            if offset is not None:
+                total += _oriented(offset, on_gpu) * _oriented(tm.sum(rows, 1)[None, :], on_gpu)
+        total = total.T if on_gpu else total
+        out[m, n] = total if bias is None else total + bias[n]
+
+
+@tm.kernel
+def _both_quantised(x: Any, weight: Any, bias: Any, out: Any, dtype: tm.DType, on_gpu: bool) -> None:
+    run = _run_of(weight)
+    shape = (tm.cdiv(x.shape[1], run), x.shape[0])
+    codes, steps, sums = tm.scratch((*shape, run), dtype), tm.scratch(shape), tm.scratch(shape)
+    for row, group in tm.parallel(shape[::-1]):
+        inputs = widened(tm.load(x, (row, group * run + tm.arange(run))))
+        step = tm.max(abs(inputs)) / dtypes.SATURATION.get(dtype, 127)
+        ratios = inputs / tm.where(step > 0, step, 1)
+        rounded = (tm.round(ratios) if dtype == tm.i8 else ratios).astype(dtype)
+        codes[group, row, :run], steps[group, row], sums[group, row] = rounded, step, tm.sum(rounded.astype(tm.f32))
+
+    for m, n in tm.parallel(tm.tiles(x.shape[0]), tm.tiles(out.shape[1])):
+        total = tm.zeros((n, m) if on_gpu else (m, n))
+        for group in tm.pipeline(shape[0]):
+            values, *shared = _group(weight, n, group * run)
+            rows = codes[group, m, :run]
+            if values.dtype != dtype:
+                wide = tm.bf16 if on_gpu and values.dtype.itemsize == 1 else tm.f32
+                rows, values = rows.astype(wide), values.astype(wide)
+            of_rows = steps[group, m][None, :], sums[group, m][None, :]
+            scale, zero, offset, step, summed = (_oriented(each, on_gpu) for each in (*shared, *of_rows))
+            part = _product(rows, values, on_gpu).astype(tm.f32)
+            part = (part if zero is None else part - zero * summed) * scale
+            total += (part if offset is None else part + offset * summed) * step
+        total = total.T if on_gpu else total
+        out[m, n] = total if bias is None else total + bias[n]
+
+
+@tm.kernel
+def _gather(x: Any, order: Any, out: Any) -> None:
+    for m, k in tm.parallel(blocks(out.shape)):
+        out[m, k] = x[m, order[k]]
+
+
+def as_matrix(array: Any, shape: tuple[int, ...]) -> Any:
+    """A view with all the leading axes as one, or None if their strides allow none."""
+    if len(shape) == 2:
+        return array
+    array = allocation.indexable(array)
+    return array.reshape(math.prod(shape[:-1]), shape[-1]) if _matmul.rows_are_even(array) else None
+
+
+def quantised_linear(x: Any, weight: Weight, bias: Any, activations: str | None, out: Any) -> Any:
+    _, dtype, shape = floats(x, "x")
+    if weight.ndim != 2 or weight.shape[1] != shape[-1]:
+        raise refusal("weight", f"must have the shape (outputs, {shape[-1]}) to suit `x`, not {weight.shape}")
+    if bias is not None:
+        require_shape(bias, "bias", weight.shape[:1])
+    result, on_gpu = (*shape[:-1], weight.shape[0]), weight.device != HOST
+    if (device := arrays.read(x, "x").device) != weight.device:
+        raise refusal("weight", f"is on {weight.device} and 'x' is on {device}: move it with .to()")
+
+    def run(out: Any) -> None:
+        if (rows := as_matrix(x, shape)) is None:
+            copy(x, rows := allocation.allocate(x, shape, dtype))
+            rows = as_matrix(rows, shape)
+        count = math.prod(shape[:-1])
+        if weight.order is not None:
+            _gather(rows, weight.order, rows := allocation.allocate(x, (count, weight.sorted.shape[1]), dtype))
+        whole = (
+            out
+            if as_matrix(out, result) is not None
+            else allocation.allocate(x, result, arrays.describe(out, "out").dtype)
+        )
+        arguments = rows, weight.sorted, bias, as_matrix(whole, result)
+        if activations is not None:
+            _both_quantised(*arguments, ACTIVATIONS[activations], on_gpu)
+        elif count <= _MOST_ROWS_BY_GROUPS[on_gpu] and not settings.CURRENT.get().reproducible:
+            _by_groups(*arguments, on_gpu)
+        else:
+            _decoding(*arguments, on_gpu)
+        if whole is not out:
+            copy(whole, out)
+
+    return produce(run, out, result, dtype, (), [x, bias])

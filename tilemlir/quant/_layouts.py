@@ -1,0 +1,111 @@
+"""Where a field's numbers lie in memory. Every layout works on every target, and each is quick on some."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+
+import tilemlir as tm
+from tilemlir.quant._format import Field
+from tilemlir.quant._host import Host, padded
+
+# As many words as a cache line has, and the widest vector.
+PANEL = 16
+_ROW_BYTES = 16
+
+
+class Layout(ABC):
+    @abstractmethod
+    def pack(self, field: Field, values: Host) -> Host:
+        """From `[..., outputs, columns]`, with a byte for each number of a few bits. It may add zeros."""
+
+    @abstractmethod
+    def unpack(self, field: Field, stored: Host) -> Host: ...
+
+    @abstractmethod
+    def load(self, field: Field, array: Any, leading: Any, row: Any, column: Any) -> Any:
+        """In a kernel. The coordinates are scalars, or integer tiles that broadcast together."""
+
+
+class Panels(Layout):
+    """For CPUs: `[outputs / 16, columns, 16]`, so that each lane has a row of its own, and a panel is one stream.
+
+    Codes are in words. Byte j of a word has the columns j, j + 4, j + 8 and so on, from its low bits up. One shift and
+    one mask thus give four neighbouring columns as bytes, which is what a dot instruction takes.
+    """
+
+    def pack(self, field: Field, values: Host) -> Host:
+        if _is_in_words(field):
+            count = 8 // field.bits
+            fours = np.ascontiguousarray(padded(values, -1, 4 * count)).view(np.int32)
+            values = _joined(fours, count, field.bits)
+        values = padded(values, -2, PANEL)
+        *leading, rows, columns = values.shape
+        return values.reshape(*leading, rows // PANEL, PANEL, columns).swapaxes(-1, -2)
+
+    def unpack(self, field: Field, stored: Host) -> Host:
+        *leading, panels, columns, _ = stored.shape
+        values = np.ascontiguousarray(stored.swapaxes(-1, -2)).reshape(*leading, panels * PANEL, columns)
+        if not _is_in_words(field):
+            return values
+        fours = _parted(values.view(np.uint32), field.bits, ((1 << field.bits) - 1) * 0x01010101)
+        return fours.view(np.uint8 if isinstance(field.type, int) else field.type.numpy)
+
+    def load(self, field: Field, array: Any, leading: Any, row: Any, column: Any) -> Any:
+        if not _is_in_words(field):
+            return tm.load(array, (*leading, row // PANEL, column, row % PANEL))
+        words = tm.load(array, (*leading, row // PANEL, column // (32 // field.bits), row % PANEL))
+        shift = column % 4 * 8 + column // 4 % (8 // field.bits) * field.bits
+        codes = words >> _narrow(shift)
+        if isinstance(field.type, int):
+            return codes & ((1 << field.bits) - 1)
+        return codes.astype(field.type) if field.type.kind != "float" else tm.bitcast(codes.astype(tm.u8), field.type)
+
+
+class Rows(Layout):
+    """For GPUs: codes are row-major bytes, lowest bits first, in rows that a TMA copy can fetch.
+
+    What groups share is `[columns, outputs]`, so that the rows of a tile have theirs side by side.
+    """
+
+    def pack(self, field: Field, values: Host) -> Host:
+        if isinstance(field.type, int):
+            values = _joined(padded(values, -1, 8 // field.bits), 8 // field.bits, field.bits)
+        values = values if field.group == 1 else values.swapaxes(-1, -2)
+        return padded(values, -1, _ROW_BYTES // values.itemsize)
+
+    def unpack(self, field: Field, stored: Host) -> Host:
+        values = stored if field.group == 1 else stored.swapaxes(-1, -2)
+        return _parted(values, field.bits, (1 << field.bits) - 1) if isinstance(field.type, int) else values
+
+    def load(self, field: Field, array: Any, leading: Any, row: Any, column: Any) -> Any:
+        count = max(1, 8 // field.bits)
+        place = (row, column // count if count > 1 else column)
+        found = tm.load(array, (*leading, *(place if field.group == 1 else place[::-1])))
+        if count == 1:
+            return found
+        return (found.astype(tm.i32) >> _narrow(column % count * field.bits)) & ((1 << field.bits) - 1)
+
+
+PANELS, ROWS = Panels(), Rows()
+
+
+def _is_in_words(field: Field) -> bool:
+    return isinstance(field.type, int) or (field.bits == 8 and field.group == 1)
+
+
+def _narrow(shift: Any) -> Any:
+    return shift if isinstance(shift, int) else shift.astype(tm.i32)
+
+
+def _joined(parts: Host, count: int, bits: int) -> Host:
+    """Each `count` neighbours become one, with the first in its low bits."""
+    joined = parts[..., ::count].copy()
+    for number in range(1, count):
+        joined |= parts[..., number::count] << number * bits
+    return joined
+
+
+def _parted(joined: Host, bits: int, mask: int) -> Host:
+    parts = np.stack([(joined >> shift) & mask for shift in range(0, 8, bits)], -1)
+    return parts.reshape(*joined.shape[:-1], joined.shape[-1] * (8 // bits))

@@ -1,0 +1,235 @@
+"""A quantised matrix, outside a kernel and inside one."""
+
+import functools
+import math
+import operator
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import numpy as np
+
+import tilemlir as tm
+from tilemlir.language.arrays import Array
+from tilemlir.language.coordinates import coordinates_of
+from tilemlir.quant._format import Format, Scaled
+from tilemlir.quant._host import Host, Place, on_host, padded
+from tilemlir.quant._layouts import PANELS, ROWS, Layout
+from tilemlir.runtime import allocation, arrays, ndarrays, targets, tensors
+from tilemlir.runtime.array import HOST, refusal
+from tilemlir.runtime.call import Constant
+from tilemlir.runtime.caller import caller_location
+
+_LONGEST_RUN, _SHORTEST_EVEN_RUN = 128, 32
+
+
+@dataclass(frozen=True, repr=False)
+class _Packing(Constant):
+    """What a kernel is compiled for."""
+
+    format: Format
+    is_for_host: bool
+    rank: int
+    run: int
+    is_reordered: bool
+
+    @property
+    def layout(self) -> Layout:
+        return PANELS if self.is_for_host else ROWS
+
+    def __repr__(self) -> str:
+        return f"{self.format} in {type(self.layout).__name__.lower()}{', reordered' * self.is_reordered}"
+
+
+# The native launcher knows a compile-time argument by its address.
+_packing = functools.lru_cache(1024)(_Packing)
+
+
+class Weight(tuple[Any, ...]):
+    """An immutable matrix `[outputs, inputs]`, or a stack of them, repacked once for where it is.
+
+    In a kernel `w[n, k]` is the decoded tile, in f32, for any subscript that an array takes.
+    """
+
+    # Kernels take it as they take a named tuple: its packing, its extents, an array for each field, and last, if the
+    # inputs are reordered, the place of each and the input at each place.
+    __slots__ = ()
+    _fields = ()
+
+    def __new__(cls, format: Format, /, **fields: Any) -> "Weight":
+        """From an array `[..., outputs, groups]` for each of the format's fields. It is where those are."""
+        if not isinstance(format, Format):
+            raise refusal("format", f"must be a quant.Format, not a {type(format).__name__}")
+        if set(fields) != set(wanted := dict(format.fields)):
+            raise refusal("fields", f"must be {', '.join(wanted)} for this format, not {', '.join(fields) or 'none'}")
+        first = next(name for name, field in format.fields if field.group == 1)
+        values = {name: on_host(array, name, 2, 3) for name, array in fields.items()}
+        *leading, inputs = values[first].shape
+        for name, field in format.fields:
+            if values[name].shape != (shape := (*leading, field.columns(inputs))):
+                raise refusal(name, f"must have the shape {shape} to suit {first!r}, not {values[name].shape}")
+            values[name] = _as_stored(values[name], name, field.type)
+        return packed(format, values, Place.of(fields[first], first))
+
+    @classmethod
+    def _make(cls, items: Iterable[Any]) -> "Weight":
+        return tuple.__new__(cls, items)
+
+    @property
+    def _packing(self) -> _Packing:
+        found: _Packing = tuple.__getitem__(self, 0)
+        return found
+
+    @property
+    def _arrays(self) -> tuple[Any, ...]:
+        return tuple.__getitem__(self, slice(1 + self.ndim, None))
+
+    @property
+    def format(self) -> Format:
+        return self._packing.format
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        return tuple.__getitem__(self, slice(1, 1 + self.ndim))
+
+    @property
+    def ndim(self) -> int:
+        return self._packing.rank
+
+    @property
+    def dtype(self) -> tm.DType:
+        """That of the decoded weights."""
+        return tm.f32
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that it takes."""
+        found = (arrays.describe(each, "weight") for each in self._arrays)
+        return sum(math.prod(each.shape) * each.dtype.itemsize for each in found)
+
+    @property
+    def device(self) -> str:
+        return Place.of(self._arrays[0], "weight").device
+
+    @property
+    def run(self) -> int:
+        """How many neighbouring columns of `sorted` surely share their scale. It divides 128."""
+        return self._packing.run
+
+    @property
+    def order(self) -> Any:
+        """The input that each column of `sorted` is for, or -1. None where that is the weight itself."""
+        return self._arrays[-1] if self._packing.is_reordered else None
+
+    @property
+    def sorted(self) -> "Weight":
+        """With the inputs of each group side by side, which only GPTQ's `g_idx` may have kept apart."""
+        if self.order is None:
+            return self
+        packing = _packing(self.format, self._packing.is_for_host, 2, self.run, False)
+        return self._make((packing, self.shape[0], self.order.shape[0], *self._arrays[:-2]))
+
+    def dequantize(self) -> Any:
+        """The weights in f32, as an array on the same device."""
+        out = allocation.allocate(self._arrays[0], self.shape, tm.f32)
+        _decode(self, out)
+        return out
+
+    def to(self, target: str) -> "Weight":
+        """The same weights on "cpu", "cuda", "vulkan" or "metal", repacked for it."""
+        one_of(target, "target", targets.NAMES)
+        here = Place.of(self._arrays[0], "weight")
+        if here.device.partition(":")[0] == target:
+            return self
+        stays_torch = here.is_torch and (target == HOST or (target == "cuda" and tensors.torch().cuda.is_available()))
+        return packed(self.format, *self._unpacked(Place(target, stays_torch)))
+
+    def _unpacked(self, place: Place) -> tuple[dict[str, Host], Place, Host | None]:
+        """What `packed` takes after the format."""
+        order = None if self.order is None else on_host(self.order, "weight")
+        inputs, values = self.shape[-1] if order is None else len(order), {}
+        for (name, field), array in zip(self.format.fields, self._arrays, strict=False):
+            whole = self._packing.layout.unpack(field, on_host(array, "weight"))
+            values[name] = whole[..., : self.shape[-2], : field.columns(inputs)]
+        return values, place, order
+
+    def __getitem__(self, index: Any) -> Any:
+        if not isinstance(self._arrays[0], Array):
+            return self._matrix(index)
+        (*leading, row, column), is_inside = coordinates_of(self.shape, "the weight", index)
+        if self._packing.is_reordered:
+            column = tm.load(self._arrays[-2], column)
+        found = self.stored(*leading, row, column)
+        weights = found.decoded() if isinstance(found, Scaled) else found.astype(tm.f32)
+        return weights if is_inside is None else tm.where(is_inside, weights, 0)
+
+    def stored(self, *position: Any, first: Any = None) -> Any:
+        """In a kernel: what the format's function gives for `sorted`, at an integer scalar or tile for each axis.
+
+        If all the columns lie in one `run`, `first` may name one of them. What they share then has no axis for them.
+        """
+        *leading, row, column = position
+        tiles = {}
+        for (name, field), array in zip(self.format.fields, self._arrays, strict=False):
+            shared = column if first is None else first
+            place = column if field.group == 1 else 0 if field.group is None else shared // field.group
+            tiles[name] = self._packing.layout.load(field, array, leading, row, place)
+        return self.format.decode(**tiles)
+
+    def _matrix(self, index: Any) -> "Weight":
+        if self.ndim == 2 or isinstance(index, bool) or not hasattr(index, "__index__") or np.ndim(index):
+            raise refusal("index", "can only pick a matrix of a stack outside a kernel: index .dequantize() instead")
+        if not -self.shape[0] <= (number := operator.index(index)) < self.shape[0]:
+            raise refusal("index", f"is {number}, and the stack has {self.shape[0]} matrices")
+        packing = _packing(self.format, self._packing.is_for_host, 2, self.run, False)
+        return self._make((packing, *self.shape[1:], *(each[number] for each in self._arrays)))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return packed, (self.format, *self._unpacked(Place.of(self._arrays[0], "weight")))
+
+    def __array__(self, *_: object, **__: object) -> NoReturn:
+        raise tm.ArgumentError("a quant.Weight is no array: use its .dequantize()", caller_location())
+
+    def __repr__(self) -> str:
+        return f"<{self.format.name} weight of shape {self.shape}>"
+
+    __eq__, __ne__, __hash__ = object.__eq__, object.__ne__, object.__hash__
+
+
+def packed(format: Format, values: Mapping[str, Host], place: Place, order: Host | None = None) -> Weight:
+    """From fields that are known to suit the format."""
+    *leading, columns = next(values[name].shape for name, field in format.fields if field.group == 1)
+    run = math.gcd(_LONGEST_RUN, *(field.group for _, field in format.fields if field.group not in (1, None)))
+    run = math.gcd(run, columns) if columns % _SHORTEST_EVEN_RUN == 0 else run
+    packing = _packing(format, place.device == HOST, len(leading) + 1, run, order is not None)
+    stored = [
+        packing.layout.pack(field, padded(values[name], -1, run if field.group == 1 else 1))
+        for name, field in format.fields
+    ]
+    if order is not None:
+        places = np.argsort(order, kind="stable")[np.count_nonzero(order < 0) :].astype(np.int32)
+        stored, columns = [*stored, places, order], len(places)
+    return Weight._make((packing, *leading, columns, *map(place.copy, stored)))
+
+
+def _as_stored(values: Host, name: str, type: tm.DType | int) -> Host:
+    dtype = ndarrays.dtype_of(values.dtype, name)
+    if not isinstance(type, int):
+        if dtype is not type:
+            raise refusal(name, f"must have the dtype {type.name}, not {dtype.name}")
+        return values
+    if dtype.kind == "float" or values.min(initial=0) < 0 or values.max(initial=0) >= 1 << type:
+        raise refusal(name, f"must hold integers from 0 to {(1 << type) - 1}")
+    return values.astype(np.uint8, copy=False)
+
+
+def one_of(value: Any, name: str, choices: Sequence[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise refusal(name, f"must be one of {', '.join(map(repr, choices))}, not {value!r}")
+    return value
+
+
+@tm.kernel
+def _decode(weight: Any, out: Any) -> None:
+    for where in tm.parallel((*out.shape[:-2], tm.tiles(out.shape[-2]), tm.tiles(out.shape[-1]))):
+        out[where] = weight[where]
