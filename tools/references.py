@@ -1,5 +1,7 @@
 """What each op means, in f64 NumPy, and example arguments for it. It shares no code with the ops."""
 
+import math
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -43,11 +45,114 @@ def linear(x: Any, weight: Any, bias: Any = None) -> Any:
     return x @ weight.T + (0 if bias is None else bias)
 
 
-def attention(q: Any, k: Any, v: Any, causal: bool = False, scale: float | None = None, mask: Any = None) -> Any:
+def attention(
+    q: Any,
+    k: Any,
+    v: Any,
+    causal: bool = False,
+    scale: float | None = None,
+    mask: Any = None,
+    window: int | None = None,
+    softcap: float | None = None,
+    sinks: Any = None,
+    return_lse: bool = False,
+) -> Any:
     k, v = (np.repeat(each, q.shape[-3] // each.shape[-3], axis=-3) for each in (k, v))
     queries, keys = q.shape[-2], k.shape[-2]
-    kept = np.tri(queries, keys, keys - queries if causal else keys, dtype=bool) & (True if mask is None else mask)
-    return softmax(q @ k.swapaxes(-1, -2) * (q.shape[-1] ** -0.5 if scale is None else scale), kept) @ v
+    scores = q @ k.swapaxes(-1, -2) * (q.shape[-1] ** -0.5 if scale is None else scale)
+    scores = scores if softcap is None else softcap * np.tanh(scores / softcap)
+    if is_float(mask):
+        scores, mask = scores + mask, mask != -np.inf
+    age = np.arange(keys - queries, keys)[:, None] - np.arange(keys)
+    kept = ((age >= 0) & (age < (window or np.inf)) if causal or window else True) & (True if mask is None else mask)
+    sink = np.broadcast_to(-np.inf if sinks is None else sinks[:, None, None], (*q.shape[:-1], 1))
+    scores = np.concatenate([np.where(kept, scores, -np.inf), sink], -1)
+    result = softmax(scores, scores != -np.inf)[..., :-1] @ v
+    return (result, np.logaddexp.reduce(scores, -1)) if return_lse else result
+
+
+def varlen_attention(
+    q: Any, k: Any, v: Any, q_offsets: Any, k_offsets: Any, *rest: Any, return_lse: bool = False, **options: Any
+) -> Any:
+    result, lse = np.zeros((*q.shape[:2], v.shape[2])), np.full(q.shape[:2], -np.inf)
+    for queries, keys in zip(_slices(q_offsets), _slices(k_offsets), strict=True):
+        parts = [each.swapaxes(0, 1) for each in (q[queries], k[keys], v[keys])]
+        found = attention(*parts, *rest, **options | {"return_lse": True})
+        result[queries], lse[queries] = (each.swapaxes(0, 1) for each in found)
+    return (result, lse) if return_lse else result
+
+
+def paged_attention(
+    q: Any,
+    k_cache: Any,
+    v_cache: Any,
+    table: Any,
+    lengths: Any,
+    q_offsets: Any = None,
+    scale: float | None = None,
+    k_scale: Any = 1,
+    v_scale: Any = 1,
+    **options: Any,
+) -> Any:
+    slots = k_cache.shape[1]
+    places = [
+        (pages[n // slots], n % slots) for pages, length in zip(table, lengths, strict=True) for n in range(length)
+    ]
+    k, v = (
+        cache[*np.array(places, int).reshape(-1, 2).T] * np.reshape(factor, (-1, 1))
+        for cache, factor in ((k_cache, k_scale), (v_cache, v_scale))
+    )
+    q_offsets = range(len(q) + 1) if q_offsets is None else q_offsets
+    return varlen_attention(q, k, v, q_offsets, [0, *np.cumsum(lengths)], True, scale, **options)
+
+
+def _slices(offsets: Any) -> list[slice]:
+    return [slice(*ends) for ends in pairwise(offsets)]
+
+
+def grouped_linear(x: Any, weight: Any, offsets: Any) -> Any:
+    result = np.zeros((len(x), weight.shape[1]))
+    for rows, matrix in zip(_slices(offsets), weight, strict=True):
+        result[rows] = x[rows] @ matrix.T
+    return result
+
+
+def moe(x: Any, gate_up: Any, down: Any, experts: Any, weights: Any) -> Any:
+    result = np.zeros_like(x)
+    for expert, (first, second) in enumerate(zip(gate_up, down, strict=True)):
+        tokens, choices = np.nonzero(experts == expert)
+        answers = swiglu(*np.split(x[tokens] @ first.T, 2, axis=1)) @ second.T
+        np.add.at(result, tokens, answers * weights[tokens, choices, None])
+    return result
+
+
+def gated_delta_rule(q: Any, k: Any, v: Any, g: Any, beta: Any, state: Any = None, scale: float | None = None) -> Any:
+    q, k = (np.repeat(each, v.shape[2] // each.shape[2], axis=2) for each in (q, k))
+    state = np.zeros((len(v), v.shape[2], k.shape[3], v.shape[3])) if state is None else state
+    result = np.zeros_like(v)
+    for t in range(v.shape[1]):
+        state = state * np.exp(g[:, t, :, None, None])
+        error = v[:, t] - np.einsum("bhk,bhkv->bhv", k[:, t], state)
+        state = state + np.einsum("bh,bhk,bhv->bhkv", beta[:, t], k[:, t], error)
+        result[:, t] = np.einsum("bhk,bhkv->bhv", q[:, t], state)
+    return result * (q.shape[3] ** -0.5 if scale is None else scale), state
+
+
+def chances(row: Any, temperature: float = 1.0, top_k: Any = None, top_p: Any = None, min_p: Any = None) -> Any:
+    """That `sample` gives each token of one row."""
+    order = sort(row, descending=True)[1][: (top_k or None) if temperature else 1]
+    shares = softmax((row[order] - row.max()) / (temperature or 1))
+    is_kept = (shares.cumsum() - shares < (2 if top_p in (None, 1) else top_p)) & (shares >= (min_p or 0) * shares[0])
+    is_kept[0], result = True, np.zeros(len(row))
+    result[order[is_kept]] = shares[is_kept] / shares[is_kept].sum()
+    return result
+
+
+def sample(logits: Any, seed: int, *settings: Any) -> Any:
+    """For settings that leave one token in each row."""
+    found = np.apply_along_axis(chances, -1, logits, *settings)
+    assert (found.max(-1) == 1).all()
+    return found.argmax(-1)
 
 
 def cumsum(x: Any) -> Any:
@@ -81,33 +186,49 @@ def as_tuple(results: Any) -> tuple[Any, ...]:
 def expected(name: str, *arguments: Any, **options: Any) -> tuple[Any, ...]:
     """The op's results."""
     wide = [each.astype(np.float64) if is_float(each) else each for each in arguments]
+    options = {key: each.astype(np.float64) if is_float(each) else each for key, each in options.items()}
     with np.errstate(all="ignore"):
         return tuple(map(np.asarray, as_tuple(globals()[name](*wide, **options))))
 
 
 def arguments_for(name: str, shape: tuple[int, ...], dtype: Any = np.float32) -> list[Any]:
-    """The first has the shape, with axes before it for attention. Products give 19 columns."""
+    """The first has the shape, with axes for heads where the op has them. Products give 19 columns.
+
+    The ops that take offsets or experts, and the delta rule, need a shape of two axes.
+    """
     *leading, width = shape
-    half, keys = (*leading, width // 2), (*leading[:-1], 1, 37, width)
+    half, keys, rows = (*leading, width // 2), (*leading[:-1], 1, 37, width), math.prod(leading)
     shapes: dict[str, list[tuple[int, ...]]] = {
-        "rmsnorm": [(width,)],
-        "layernorm": [(width,), (width,)],
-        "swiglu": [shape],
-        "gelu_residual": [shape],
-        "rope": [half, half],
-        "matmul": [(width, 19)],
-        "linear": [(19, width), (19,)],
-        "attention": [keys, keys],
+        "rmsnorm": [shape, (width,)],
+        "layernorm": [shape, (width,), (width,)],
+        "swiglu": [shape, shape],
+        "gelu_residual": [shape, shape],
+        "rope": [shape, half, half],
+        "matmul": [shape, (width, 19)],
+        "linear": [shape, (19, width), (19,)],
+        "attention": [(*leading[:-1], 1, *leading[-1:], width), keys, keys],
+        "varlen_attention": [(rows, 2, width), (37, 1, width), (37, 1, width)],
+        "paged_attention": [(rows, 2, width), (9, 16, 1, width), (9, 16, 1, width)],
+        "grouped_linear": [shape, (3, 19, width)],
+        "moe": [shape, (3, 38, width), (3, width, 19)],
+        "gated_delta_rule": [(1, rows, 2, width)] * 3 + [(1, rows, 2)] * 2,
     }
-    first = (*leading[:-1], 1, *leading[-1:], width) if name == "attention" else shape
     kind = dtype.numpy if isinstance(dtype, DType) else dtype
-    arrays = [
-        np.random.default_rng(seed).standard_normal(each).astype(kind)
-        for seed, each in enumerate([first, *shapes.get(name, [])])
-    ]
+    arrays = [np.random.default_rng(seed).standard_normal(each) for seed, each in enumerate(shapes.get(name, [shape]))]
+    if name == "moe":
+        arrays[1:] = [each / math.sqrt(max(1, width)) for each in arrays[1:]]
+    if name == "gated_delta_rule":
+        q, k, v, g, beta = arrays
+        arrays = [q, k / np.linalg.norm(k, axis=3, keepdims=True), v, -abs(g) / 8, 1 / (1 + np.exp(beta))]
+    random, offsets = np.random.default_rng(9), np.array([0, rows // 3, rows // 3, rows], np.int32)
     extras: dict[str, list[Any]] = {
-        "softmax": [np.random.default_rng(9).random(shape) < 0.8],
+        "softmax": [random.random(shape) < 0.8],
         "attention": [True],
         "topk": [min(5, width)],
+        "varlen_attention": [offsets, np.array([0, 20, 22, 37], np.int32), True],
+        "paged_attention": [random.integers(0, 9, (rows, 3), np.int32), random.integers(1, 49, rows, np.int32)],
+        "grouped_linear": [offsets],
+        "moe": [random.integers(0, 3, (rows, 2)), random.random((rows, 2)).astype(kind)],
+        "sample": [7, 0.8, None, 0.001],
     }
-    return arrays + extras.get(name, [])
+    return [each.astype(kind) for each in arrays] + extras.get(name, [])

@@ -17,6 +17,10 @@ Case = tuple[str, Callable[[], object]]
 """A name, and a function that calls kernels."""
 
 _RAGGED = (17, 130)
+_WITHOUT_GRADIENTS = (
+    *("argmax", "cumsum", "sort", "topk", "sample"),
+    *("varlen_attention", "paged_attention", "grouped_linear", "moe", "gated_delta_rule"),
+)
 # Of SmolLM2-135M.
 _WORDS, _WIDTH, _HIDDEN, _HEADS, _SHARED_HEADS, _HEAD_SIZE = 49152, 576, 1536, 9, 3, 64
 
@@ -43,8 +47,9 @@ def _with_gradients(name: str) -> None:
         torch.from_numpy(each).requires_grad_(references.is_float(each)) if hasattr(each, "shape") else each
         for each in references.arguments_for(name, _RAGGED)
     ]
-    if name in ("argmax", "cumsum", "sort", "topk"):
-        getattr(ops, name)(arguments[0].detach(), *arguments[1:])
+    if name in _WITHOUT_GRADIENTS:
+        with torch.no_grad():
+            getattr(ops, name)(*arguments)
     else:
         result = getattr(ops, name)(*arguments)
         result.backward(torch.ones_like(result))

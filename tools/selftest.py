@@ -50,7 +50,7 @@ def _passes(op: str, target: str) -> bool:
         f"{dtype.name}{list(shape)}: {text}" for dtype, shape in cases if (text := _problem(op, target, dtype, shape))
     ]
     print(
-        f"  {op:<14} {'FAILED' if problems else 'ok':<6} {time.monotonic() - start:5.1f} s",
+        f"  {op:<16} {'FAILED' if problems else 'ok':<6} {time.monotonic() - start:5.1f} s",
         *problems,
         sep="\n    ",
         flush=True,

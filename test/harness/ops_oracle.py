@@ -10,6 +10,7 @@ from tilemlir.tools.references import as_tuple, expected, is_float
 ROW_OPS = ("rmsnorm", "layernorm", "softmax", "swiglu", "gelu_residual", "rope")
 FLOAT_OPS = (*ROW_OPS, "matmul", "linear", "cumsum", "attention")
 ALL_OPS = (*FLOAT_OPS, "argmax", "sort", "topk")
+SERVING_OPS = ("varlen_attention", "paged_attention", "grouped_linear", "moe", "gated_delta_rule", "sample")
 
 
 # The error of the arithmetic, relative to the row's largest element, and that of rounding each result.
@@ -19,6 +20,10 @@ _TOLERANCES = {
     "float16": (4e-6, 2**-11),
     "bfloat16": (4e-6, 2**-8),
 }
+
+
+# Attention rounds its weights to the inputs' type, for the second product. These others round their operands likewise.
+_ROUNDINGS = {"attention": 2, "varlen_attention": 2, "paged_attention": 2, "moe": 3, "gated_delta_rule": 6}
 
 
 def assert_close(actual, wanted, slack=0.0):
@@ -42,15 +47,17 @@ def assert_close(actual, wanted, slack=0.0):
 
 
 def assert_right(name, results, arguments, **options):
-    # Attention rounds its weights to the inputs' type, for the second product.
-    slack = 2 * _TOLERANCES[arguments[0].dtype.name][1] if name == "attention" else 0
+    slack = _ROUNDINGS.get(name, 0) * _TOLERANCES[arguments[0].dtype.name][1]
     for actual, wanted in zip(as_tuple(results), expected(name, *arguments, **options), strict=True):
         assert_close(actual, wanted, slack)
 
 
 def guarded_outputs(name, *arguments, **options):
     """They start with a value that no op gives."""
-    dtypes = {"argmax": [np.int64], "sort": [None, np.int64], "topk": [None, np.int64]}.get(name, [None])
+    wide = np.float64 if arguments[0].dtype == np.float64 else np.float32
+    dtypes = {"argmax": [np.int64], "sample": [np.int64], "sort": [None, np.int64], "topk": [None, np.int64]}.get(
+        name, [None, wide] if name == "gated_delta_rule" or options.get("return_lse") else [None]
+    )
     return [
         Guarded(wanted.shape, numpy_dtype(dtype or arguments[0].dtype), -99)
         for wanted, dtype in zip(expected(name, *arguments, **options), dtypes, strict=True)

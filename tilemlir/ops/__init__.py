@@ -4,35 +4,58 @@ Each takes any leading axes, and returns an array of its first input's kind and 
 instead; it may overlap an input.
 """
 
-from tilemlir.ops import _attention, _elementwise, _linear, _matmul, _ordering, _rows
+from tilemlir.ops import (
+    _attention,
+    _delta_rule,
+    _elementwise,
+    _experts,
+    _linear,
+    _matmul,
+    _ordering,
+    _ragged_attention,
+    _rows,
+    _sampling,
+)
 from tilemlir.ops._watching import public as _public
 
 attention = _public(_attention.attention)
+gated_delta_rule = _public(_delta_rule.gated_delta_rule)
 gelu_residual = _public(_elementwise.gelu_residual)
 swiglu = _public(_elementwise.swiglu)
+grouped_linear = _public(_experts.grouped_linear)
+moe = _public(_experts.moe)
 linear = _linear.linear
 matmul = _public(_matmul.matmul)
 argmax = _public(_ordering.argmax)
 cumsum = _public(_ordering.cumsum)
 sort = _public(_ordering.sort)
 topk = _public(_ordering.topk)
+paged_attention = _public(_ragged_attention.paged_attention)
+varlen_attention = _public(_ragged_attention.varlen_attention)
 layernorm = _public(_rows.layernorm)
 rmsnorm = _public(_rows.rmsnorm)
 rope = _public(_rows.rope)
 softmax = _public(_rows.softmax)
+sample = _public(_sampling.sample)
 
 __all__ = [
     "argmax",
     "attention",
     "cumsum",
+    "gated_delta_rule",
     "gelu_residual",
+    "grouped_linear",
     "layernorm",
     "linear",
     "matmul",
+    "moe",
+    "paged_attention",
     "rmsnorm",
     "rope",
+    "sample",
     "softmax",
     "sort",
     "swiglu",
     "topk",
+    "varlen_attention",
 ]

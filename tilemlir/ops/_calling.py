@@ -3,7 +3,7 @@
 import functools
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar, cast
+from typing import Annotated, Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from tilemlir.runtime.arrays import Description, describe
 from tilemlir.runtime.cpu.repeater import Repeater
 
 Shape = tuple[int, ...]
+Setting = Annotated[Any, "a number or an array"]
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -44,6 +45,13 @@ def floats(array: Any, name: str, least_rank: int = 1) -> Description:
     return found
 
 
+def integers(array: Any, name: str, least_rank: int = 1) -> Description:
+    found = with_axes(array, name, least_rank)
+    if found.dtype.kind in ("float", "bool"):
+        raise refusal(name, f"must hold integers, not {found.dtype.name}")
+    return found
+
+
 def with_axes(array: Any, name: str, least_rank: int = 1) -> Description:
     found = describe(array, name)
     if len(found.shape) < least_rank:
@@ -56,10 +64,14 @@ def require_shape(array: Any, name: str, shape: Shape) -> None:
         raise refusal(name, f"must have the shape {shape}, not {found}")
 
 
+def is_number(value: Any) -> bool:
+    return isinstance(value, int | float | np.integer | np.floating)
+
+
 def number(value: Any, name: str) -> float:
     if type(value) is float:
         return value
-    if isinstance(value, bool) or not isinstance(value, int | float | np.integer | np.floating):
+    if isinstance(value, bool) or not is_number(value):
         raise refusal(name, f"must be a number, not a {type(value).__name__}")
     return float(value)
 
@@ -113,6 +125,34 @@ def produce(
         run(spare := allocation.allocate(like, shape, describe(out, "out").dtype))
         copy(spare, out)
     return out
+
+
+class Result(NamedTuple):
+    name: str
+    shape: Shape
+    dtype: tm.DType
+    in_place: Sequence[Any] = ()
+
+
+def produce_both(
+    run: Callable[[Any, Any], None], out: Any, results: tuple[Result, Result], inputs: Sequence[Any]
+) -> tuple[Any, Any]:
+    """As `produce`, for two results. `out` is a pair, or the array for the first."""
+    outs = list(out) if isinstance(out, tuple | list) else [out, None]
+    if len(outs) != 2 or (outs[0] is not None and overlaps(outs[0], outs[1:])):
+        names = " and the ".join(each.name for each in results)
+        raise refusal("out", f"must be an array, or a pair for the {names} that do not overlap")
+
+    def make(which: int, run: Callable[[Any], None]) -> None:
+        _, shape, dtype, in_place = results[which]
+        # An input that is passed twice may be written over only in the one role.
+        apart = list(inputs)
+        for each in in_place if outs[which] is not None else ():
+            del apart[[id(other) for other in apart].index(id(each))]
+        outs[which] = produce(run, outs[which], shape, dtype, () if outs[which] is None else in_place, apart)
+
+    make(0, lambda first: make(1, lambda second: run(first, second)))
+    return outs[0], outs[1]
 
 
 def require_output(out: Any, shape: Shape, dtype: tm.DType, holds: tuple[int, int] | None = None) -> None:

@@ -1,7 +1,7 @@
 """Scans and orderings along one axis."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import tilemlir as tm
@@ -52,15 +52,17 @@ def argmax(x: Any, *, axis: int = -1, out: Any = None) -> Any:
     inner = inner_axis(axis, shape)
     if not shape[axis]:
         raise refusal("x", f"has the shape {shape}, and an empty axis has no largest element")
-    return _indices(lambda out: _argmax(x, out, inner), out, resized(shape, axis), x, axis)
+    return produce_indices(lambda out: _argmax(x, out, inner), out, resized(shape, axis), x, axis)
 
 
-def _indices(run: Callable[[Any], None], out: Any, shape: Shape, x: Any, axis: int) -> Any:
+def produce_indices(
+    run: Callable[[Any], None], out: Any, shape: Shape, x: Any, axis: int, others: Sequence[Any] = ()
+) -> Any:
     """Produces positions along an axis of `x`. A float `out` must hold each exactly."""
     last = max(describe(x, "x").shape[axis] - 1, 0)
     if out is not None and last > _LAST_EXACT.get(dtype := describe(out, "out").dtype, last):
         raise refusal("out", f"has the dtype {dtype.name}, and must hold integers from 0 to {last}")
-    return produce(run, out, shape, tm.i64, (), [x], (0, last))
+    return produce(run, out, shape, tm.i64, (), [x, *others], (0, last))
 
 
 @tm.kernel
@@ -104,6 +106,6 @@ def _ordered(kernel: Any, x: Any, axis: int, width: int, out: Any) -> tuple[Any,
 
     def run(values: Any) -> None:
         nonlocal indices
-        indices = _indices(lambda indices: kernel(values, indices), indices, shape, x, axis)
+        indices = produce_indices(lambda indices: kernel(values, indices), indices, shape, x, axis)
 
     return produce(run, values, shape, dtype, [x]), indices

@@ -8,10 +8,10 @@ import math
 from typing import Any
 
 import tilemlir as tm
-from tilemlir.ops._attention import default_scale, only_kept
 from tilemlir.ops._matmul import multiply
+from tilemlir.ops._online_softmax import default_scale, only_kept
 from tilemlir.torch._gradients import wide_empty
-from tilemlir.torch._library import Arguments
+from tilemlir.torch._library import Arguments, refuse
 
 
 @tm.kernel
@@ -87,6 +87,8 @@ def _for_keys(
 def attention(
     wanted: Arguments, grad: Any, result: Any, q: Any, k: Any, v: Any, causal: bool, scale: float | None, mask: Any
 ) -> None:
+    if mask is not None and mask.is_floating_point():
+        refuse("argument 'mask' holds floats, and tilemlir::attention has a backward only for a mask of bools")
     options = causal, default_scale(q.shape[-1]) if scale is None else scale, q.shape[-3] // k.shape[-3]
     mask = None if mask is None else mask.expand(*q.shape[:-1], k.shape[-2])
     notes = wide_empty((3, *q.shape[:-1]), q, k, v)

@@ -8,8 +8,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tilemlir.ops import _attention, _elementwise, _matmul, _ordering, _rows
-from tilemlir.ops._calling import flag, number
+from tilemlir.language.promotion import summing_dtype
+from tilemlir.ops import (
+    _attention,
+    _delta_rule,
+    _elementwise,
+    _experts,
+    _matmul,
+    _ordering,
+    _ragged_attention,
+    _rows,
+    _sampling,
+)
+from tilemlir.ops._calling import Setting, flag, is_number, number
 from tilemlir.ops._matmul import product_dtype
 from tilemlir.ops._ordering import resized, sums_dtype
 from tilemlir.runtime.tensors import dtype_of, torch_dtype
@@ -18,14 +29,26 @@ from tilemlir.torch._library import Arguments, Backward, define, parameters_of, 
 
 _IMPLEMENTATIONS = {
     name: each
-    for module in (_attention, _elementwise, _matmul, _ordering, _rows)
+    for module in (
+        _attention,
+        _delta_rule,
+        _elementwise,
+        _experts,
+        _matmul,
+        _ordering,
+        _ragged_attention,
+        _rows,
+        _sampling,
+    )
     for name, each in vars(module).items()
 }
 _ARRAYS: dict[str, dict[str, bool]] = {}
 """For each op, whether each of its arrays may be None."""
 _PARAMETERS: dict[str, dict[str, tuple[str, Any]]] = {}
 """For each op, the annotation and the default of each parameter."""
-_REQUIRED = "required"
+_SECOND_RESULTS: dict[str, Callable[..., Any]] = {}
+"""For each op that has two results, what allocates them."""
+_REQUIRED, _SETTING = "required", inspect.formatannotation(Setting)
 
 
 def call(name: str, args: Sequence[Any], kwargs: Arguments) -> Any:
@@ -40,14 +63,27 @@ def call(name: str, args: Sequence[Any], kwargs: Arguments) -> Any:
     ):
         raise TypeError(f"{name}() takes {', '.join(parameters)}, each once, and the keyword out")
     arguments = {key: _checked(given.get(key, default), key, kind) for key, (kind, default) in parameters.items()}
+    # PyTorch's forms of the ops that have this keyword always give the log-sum-exp.
+    is_pair = arguments.pop("return_lse", name in _SECOND_RESULTS)
+    if name == "attention":
+        name, arguments = _form_of_attention(arguments, is_pair)
+    if name == "sample":
+        arguments |= zip(
+            list(arguments)[1:], _sampling.checked_settings(None, *list(arguments.values())[1:]), strict=True
+        )
+    first = next(iter(arguments.values()))
     for key, is_optional in _ARRAYS[name].items():
+        if parameters[key][0] == _SETTING and is_number(arguments[key]):
+            arguments[key] = _as_tensor(arguments[key], key, first)
         if not is_optional or arguments[key] is not None:
             _require_tensor(arguments[key], key)
     if out is None:
-        return getattr(torch.ops.tilemlir, name).default(*arguments.values())
-    is_pair = name in ("sort", "topk")
+        results = getattr(torch.ops.tilemlir, name).default(*arguments.values())
+        return results[0] if name in _SECOND_RESULTS and not is_pair else results
+    if is_pair and isinstance(out, Tensor) and name not in ("sort", "topk"):
+        out = out, _SECOND_RESULTS[name](*arguments.values())[1]
     if is_pair and not (isinstance(out, (tuple, list)) and len(out) == 2):
-        refuse("argument 'out' must be a pair of arrays, for the values and the indices")
+        refuse("argument 'out' must be a pair of arrays, with one for each result")
     outs = list(out) if is_pair else [out]
     for each in outs:
         _require_tensor(each, "out")
@@ -59,10 +95,24 @@ def call(name: str, args: Sequence[Any], kwargs: Arguments) -> Any:
     return out
 
 
+def _form_of_attention(arguments: dict[str, Any], is_pair: bool) -> tuple[str, dict[str, Any]]:
+    plain, mask = {key: arguments[key] for key in list(arguments)[:6]}, arguments["mask"]
+    is_added = isinstance(mask, Tensor) and mask.is_floating_point()
+    if is_pair or is_added or any(each is not None for key, each in arguments.items() if key not in plain):
+        return "attention_with_lse", arguments
+    return "attention", plain
+
+
+def _as_tensor(value: Any, name: str, first: Tensor) -> Tensor:
+    if name in ("seed", "top_k"):
+        return first.new_full((), value, dtype=torch.int64)
+    return first.new_full((), number(value, name), dtype=torch.promote_types(first.dtype, torch.float32))
+
+
 def _checked(value: Any, name: str, kind: str) -> Any:
     if kind == "float" or (kind == "float | None" and value is not None):
         return number(value, name)
-    if kind == "int" and type(value) is not int:
+    if (kind == "int" or (kind == "int | None" and value is not None)) and type(value) is not int:
         if isinstance(value, bool) or not hasattr(value, "__index__"):
             refuse(f"argument {name!r} must be an integer, not {value!r}")
         return operator.index(value)
@@ -80,12 +130,20 @@ def _op(gradients: Callable[..., None] | None = None) -> Callable[[Callable[...,
 
     def decorate(allocate: Callable[..., Any]) -> None:
         name, parameters = allocate.__name__, inspect.signature(allocate).parameters
-        run = _IMPLEMENTATIONS[name]
+        implementation = _IMPLEMENTATIONS[name.removesuffix("_with_lse")]
         _PARAMETERS[name] = {
             key: (inspect.formatannotation(each.annotation), _REQUIRED if each.default is each.empty else each.default)
-            for key, each in inspect.signature(run).parameters.items()
+            for key, each in inspect.signature(implementation).parameters.items()
             if key != "out"
         }
+        if is_pair := inspect.signature(allocate).return_annotation is not Tensor:
+            _SECOND_RESULTS[name] = allocate
+
+        def run(out: Any = None, **arguments: Any) -> Any:
+            if is_pair and "return_lse" in _PARAMETERS[name]:
+                arguments["return_lse"] = not isinstance(out, Tensor)
+            return implementation(**arguments, out=out)
+
         arrays = {key: each.annotation for key, each in parameters.items()}
         _ARRAYS[name] = {key: kind is not Tensor for key, kind in arrays.items() if kind in (Tensor, Tensor | None)}
         define(f"tilemlir::{name}", allocate, run, None if gradients is None else _backward(gradients, _ARRAYS[name]))
@@ -160,6 +218,84 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
 @_op(_attention_gradients.attention)
 def attention(q: Tensor, k: Tensor, v: Tensor, causal: bool, scale: float | None, mask: Tensor | None) -> Tensor:
     return q.new_empty((*q.shape[:-1], v.shape[-1]))
+
+
+def _with_lse(q: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
+    return q.new_empty((*q.shape[:-1], v.shape[-1])), q.new_empty(q.shape[:-1], dtype=_dtype(summing_dtype, q=q))
+
+
+@_op()
+def attention_with_lse(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    causal: bool,
+    scale: float | None,
+    mask: Tensor | None,
+    window: int | None,
+    softcap: float | None,
+    sinks: Tensor | None,
+) -> tuple[Tensor, Tensor]:
+    return _with_lse(q, v)
+
+
+@_op()
+def varlen_attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    q_offsets: Tensor,
+    k_offsets: Tensor,
+    causal: bool,
+    scale: float | None,
+    window: int | None,
+    softcap: float | None,
+    sinks: Tensor | None,
+) -> tuple[Tensor, Tensor]:
+    return _with_lse(q, v)
+
+
+@_op()
+def paged_attention(
+    q: Tensor,
+    k_cache: Tensor,
+    v_cache: Tensor,
+    table: Tensor,
+    lengths: Tensor,
+    q_offsets: Tensor | None,
+    scale: float | None,
+    window: int | None,
+    softcap: float | None,
+    sinks: Tensor | None,
+    k_scale: Tensor | None,
+    v_scale: Tensor | None,
+) -> tuple[Tensor, Tensor]:
+    return _with_lse(q, v_cache)
+
+
+@_op()
+def grouped_linear(x: Tensor, weight: Tensor, offsets: Tensor) -> Tensor:
+    return x.new_empty((*x.shape[:1], *weight.shape[1:2]), dtype=_dtype(product_dtype, x=x, weight=weight))
+
+
+@_op()
+def moe(x: Tensor, gate_up: Tensor, down: Tensor, experts: Tensor, weights: Tensor) -> Tensor:
+    return x.new_empty(x.shape)
+
+
+@_op()
+def gated_delta_rule(
+    q: Tensor, k: Tensor, v: Tensor, g: Tensor, beta: Tensor, state: Tensor | None, scale: float | None
+) -> tuple[Tensor, Tensor]:
+    states = *v.shape[:1], *v.shape[2:3], *q.shape[3:], *v.shape[3:]
+    return q.new_empty(v.shape), q.new_empty(states, dtype=_dtype(summing_dtype, q=q))
+
+
+@_op()
+def sample(
+    logits: Tensor, seed: Tensor, temperature: Tensor, top_k: Tensor | None, top_p: Tensor | None, min_p: Tensor | None
+) -> Tensor:
+    return logits.new_empty(logits.shape[:-1], dtype=torch.int64)
 
 
 @_op()

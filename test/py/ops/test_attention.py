@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 from ops_oracle import check
-from support import normal
+from support import assert_same, normal
 
 import tilemlir as tm
+from tilemlir import ops
 from tilemlir.program import STATISTICS
 
 pytestmark = pytest.mark.behaviour
@@ -81,3 +82,34 @@ def test_a_growing_cache_compiles_few_times():
     for keys in [*range(1, 101), *range(149, 5001, 49)]:
         check("attention", q, k[:, :, :keys], v[:, :, :keys], causal=True)
     assert 1 <= STATISTICS.compilations - before <= 12
+
+
+@pytest.mark.parametrize("shape", [(1, 4, 2, 300, 310, 24), (2, 6, 2, 3, 300, 24)], ids=["prefill", "decode"])
+def test_a_short_window_with_sinks(target, shape):
+    """Most rows have no key in most of their tiles."""
+    sinks = np.resize(np.float32([0.5, -np.inf, 9, -3]), shape[1])
+    for window in (3, 1, 140, 2**70):
+        check("attention", *arrays(*shape), window=window, sinks=sinks, return_lse=True)
+
+
+def test_keys_before_every_window_have_no_effect(target):
+    q, k, v = arrays(1, 4, 2, 5, 300, 24)
+    wanted = check("attention", q, k, v, window=140)
+    k[:, :, :156] = v[:, :, :156] = np.nan
+    assert_same(ops.attention(q, k, v, window=140), wanted)
+
+
+def test_a_soft_cap_does_not_overflow(target):
+    q, k, v = np.ones((1, 1, 1), np.float32), np.float32([[[5000], [-10000]]]), np.float32([[[1], [2]]])
+    assert check("attention", q, k, v, softcap=50, return_lse=True)[1] == 50
+    assert check("attention", q, k[:, 1:], v[:, 1:], softcap=50, return_lse=True)[1] == -50
+
+
+def test_a_float_mask_is_added_after_the_cap(target):
+    q, k, v = arrays(2, 4, 2, 33, 150, 32, tm.bf16)
+    mask = np.where(normal(33, 150, seed=7) > 1, -np.inf, 3 * normal(33, 150, seed=8))
+    mask[4], mask[:, 70:80] = -np.inf, -np.inf
+    result, lse = check("attention", q, k, v, True, mask=mask, softcap=1.5, return_lse=True)
+    assert not result[:, :, 4].any() and (lse[:, :, 4] == -np.inf).all()
+    k[:, :, 70:80] = v[:, :, 70:80] = np.nan
+    assert_same(ops.attention(q, k, v, True, mask=mask, softcap=1.5, return_lse=True)[0], result)

@@ -120,7 +120,7 @@ OURS = {
 }
 
 
-@pytest.mark.parametrize("name", ops.__all__)
+@pytest.mark.parametrize("name", OURS)
 def test_opcheck_of_ours(name, device):
     shapes, others = OURS[name]
     tensors = [each.requires_grad_(name not in ("cumsum", "sort", "topk")) for each in leaves(device, *shapes)]

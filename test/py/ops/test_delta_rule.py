@@ -1,0 +1,60 @@
+"""The gated delta rule against its recurrence in f64."""
+
+import numpy as np
+import pytest
+from ops_oracle import assert_right, check
+from support import assert_same, normal, numpy_dtype
+
+import tilemlir as tm
+from tilemlir import ops
+
+pytestmark = pytest.mark.behaviour
+
+
+def unit(keys):
+    return keys / np.linalg.norm(keys, axis=-1, keepdims=True)
+
+
+def arrays(length, dtype=np.float32):
+    """Two heads of values share each head of keys."""
+    q, k = normal(2, length, 2, 24), unit(normal(2, length, 2, 24, seed=1))
+    v, beta = normal(2, length, 4, 40, seed=2), 2 / (1 + np.exp(normal(2, length, 4, seed=3)))
+    q, k, v, beta = (each.astype(numpy_dtype(dtype)) for each in (q, k, v, beta))
+    return q, k, v, -abs(normal(2, length, 4, seed=4)) / 8, beta, normal(2, 4, 24, 40, seed=5)
+
+
+@pytest.mark.parametrize(
+    ("length", "dtype"), [(0, tm.f32), (1, tm.bf16), (5, tm.f32), (131, tm.f32), (131, tm.bf16), (70, tm.f64)], ids=str
+)
+def test_lengths(target, length, dtype):
+    check("gated_delta_rule", *arrays(length, dtype), 0.3)
+
+
+@pytest.mark.parametrize("spread", [0, 0.05, 100], ids=["equal keys", "close keys", "any keys"])
+def test_no_decay_is_stable(target, spread):
+    q, k, v, g, beta, _ = arrays(128)
+    check("gated_delta_rule", abs(q), unit(1 + spread * k), v, 0 * g, np.ones_like(beta))
+
+
+def test_decays_that_forget_everything(target):
+    q, k, v, g, beta, _ = arrays(128)
+    g[:, 3::17], g[:, 5::29], g[0, 70:90] = -np.inf, -1e30, -30
+    check("gated_delta_rule", q, k, v, g, beta)
+
+
+def test_a_state_is_carried_on_in_place(target):
+    *inputs, state = arrays(131)
+    first, out = state.copy(), np.empty_like(inputs[2])
+    for part in (np.s_[:, :126], np.s_[:, 126:]):
+        assert ops.gated_delta_rule(*(each[part] for each in inputs), state, out=(out[part], state))[1] is state
+    assert_right("gated_delta_rule", (out, state), [*inputs, first])
+
+
+def test_reproducible_decoding_gives_the_bits_of_prefill():
+    *inputs, state = arrays(70)
+    with tm.reproducible():
+        whole = check("gated_delta_rule", *inputs, state)
+        _, state = ops.gated_delta_rule(*(each[:, :69] for each in inputs), state)
+        out, state = ops.gated_delta_rule(*(each[:, 69:] for each in inputs), state)
+    assert_same(out, whole[0][:, 69:])
+    assert_same(state, whole[1])

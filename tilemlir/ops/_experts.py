@@ -1,0 +1,123 @@
+"""Products whose rows each pick one of a stack of weights."""
+
+from typing import Any
+
+import tilemlir as tm
+from tilemlir.ops._calling import floats, integers, op, produce, require_shape, widened
+from tilemlir.ops._matmul import accumulator_of, multiply, product_dtype
+from tilemlir.ops._segments import count_segments, settled_offsets
+from tilemlir.runtime import allocation
+from tilemlir.runtime.array import refusal
+
+# More tokens than fit in this many bytes of activations go through the experts in turns.
+_WORKSPACE_BYTES = 1 << 30
+
+
+@tm.kernel
+def _grouped(x: Any, weight: Any, offsets: Any, places: Any, out: Any) -> None:
+    """With `places`, those are the rows of `out` that the rows of `x` give."""
+    for e in tm.parallel(weight.shape[0]):
+        for m, n in tm.parallel(tm.tiles(offsets[e + 1], start=offsets[e]), tm.tiles(out.shape[1])):
+            total = tm.zeros((m, n), accumulator_of(x.dtype, weight.dtype))
+            for k in tm.pipeline(tm.tiles(x.shape[1])):
+                total = multiply(x[m, k], weight[e, n, k].T, total)
+            out[m if places is None else places[m], n] = total
+
+
+@op
+def grouped_linear(x: Any, weight: Any, offsets: Any, *, out: Any = None) -> Any:
+    """Rows `offsets[e]` to `offsets[e + 1]` of `x` by `weight[e].T`. Rows that are in no group give zeros."""
+    (_, dtype, shape), (_, other, found) = floats(x, "x"), floats(weight, "weight")
+    if len(shape) != 2:
+        raise refusal("x", f"must have the shape (rows, inputs), not {shape}")
+    if len(found) != 3 or found[2] != shape[1]:
+        raise refusal("weight", f"must have the shape (groups, outputs, {shape[1]}) to suit `x`, not {found}")
+    count_segments(offsets, "offsets", found[0], "each group of `weight`")
+
+    def run(out: Any) -> None:
+        _grouped(x, weight, settled_offsets(offsets, [(out, 0)]), None, out)
+
+    return produce(run, out, (shape[0], found[1]), product_dtype(dtype, other), (), [x, weight, offsets])
+
+
+@tm.kernel
+def _route(experts: Any, offsets: Any, choices: Any) -> None:
+    """Sorts the numbers of the elements of `experts` by their values, stably, and notes where each expert's start."""
+    each, count = int(experts.shape[1]), offsets.shape[0] - 1
+
+    def chosen(p: Any) -> Any:
+        return experts[p.index // each, p.index % each]
+
+    for e in tm.parallel(count + 1):
+        place = tm.zeros((), tm.i64)
+        for p in tm.serial(tm.tiles(choices.shape[0])):
+            place += tm.sum((chosen(p) >= 0) & (chosen(p) < e))
+        offsets[e] = place
+        for p in tm.serial(tm.tiles(choices.shape[0] if e < count else 0)):
+            is_mine = chosen(p) == e
+            tm.store(choices, place + tm.cumsum(is_mine) - 1, p.index, where=is_mine)
+            place += tm.sum(is_mine)
+
+
+@tm.kernel
+def _gate_and_up(x: Any, gate_up: Any, offsets: Any, choices: Any, hidden: Any, each: int) -> None:
+    inner = hidden.shape[1]
+    for e in tm.parallel(gate_up.shape[0]):
+        for m, n in tm.parallel(tm.tiles(offsets[e + 1], start=offsets[e]), tm.tiles(inner)):
+            tokens = choices[m] // int(each)
+            gate = up = tm.zeros((m, n), accumulator_of(x.dtype, gate_up.dtype))
+            for k in tm.pipeline(tm.tiles(x.shape[1])):
+                rows = x[tokens, k]
+                gate, up = multiply(rows, gate_up[e, n, k].T, gate), multiply(rows, gate_up[e, n + inner, k].T, up)
+            hidden[m, n] = gate / (1 + tm.exp(-gate)) * up
+
+
+@tm.kernel
+def _mix(answers: Any, experts: Any, weights: Any, out: Any, count: int) -> None:
+    each = int(experts.shape[1])
+    for t, n in tm.parallel(out.shape[0], tm.tiles(out.shape[1])):
+        total = widened(tm.zeros((n,), answers.dtype))
+        for j in range(each):
+            is_real = (experts[t, j] >= 0) & (experts[t, j] < count)
+            total += tm.where(is_real, widened(answers[t * each + j, n]) * weights[t, j].astype(total.dtype), 0)
+        out[t, n] = total
+
+
+@op
+def moe(x: Any, gate_up: Any, down: Any, experts: Any, weights: Any, *, out: Any = None) -> Any:
+    """The sum over `j` of `weights[t, j]` times what the SwiGLU layer `experts[t, j]` makes of the token `x[t]`.
+
+    `gate_up` is [experts, 2 * inner, width] with the gate first, and `down` is [experts, width, inner]. A number that
+    is no expert's, such as -1, adds nothing.
+    """
+    (_, dtype, shape), first = floats(x, "x"), floats(gate_up, "gate_up").shape
+    if len(shape) != 2:
+        raise refusal("x", f"must have the shape (tokens, width), not {shape}")
+    tokens, width = shape
+    if len(first) != 3 or first[1] % 2 or first[2] != width:
+        raise refusal("gate_up", f"must have the shape (experts, 2 * inner, {width}) to suit `x`, not {first}")
+    count, inner = first[0], first[1] // 2
+    if (second := floats(down, "down").shape) != (count, width, inner):
+        raise refusal("down", f"must have the shape {(count, width, inner)} to suit `gate_up`, not {second}")
+    if len(chosen := integers(experts, "experts").shape) != 2 or chosen[0] != tokens or not chosen[1]:
+        raise refusal("experts", f"must have the shape ({tokens}, k), with at least one for each token, not {chosen}")
+    floats(weights, "weights")
+    require_shape(weights, "weights", chosen)
+    each = chosen[1]
+
+    def run(out: Any) -> None:
+        turns = max(1, tm.cdiv(tokens * each * (inner + width) * dtype.itemsize, _WORKSPACE_BYTES))
+        step = max(1, tm.cdiv(tokens, turns))
+        offsets, order = (allocation.allocate(x, (size,), tm.i64) for size in (count + 1, step * each))
+        hidden, answers = (allocation.allocate(x, (step * each, size), dtype) for size in (inner, width))
+        for start in range(0, tokens, step):
+            rows, picks, shares, result = (
+                allocation.indexable(array)[start : start + step] for array in (x, experts, weights, out)
+            )
+            choices = order[: min(step, tokens - start) * each]
+            _route(picks, offsets, choices)
+            _gate_and_up(rows, gate_up, offsets, choices, hidden, each)
+            _grouped(hidden, down, offsets, choices, answers)
+            _mix(answers, picks, shares, result, count)
+
+    return produce(run, out, shape, dtype, [x], [gate_up, down, experts, weights])

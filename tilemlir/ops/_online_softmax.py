@@ -1,0 +1,129 @@
+"""What all forms of attention share: their keywords, and a softmax that sees each tile of keys once."""
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import tilemlir as tm
+from tilemlir.language.promotion import summing_dtype
+from tilemlir.ops._calling import Result, Shape, flag, floats, number, produce, produce_both, require_shape
+from tilemlir.ops._matmul import multiply
+from tilemlir.runtime import settings
+from tilemlir.runtime.array import refusal
+from tilemlir.runtime.arrays import describe
+
+FEW_QUERIES = 256
+"""Up to this many, the heads that share keys are rows of one tile, and share each pass over the keys too."""
+_LONGEST_WINDOW = 1 << 60
+_REPRODUCIBLE_TILE = 128
+
+
+class Scoring(NamedTuple):
+    """How a query weighs its keys."""
+
+    causal: bool
+    scale: float
+    window: int | None
+    softcap: float | None
+    sinks: Any
+    is_aligned: bool
+    """Whether a window's tiles start where those of all the keys would, so that other queries change no bit."""
+
+
+def default_scale(size: int) -> float:
+    return float(max(1, size) ** -0.5)
+
+
+def checked_scoring(causal: Any, scale: Any, window: Any, softcap: Any, sinks: Any, heads: int, size: int) -> Scoring:
+    causal = flag(causal, "causal", ": a mask is passed as mask=")
+    scale = default_scale(size) if scale is None else number(scale, "scale")
+    if window is not None:
+        if isinstance(window, bool) or not hasattr(window, "__index__") or operator.index(window) < 1:
+            raise refusal("window", f"must be None or an integer from 1 up, not {window!r}")
+        causal, window = True, min(operator.index(window), _LONGEST_WINDOW)
+    if softcap is not None and not 0 < (softcap := number(softcap, "softcap")) < math.inf:
+        raise refusal("softcap", f"must be None or a finite number above 0, not {softcap!r}")
+    if sinks is not None:
+        floats(sinks, "sinks")
+        require_shape(sinks, "sinks", (heads,))
+    return Scoring(causal, scale, window, softcap, sinks, window is not None and settings.CURRENT.get().reproducible)
+
+
+def group_size(heads: int, shared: int, name: str) -> int:
+    """How many consecutive heads of `q` use each head of the argument `name`."""
+    group = max(1, heads // max(1, shared))
+    if group * shared != heads:
+        raise refusal(name, f"has {shared} heads, which must divide the {heads} heads of `q`")
+    return group
+
+
+def produce_attention(
+    run: Callable[[Any, Any], None],
+    out: Any,
+    return_lse: Any,
+    shape: Shape,
+    in_place: Sequence[Any],
+    apart: Sequence[Any],
+) -> Any:
+    """`run` takes the array of the result, and that of the log-sum-exps or None. The first input is `q`."""
+    dtype = describe((in_place or apart)[0], "q").dtype
+    if not flag(return_lse, "return_lse"):
+        return produce(lambda out: run(out, None), out, shape, dtype, in_place, apart)
+    results = Result("result", shape, dtype, in_place), Result("log-sum-exp", shape[:-1], summing_dtype(dtype))
+    return produce_both(run, out, results, [*in_place, *apart])
+
+
+def stacked_heads(rows: Any, first: Any, stacked: int) -> tuple[Any, Any]:
+    """The head and the query of each row, where a query has `stacked` rows."""
+    return (first, rows) if stacked == 1 else (first * stacked + rows.index % stacked, rows.index // stacked)
+
+
+@tm.function
+def attend(
+    read: Any, rows: Any, head: Any, own: Any, keys: Any, width: int, dtypes: Any, scoring: Any, mask: Any = None
+) -> Any:
+    """The results and the log-sum-exps of a tile of queries.
+
+    `read` gives the products with a range of keys, and their values, and `mask` that part of the mask. `own` is the key
+    of the first row's query, of each row's, and one more than the last's. `dtypes` are of the weights and their sums.
+    """
+    (causal, scale, window, softcap, sinks, is_aligned), (first, each, end), (narrow, dtype) = scoring, own, dtypes
+    top, total = tm.full((rows,), -math.inf, dtype), tm.zeros((rows,), dtype)
+    result = tm.zeros((rows, width), dtype)
+    oldest = 0 if window is None else max(0, first + 1 - window)
+    start = oldest - oldest % _REPRODUCIBLE_TILE if is_aligned else oldest
+    for n in tm.pipeline(tm.tiles(min(keys, end) if causal else keys, start=start)):
+        scores, values = read(n)
+        scores = scores * scale if softcap is None else tm.tanh(scores * (scale / softcap)) * softcap
+        kept = n.index <= each[:, None] if causal else None
+        if window is not None:
+            kept = kept & (n.index > (each - window)[:, None])
+        if mask is not None:
+            if (allowed := mask(n)).dtype != tm.bool:
+                scores, allowed = scores + allowed.astype(dtype), allowed != -math.inf
+            kept = allowed if kept is None else allowed & kept
+        if mask is not None or is_aligned:
+            values = only_kept(values, kept)
+        scores = scores if kept is None else tm.where(kept, scores, -math.inf)
+        previous, top = top, tm.maximum(top, tm.max(scores, axis=1))
+        base = _finite(top)
+        weights, fading = tm.exp(scores - base[:, None]), tm.exp(previous - base)
+        total = total * fading + tm.sum(weights, axis=1)
+        result = multiply(weights.astype(narrow), values, result * fading[:, None])
+    if sinks is None:
+        return result * tm.where(total == 0, 0, 1 / total)[:, None], top + tm.log(total)
+    sink = sinks[head].astype(dtype)
+    base = _finite(tm.maximum(top, sink))
+    fading = tm.exp(top - base)
+    total = total * fading + tm.exp(sink - base)
+    return result * tm.where(total == 0, 0, fading / total)[:, None], base + tm.log(total)
+
+
+def _finite(top: Any) -> Any:
+    return tm.where(top == -math.inf, 0, top)
+
+
+def only_kept(rows: Any, kept: Any) -> Any:
+    """Zeros for the keys or values that no query keeps. A weight of 0 would not stop a NaN there."""
+    return tm.where(tm.max(kept, axis=0)[:, None], rows, 0)

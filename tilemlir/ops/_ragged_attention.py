@@ -1,0 +1,194 @@
+"""Attention over sequences of different lengths, whose keys lie end to end or in pages."""
+
+import math
+from typing import Any
+
+import tilemlir as tm
+from tilemlir.ops._calling import Setting, Shape, broadcast, floats, integers, is_number, number, op, require_shape
+from tilemlir.ops._matmul import accumulator_of, multiply
+from tilemlir.ops._online_softmax import (
+    FEW_QUERIES,
+    attend,
+    checked_scoring,
+    group_size,
+    produce_attention,
+    stacked_heads,
+)
+from tilemlir.ops._segments import clipped, count_segments, settled_offsets
+from tilemlir.runtime import arrays
+from tilemlir.runtime.array import refusal
+
+
+@tm.function
+def _each_tile(q: Any, offsets: Any, shared_heads: Any, group: Any, stacks: bool, work: Any) -> None:
+    """Calls `work` for each tile of queries, with its sequence, shared head, rows, tokens, heads and queries' places.
+
+    Those are as `attend` takes them, but count from the sequence's end. With no offsets a sequence has one query.
+    """
+    if offsets is None:
+        for s, shared, rows in tm.parallel(q.shape[0], shared_heads, tm.tiles(int(group))):
+            work(s, shared, rows, s, rows + shared * int(group), (-1, tm.full((rows,), -1, tm.i64), 0))
+        return
+    stacked = int(group) if stacks else 1
+    for s, first in tm.parallel(offsets.shape[0] - 1, shared_heads if stacks else q.shape[1]):
+        start = offsets[s]
+        count = offsets[s + 1] - start
+        for rows in tm.parallel(tm.tiles(count * stacked)):
+            head, query = stacked_heads(rows, first, stacked)
+            places = rows.start // stacked, rows.index // stacked, (rows.start + rows.size - 1) // stacked + 1
+            work(s, first if stacks else first // group, rows, query + start, head, [each - count for each in places])
+
+
+@tm.kernel
+def _varlen(
+    q: Any, k: Any, v: Any, q_offsets: Any, k_offsets: Any, out: Any, lse: Any, scoring: Any, group: int, stacks: bool
+) -> None:
+    dtype = accumulator_of(q.dtype, v.dtype)
+
+    def work(s: Any, shared: Any, rows: Any, token: Any, head: Any, places: Any) -> None:
+        start, asking = clipped(k_offsets[s], 0, k.shape[0]), q[token, head, :]
+        keys = clipped(k_offsets[s + 1], start, k.shape[0]) - start
+
+        def read(n: Any) -> Any:
+            return multiply(asking, k[n + start, shared, :].T, tm.zeros((rows, n), dtype)), v[n + start, shared, :]
+
+        own = [each + keys for each in places]
+        out[token, head, :], sums = attend(read, rows, head, own, keys, int(v.shape[2]), (q.dtype, dtype), scoring)
+        if lse is not None:
+            lse[token, head] = sums
+
+    _each_tile(q, q_offsets, k.shape[1], group, stacks, work)
+
+
+@op
+def varlen_attention(
+    q: Any,
+    k: Any,
+    v: Any,
+    q_offsets: Any,
+    k_offsets: Any,
+    causal: bool = False,
+    scale: float | None = None,
+    *,
+    window: int | None = None,
+    softcap: float | None = None,
+    sinks: Any = None,
+    return_lse: bool = False,
+    out: Any = None,
+) -> Any:
+    """`attention` within each of the sequences that lie end to end in arrays of shape [tokens, heads, size].
+
+    Sequence `s` has the queries from `q_offsets[s]` to `q_offsets[s + 1]`, and the keys likewise.
+    """
+    asking, width, group = _checked_shapes(q, {"k": k, "v": v}, ("tokens",))
+    scoring = checked_scoring(causal, scale, window, softcap, sinks, *asking[1:])
+    sequences = count_segments(q_offsets, "q_offsets")
+    count_segments(k_offsets, "k_offsets", sequences, "each sequence of `q_offsets`")
+
+    def run(out: Any, lse: Any) -> None:
+        offsets = settled_offsets(q_offsets, [(out, 0), (lse, -math.inf)])
+        _varlen(q, k, v, offsets, k_offsets, out, lse, scoring, group, asking[0] <= FEW_QUERIES * sequences)
+
+    return produce_attention(run, out, return_lse, (*asking[:2], width), (), [q, k, v, q_offsets, k_offsets, sinks])
+
+
+@tm.kernel
+def _paged(
+    q: Any, caches: Any, table: Any, lengths: Any, offsets: Any, outputs: Any, scoring: Any, group: int, stacks: bool
+) -> None:
+    """Where `is_latent`, the values are the keys' first part, and are read once."""
+    (k, v, k_scale, v_scale, is_latent), (out, lse) = caches, outputs
+    slots, width = int(k.shape[1]), int(v.shape[3])
+    dtype = accumulator_of(q.dtype, q.dtype if v.dtype.itemsize == 1 else v.dtype)
+
+    def decoded(tile: Any) -> Any:
+        return tile.astype(q.dtype) if tile.dtype.itemsize == 1 else tile
+
+    def work(s: Any, shared: Any, rows: Any, token: Any, head: Any, places: Any) -> None:
+        keys, split = clipped(lengths[s], 0, table.shape[1] * slots), width if is_latent else 0
+        latent, asking = q[token, head, :split] if is_latent else None, q[token, head, split:]
+
+        def read(n: Any) -> Any:
+            place = table[s, n.index // slots], n.index % slots, shared
+            scores, values = tm.zeros((rows, n), dtype), decoded(v[place, :])
+            scores = multiply(latent, values.T, scores) if is_latent else scores
+            return multiply(asking, decoded(k[place, split:]).T, scores), values
+
+        def of_head(scale: Any) -> Any:
+            return scale[shared].astype(dtype) if getattr(scale, "ndim", 0) else scale
+
+        scaled = scoring if k_scale is None else (scoring[0], scoring[1] * of_head(k_scale), *scoring[2:])
+        result, sums = attend(read, rows, head, [each + keys for each in places], keys, width, (q.dtype, dtype), scaled)
+        out[token, head, :] = result if v_scale is None else result * of_head(v_scale)
+        if lse is not None:
+            lse[token, head] = sums
+
+    _each_tile(q, offsets, k.shape[2], group, stacks, work)
+
+
+@op
+def paged_attention(
+    q: Any,
+    k_cache: Any,
+    v_cache: Any,
+    table: Any,
+    lengths: Any,
+    q_offsets: Any = None,
+    scale: float | None = None,
+    *,
+    window: int | None = None,
+    softcap: float | None = None,
+    sinks: Any = None,
+    return_lse: bool = False,
+    k_scale: Setting = None,
+    v_scale: Setting = None,
+    out: Any = None,
+) -> Any:
+    """Causal `attention` of `q`, of shape [tokens, heads, size], over caches of [pages, page size, shared heads, size].
+
+    Sequence `s` has `lengths[s]` keys, in the pages that `table[s]` lists, and its queries are those of the last ones.
+    It has one query, or those from `q_offsets[s]` to `q_offsets[s + 1]`. The caches' elements are multiplied by
+    `k_scale` and `v_scale`: a number, or an array with one for each shared head.
+    """
+    asking, width, group = _checked_shapes(q, {"k_cache": k_cache, "v_cache": v_cache}, ("pages", "page size"))
+    scoring = checked_scoring(True, scale, window, softcap, sinks, *asking[1:])
+    sequences = asking[0] if q_offsets is None else count_segments(q_offsets, "q_offsets")
+    if len(found := integers(table, "table").shape) != 2 or found[0] != sequences:
+        each = "token of `q`, since there are no `q_offsets`" if q_offsets is None else "sequence of `q_offsets`"
+        raise refusal("table", f"must have the shape ({sequences}, pages), with a row for each {each}, not {found}")
+    integers(lengths, "lengths")
+    require_shape(lengths, "lengths", (sequences,))
+    keys, values = arrays.read(k_cache, "k_cache"), arrays.read(v_cache, "v_cache")
+    if not keys.shape[1]:
+        raise refusal("k_cache", f"has the shape {keys.shape}, whose pages hold no keys")
+    is_latent = (keys.address, keys.strides, keys.dtype) == (values.address, values.strides, values.dtype)
+    scales = _cache_scale(k_scale, "k_scale", keys.shape[2]), _cache_scale(v_scale, "v_scale", keys.shape[2])
+    caches = k_cache, v_cache, *scales, is_latent and 0 < width < asking[2]
+
+    def run(out: Any, lse: Any) -> None:
+        offsets = None if q_offsets is None else settled_offsets(q_offsets, [(out, 0), (lse, -math.inf)])
+        _paged(q, caches, table, lengths, offsets, (out, lse), scoring, group, asking[0] <= FEW_QUERIES * sequences)
+
+    inputs = [q, k_cache, v_cache, table, lengths, q_offsets, sinks, *(each for each in scales if not is_number(each))]
+    return produce_attention(run, out, return_lse, (*asking[:2], width), (), inputs)
+
+
+def _checked_shapes(q: Any, cached: dict[str, Any], leading: tuple[str, ...]) -> tuple[Shape, int, int]:
+    """The shape of `q`, the values' size, and how many heads share each of the keys'."""
+    if len(asking := floats(q, "q").shape) != 3:
+        raise refusal("q", f"must have the shape (tokens, heads, size), not {asking}")
+    (name, keys), (other, values) = ((name, floats(each, name).shape) for name, each in cached.items())
+    if len(keys) != len(leading) + 2 or keys[-1] != asking[2]:
+        raise refusal(name, f"must have the shape ({', '.join(leading)}, shared heads, {asking[2]}), not {keys}")
+    if values[:-1] != keys[:-1]:
+        raise refusal(
+            other, f"has the shape {values}, which must match the shape {keys} of `{name}` but for the last axis"
+        )
+    return asking, values[-1], group_size(asking[1], keys[-2], name)
+
+
+def _cache_scale(scale: Any, name: str, heads: int) -> Any:
+    if scale is None or is_number(scale):
+        return None if scale is None else number(scale, name)
+    floats(scale, name, 0)
+    return broadcast(scale, name, (heads,))
