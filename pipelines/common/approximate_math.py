@@ -28,6 +28,7 @@ class ApproximateMath(ExpandMath):
     "coarse" takes exp, exp2, log, log2, tanh, erf and rsqrt, and its exponentials give 0 for a subnormal result.
     It also divides roughly by a sum with an exponential, which is no more exact itself, and where the quotient goes
     only into exp, exp2, tanh or erf. An exact division branches for each element, so none overlaps with the next.
+    An f32 exp2 with the flag `afn` is the hardware's in every kernel.
     """
 
     @abstractmethod
@@ -45,6 +46,10 @@ class ApproximateMath(ExpandMath):
             x = Lanes(operation.operands[0], constants)
             return [algorithms[operation.name](x, unit).value] if isinstance(x.element, ir.F32Type) else None
 
+        def rough_exp2(operation: ir.Operation) -> list[ir.Value] | None:
+            is_rough = "afn" in str(operation.attributes["fastmath"])
+            return [unit("exp2", Lanes(operation.operands[0], constants)).value] if is_rough else None
+
         def divide(operation: ir.Operation) -> list[ir.Value] | None:
             x, y = (Lanes(each, constants) for each in operation.operands)
             if not isinstance(x.element, ir.F32Type):
@@ -56,6 +61,7 @@ class ApproximateMath(ExpandMath):
 
         if mode == "coarse":
             replace_all(function, {"arith.divf": divide})
+        replace_all(function, {"math.exp2": rough_exp2})
         if algorithms:
             replace_all(function, dict.fromkeys(algorithms, expand))
         super().run_on_kernel(function)

@@ -11,6 +11,9 @@ from tilemlir.passes.lowering.emitter import Emitter, Packet, index, lanewise
 
 # Powers of two that divide a number survive wrapping, and none above this one is of any use.
 _LARGEST_DIVISOR = 1 << 16
+_FEWEST_COMPARED = 8
+# Beyond the constant part of any natural packet.
+_FARTHEST = 1 << 30
 _KEEP_DIVISORS = ("arith.addi", "arith.subi", "arith.minsi", "arith.maxsi", "arith.select")
 
 
@@ -34,6 +37,11 @@ class LaneEmitter(Emitter):
         if packet.value is not None:
             (self._multiples if is_natural else self._divisors)[packet.value] = divisor
         return packet
+
+    def promise_start(self, start: Packet, size: int) -> None:
+        """Say that a scalar is where a range starts, so that it is natural and no position in the range wraps."""
+        if start.value is not None and not start.offset:
+            self._multiples.setdefault(start.value, size)
 
     def divisor(self, packet: Packet) -> int:
         """A power of two that divides an `i64` scalar."""
@@ -60,6 +68,19 @@ class LaneEmitter(Emitter):
                 low = Packet("i64", self._beyond(low.value, mask + 1), lanewise(lambda each: each & mask, low.offset))
                 return low if self.is_below(low, mask + 1) else super().apply(name, low, operands[1])
         return super().apply(name, *operands, element=element, **attributes)
+
+    def compare(self, predicate: str, left: Packet, right: Packet) -> Packet:
+        """Positions that differ by constants are compared in 32 bits, with the distance to what they meet."""
+        is_swapped = right.varies and not left.varies
+        many, one = (right, left) if is_swapped else (left, right)
+        is_run = many.element == "i64" and many.value is not None and not many.wide and self.is_natural(many)
+        if not is_run or one.varies or not isinstance(many.offset, tuple) or len(many.offset) < _FEWEST_COMPARED:
+            return super().compare(predicate, left, right)
+        base = many._replace(offset=0)
+        distance = self.narrow_index(self.apply("arith.minui", self.subtract(one, base), index(_FARTHEST)))
+        is_before = super().compare("ult" if predicate[0] == "u" else "slt", one, base)
+        sides = [Packet("i32", None, many.offset), self.select(is_before, self.number(-1, "i32"), distance)]
+        return super().compare(predicate.replace("u", "s"), *(sides[::-1] if is_swapped else sides))
 
     def divide(self, packet: Packet, divisor: Packet) -> tuple[Packet, Packet]:
         if (by := divisor.constant) and by > 1 and not packet.wide:

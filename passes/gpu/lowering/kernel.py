@@ -6,8 +6,7 @@ from functools import partial
 from mlir import ir
 
 from tilemlir.dialects import build, xir
-from tilemlir.dialects.tile import attributes
-from tilemlir.passes.analysis.nodes import Block, For, If, Mma, Node, Parallel, Print, Reduce, Sort, Yield
+from tilemlir.passes.analysis.nodes import Block, For, If, Mma, Node, Parallel, Print, Range, Reduce, Sort, Yield
 from tilemlir.passes.gpu.lowering import mbarriers, operands
 from tilemlir.passes.gpu.lowering.async_copies import Copier
 from tilemlir.passes.gpu.lowering.buffers import allocate
@@ -20,10 +19,10 @@ from tilemlir.passes.gpu.lowering.reductions import Reducer
 from tilemlir.passes.gpu.lowering.sorts import Sorter
 from tilemlir.passes.gpu.lowering.staged_stores import run_staged
 from tilemlir.passes.gpu.lowering.sweeps import declare, produce_where_needed, sweep_over
+from tilemlir.passes.gpu.schedule.accuracy import math_mode
 from tilemlir.passes.gpu.schedule.forms import ACCESS_BYTES, Step
 from tilemlir.passes.gpu.schedule.kernel import Schedule
 from tilemlir.passes.lowering.addressing import Mask
-from tilemlir.passes.lowering.elementwise import HALVES
 from tilemlir.passes.lowering.emitter import ZERO, Packet
 from tilemlir.passes.lowering.prints import print_line
 from tilemlir.passes.lowering.walker import Walker, replace_kernel
@@ -33,21 +32,13 @@ def lower_for_lanes(schedule: Schedule, given: Mapping[str, ir.Attribute]) -> No
     marks = {
         **given,
         xir.BLOCK_LANES: build.integer_attr(schedule.block_lanes + schedule.producer_lanes),
-        xir.MATH: ir.StringAttr.get(_math(schedule)),
+        xir.MATH: ir.StringAttr.get(math_mode(schedule.graph)),
     }
     if schedule.is_clustered:
         marks[xir.PAIRED] = ir.UnitAttr.get()
     if schedule.producer_lanes:
         marks[xir.RESIDENT_BLOCKS] = build.integer_attr(schedule.resident_blocks)
     replace_kernel(schedule.graph, partial(_Walker, schedule), marks)
-
-
-def _math(schedule: Schedule) -> str:
-    graph = schedule.graph
-    if attributes.REPRODUCIBLE in graph.function.attributes:
-        return "portable"
-    is_coarse = all(node.operands[0].element in HALVES for node in graph.writes) and not graph.all(Print)
-    return "coarse" if is_coarse and not graph.precise else "accurate"
 
 
 class _Walker(Walker):
@@ -95,6 +86,8 @@ class _Walker(Walker):
             self._nested(node, []) if ev.context.root else self._launch(node)
         elif step is None:
             self._compute(node)
+            if isinstance(node, Range) and (size := node.size.constant):
+                self.emit.promise_start(ev.scalar(node.start), int(size))
             if node in self._whole:
                 self._bind(node.results[1:], self._scalars(node.operands[1:2]))
         elif isinstance(node, For):

@@ -7,6 +7,7 @@ from math import prod
 from tilemlir.dialects import xir
 from tilemlir.passes.analysis.nodes import Node, Reduce
 from tilemlir.passes.gpu.lowering.evaluator import Evaluator, lanes_of
+from tilemlir.passes.gpu.lowering.exponentials import scaled_maximum
 from tilemlir.passes.gpu.lowering.sweeps import Carries, Origins, Visit, declare, sweep_over, walk
 from tilemlir.passes.gpu.schedule.forms import Method, Step
 from tilemlir.passes.gpu.schedule.layout import Digit
@@ -35,6 +36,8 @@ class Reducer:
         self.count = len(node.results)
         self.kept = [axis for axis in range(len(node.shape)) if axis not in self.axes]
         self.buffers = [ev.buffers[each] for each in self.form.partials]
+        self.factor: Packet | None = None
+        """What has yet to multiply a maximum."""
 
     def run(self) -> None:
         ev = self.ev
@@ -74,11 +77,11 @@ class Reducer:
 
         def trip(origins: Origins, carries: Carries) -> Carries:
             visit, totals = Visit(self.ev, self.sweep, origins), regroup(carries)
-            taken = zip(
-                visit.spots,
-                zip(*visit.produce(self.members, self.node.tiles), strict=False),
-                strict=True,
-            )
+            scaled = scaled_maximum(visit, self.node) if identity and self.sweep.layout.is_fixed else None
+            tiles = visit.produce(self.members, self.node.tiles)
+            if scaled:
+                tiles, self.factor = [scaled.packets], scaled.factor
+            taken = zip(visit.spots, zip(*tiles, strict=False), strict=True)
             for spot, packets in reversed(list(taken)) if backwards else taken:
                 key, exists = tuple(spot.offsets[axis] for axis in self.kept), visit.mask(spot, self.axes).lanes(emit)
                 so_far = totals[key]
@@ -131,6 +134,8 @@ class Reducer:
             partials.update(
                 {key: self._halve(lanes)} if is_across else zip(lanes_of(key, emit.width), lanes, strict=False)
             )
+        if self.factor:
+            partials = {place: [emit.apply("arith.mulf", own, self.factor)] for place, (own,) in partials.items()}
         within, above = exchanged_digits(layout, self.axes, self.ev.schedule.hardware.packet_width)
         for bit in within:
             partials = {place: self._exchange(own, bit) for place, own in partials.items()}

@@ -1,7 +1,7 @@
 """Skips a select whose condition is sure to hold all along a lane's rows, as a causal mask does in most tiles."""
 
 from collections.abc import Iterator
-from functools import reduce
+from functools import partial, reduce
 from typing import TYPE_CHECKING
 
 from tilemlir.dialects import build
@@ -9,7 +9,7 @@ from tilemlir.passes.analysis.expression import Expression, identity
 from tilemlir.passes.analysis.nodes import Node, Value
 from tilemlir.passes.analysis.readers import is_inline
 from tilemlir.passes.lowering.elementwise import held_as
-from tilemlir.passes.lowering.emitter import TRUE, Packet, index
+from tilemlir.passes.lowering.emitter import FALSE, TRUE, Packet, index
 
 if TYPE_CHECKING:
     from tilemlir.passes.gpu.lowering.sweeps import Visit
@@ -19,18 +19,30 @@ _FEWEST_COLUMNS = 8
 
 def settle_selects(visit: "Visit") -> None:
     """Supply the packets of each such select of a sweep."""
-    layout, expression = visit.layout, visit.sweep.expression
-    if not layout.is_fixed or layout.lane_axis != 1 or len(layout.spreads[1].offsets) < _FEWEST_COLUMNS:
-        return
-    for node, slopes in reversed(expression.operations):
+    for node, slopes in reversed(visit.sweep.expression.operations):
         is_whole = node.name == "arith.select" and slopes == identity(2) and node.shape == visit.sweep.shape
-        if is_whole and (compared := list(_compared(node.operands[0]))) and None not in compared:
-            key = ("select", node, tuple(spot.position for spot in visit.spots))
-            packets = visit.emit.recall(key) or visit.emit.remember(
-                key, _select(visit, node, list(filter(None, compared)))
-            )
-            for spot, packet in zip(visit.spots, packets, strict=True):
-                visit.ev.supply(node.result, spot.position, visit.mask(spot), packet)
+        if is_whole and _sides(visit, node):
+            visit.settle(node, partial(select_where_needed, visit, node))
+
+
+def select_where_needed(visit: "Visit", node: Node, kept: list[Packet] | None = None) -> list[Packet]:
+    """With `kept` in the place of its first choice."""
+    emit, (condition, then, otherwise) = visit.emit, node.operands
+    holds = _holds_throughout(visit, condition, sides) if (sides := _sides(visit, node)) else FALSE
+    chosen = kept or visit.read(then)
+
+    def choose() -> list[Packet]:
+        return list(map(emit.select, visit.read(condition), chosen, visit.read(otherwise)))
+
+    return emit.branch(holds, lambda: chosen, choose, [held_as(node.result.element)] * len(chosen), True)
+
+
+def _sides(visit: "Visit", node: Node) -> list[tuple[Value, int]]:
+    layout = visit.layout
+    if not layout.is_fixed or layout.lane_axis != 1 or len(layout.spreads[1].offsets) < _FEWEST_COLUMNS:
+        return []
+    compared = list(_compared(node.operands[0]))
+    return [] if None in compared else list(filter(None, compared))
 
 
 def _compared(condition: Value) -> Iterator[tuple[Value, int] | None]:
@@ -49,10 +61,9 @@ def _compared(condition: Value) -> Iterator[tuple[Value, int] | None]:
         yield None
 
 
-def _select(visit: "Visit", node: Node, sides: list[tuple[Value, int]]) -> list[Packet]:
+def _holds_throughout(visit: "Visit", condition: Value, sides: list[tuple[Value, int]]) -> Packet:
     """A side that does not wrap around is monotonic, so an ordering that holds at both ends holds between them."""
     ev, emit, (rows, columns) = visit.ev, visit.emit, visit.layout.spreads
-    condition, then, otherwise = node.operands
     tests = [TRUE]
     for spot in visit.spots[:: len(visit.spots) // len(rows.offsets)]:
         mask = visit.mask(spot, [0])
@@ -63,9 +74,4 @@ def _select(visit: "Visit", node: Node, sides: list[tuple[Value, int]]) -> list[
             for side, slope in sides
             if slope
         ]
-    kept = visit.read(then)
-
-    def choose() -> list[Packet]:
-        return list(map(emit.select, visit.read(condition), kept, visit.read(otherwise)))
-
-    return emit.branch(reduce(emit.both, tests), lambda: kept, choose, [held_as(node.result.element)] * len(kept), True)
+    return reduce(emit.both, tests)

@@ -5,10 +5,12 @@ from itertools import product
 from typing import NamedTuple
 
 from tilemlir.dialects import build
+from tilemlir.passes.analysis.expression import identity
 from tilemlir.passes.analysis.nodes import Atomic, Node, Value, Write
 from tilemlir.passes.analysis.readers import may_alias
 from tilemlir.passes.analysis.sizes import round_up
 from tilemlir.passes.gpu.lowering.evaluator import Evaluator, Registers
+from tilemlir.passes.gpu.lowering.exponentials import settle_exponentials
 from tilemlir.passes.gpu.lowering.selects import settle_selects
 from tilemlir.passes.gpu.schedule.forms import Snapshot, Sweep
 from tilemlir.passes.lowering import atomics
@@ -120,6 +122,16 @@ class Visit:
     def read(self, value: Value) -> list[Packet]:
         return [self.ev.at(value, spot.position, self.mask(spot)) for spot in self.spots]
 
+    def computes(self, node: Node) -> bool:
+        """Whether the sweep evaluates an op at its own positions."""
+        return (node, identity(len(self.sweep.shape))) in self.sweep.expression.operations
+
+    def settle(self, node: Node, make: Callable[[], list[Packet]]) -> None:
+        """Give an op of the sweep its packets all at once, one for each spot."""
+        key = ("settled", node, tuple(spot.position for spot in self.spots))
+        for spot, packet in zip(self.spots, self.emit.recall(key) or self.emit.remember(key, make()), strict=True):
+            self.ev.supply(node.result, spot.position, self.mask(spot), packet)
+
     def produce(self, members: Sequence[Node], wanted: Sequence[Value] = ()) -> list[list[Packet]]:
         """Returns the packets of each of `wanted`. These and the members are all read before any member is written."""
         ev, writes = self.ev, [node for node in members if isinstance(node, Write)]
@@ -127,6 +139,7 @@ class Visit:
         found: list[list[Packet]] = [[] for _ in wanted]
         stores = []
         settle_selects(self)
+        settle_exponentials(self)
         for spot in self.spots:
             position, mask = spot.position, self.mask(spot)
             for node, packets in tiles.items():

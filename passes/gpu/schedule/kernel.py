@@ -1,7 +1,7 @@
 """Schedules a whole kernel, sink by sink in program order."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 
 from tilemlir.passes.analysis.dependence import uneven_roots
 from tilemlir.passes.analysis.expression import Expression
@@ -28,6 +28,7 @@ from tilemlir.passes.analysis.nodes import (
 from tilemlir.passes.analysis.readers import Readers, is_inline, is_invariant
 from tilemlir.passes.analysis.sizes import natural_axis
 from tilemlir.passes.gpu.schedule.accesses import Reading
+from tilemlir.passes.gpu.schedule.accuracy import rough_exponentials
 from tilemlir.passes.gpu.schedule.context import Context, Homes
 from tilemlir.passes.gpu.schedule.forms import WARPGROUP_LANES, Copy, PipelinedLoad, Route, Snapshot, Step
 from tilemlir.passes.gpu.schedule.layout import Layout
@@ -138,6 +139,11 @@ class Schedule:
         return (
             2 if is_small and 2 * max(self.shared_bytes.values()) + _RESERVED_BYTES <= self.hardware.shared_bytes else 1
         )
+
+    @cached_property
+    def rough(self) -> set[Node]:
+        """The exponentials that the hardware approximates, whatever the rest of the kernel's math is."""
+        return {node for each in self.contexts.values() for node in rough_exponentials(self.graph, each.units)}
 
     @property
     def is_clustered(self) -> bool:

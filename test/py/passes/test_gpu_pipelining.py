@@ -287,3 +287,29 @@ def test_nested_loops_share_a_pipeline(launch):
     order = np.random.default_rng(0).permutation(70)
     launch(taps, NARROW, (64, 32), x, order, weights, out, has=["x by cp.async"])
     assert_close(out.array, sum(f64(x[order + tap]) @ f64(weights[tap]) for tap in range(3)))
+
+
+@tm.kernel
+def weighted(q, k, v, scale, floor, out, logs):
+    """Query i keeps the keys up to i + 70."""
+    for m in tm.parallel(tm.tiles(q.shape[0])):
+        top, total, result = tm.full((m,), floor, tm.f32), tm.zeros((m,)), tm.zeros((m, 64))
+        for n in tm.pipeline(tm.tiles(k.shape[0])):
+            scores = tm.where(n.index <= m.index[:, None] + 70, tm.mma(q[m, :], k[n, :].T) * scale, -np.inf)
+            previous, top = top, tm.maximum(top, tm.max(scores, axis=1))
+            weights, fading = tm.exp(scores - top[:, None]), tm.exp(previous - top)
+            total = total * fading + tm.sum(weights, axis=1)
+            result = tm.mma(weights.astype(v.dtype), v[n, :], result * fading[:, None])
+        out[m, :], logs[m] = result / total[:, None], top + tm.log(total)
+
+
+def test_a_softmax_of_products_is_right_for_any_scale(launch):
+    q, k, v = halves(100, 64), halves(110, 64, seed=1), halves(110, 64, seed=2)
+    for scale in (0.125, -0.125, 0.0, 1e-30, 40.0, 1e9, -1e30):
+        outputs = output((100, 64), np.float16), output((100,))
+        out, logs = launch(weighted, WIDE, (128, 64), q, k, v, scale, -1e38, *outputs, has=["peeled"])
+        scores = np.where(np.arange(110) <= np.arange(100)[:, None] + 70, f64(q) @ f64(k).T * scale, -np.inf)
+        top = scores.max(axis=1, keepdims=True)
+        weights = np.exp(scores - top)
+        assert_close(out, weights @ f64(v) / weights.sum(axis=1, keepdims=True))
+        np.testing.assert_allclose(logs, top[:, 0] + np.log(weights.sum(axis=1)), rtol=2e-6, atol=2e-6)
