@@ -36,6 +36,7 @@ from tilemlir.dialects.xir.gpu_ops import (
     SquareMmaOp,
 )
 from tilemlir.dialects.xir.hopper_ops import (
+    AwaitWgmmaOp,
     ClusterBarrierOp,
     MbarrierArriveOp,
     MbarrierInitOp,
@@ -79,6 +80,7 @@ __all__ = [
     "AddressOp",
     "AtomicOp",
     "AwaitCopiesOp",
+    "AwaitWgmmaOp",
     "BarrierOp",
     "ClusterBarrierOp",
     "CommitCopiesOp",

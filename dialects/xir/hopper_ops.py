@@ -153,7 +153,8 @@ class WgmmaOp(Op):
     Packet p has the rows from 16 * p, and `c` and the result hold them as n / 8 results of `xir.mma` would. B is a
     swizzled tile from `b_offset`, with panels `b_stride` apart; k is its contiguous axis, unless the unit `b_across`
     says that n is. A is the same, or `fragments` holds it as a row of operands of `xir.mma` would. With the unit
-    `fresh`, `c` counts as zeros.
+    `fresh`, `c` counts as zeros. With the unit `running` it does not wait, and only `xir.await_mma` may read its
+    result.
     """
 
     operand_spec = {
@@ -195,6 +196,28 @@ class WgmmaOp(Op):
     def is_fresh(self) -> bool:
         return self._has("fresh")
 
+    @property
+    def is_running(self) -> bool:
+        return self._has("running")
+
     def panels(self, operand: str) -> tuple[int, bool]:
         """Of "a" or "b": their stride, and whether they run across k."""
         return self._integer(f"{operand}_stride"), self._has(f"{operand}_across")
+
+
+@XIR.op("await_mma")
+class AwaitWgmmaOp(Op):
+    """Waits until only the latest `running` of a warpgroup's products have yet to end. `c` is the result of an earlier
+    one, and `fragments` are those that it reads."""
+
+    operand_spec = {"c": VECTOR, "fragments": VECTOR.optional}
+    result_spec = {"result": VECTOR}
+    attribute_spec = {"running": INTEGER_ATTR}
+
+    @classmethod
+    def create(cls, c: ir.Value, fragments: Sequence[ir.Value], running: int = 0) -> Self:
+        return cls._create([c, *fragments], [c.type], {"running": build.integer_attr(running)})
+
+    @property
+    def running(self) -> int:
+        return self._integer("running")

@@ -77,6 +77,9 @@ def _wgmma(op: hopper_ops.WgmmaOp) -> None:
     attributes, (c, _, _, *a) = Attributes(op.operation), op.operands
     size, accumulator = gpu_ops.MMA_FORMATS[attributes.string("format", tuple(gpu_ops.MMA_FORMATS)) or ""]
     attributes.unit("fresh")
+    readers = {use.owner.name for use in op.result.uses} - {hopper_ops.AwaitWgmmaOp.name, "scf.yield"}
+    if attributes.unit("running") and readers:
+        raise invalid(op.operation, "only xir.await_mma to read a running product", min(readers))
     for name in ("a_across", "b_across"):
         if attributes.unit(name) and size != 2:
             raise invalid(op.operation, f"'{name}' only with elements of 16 bits", op.format)
@@ -96,11 +99,21 @@ def _wgmma(op: hopper_ops.WgmmaOp) -> None:
     _expect_shared(op, 1, *[3] * (len(a) - 1))
 
 
+def _await_wgmma(op: hopper_ops.AwaitWgmmaOp) -> None:
+    Attributes(op.operation).integer("running", 0, 7)
+    c, *fragments = op.operands
+    if str(c.type.element_type) not in ("f32", "i32") or c.type.rank != 1 or op.result.type != c.type:
+        raise invalid(op.operation, "'c' and the result to be one vector of f32 or i32", c.type)
+    if any(str(each.type.element_type) != "i32" or each.type.rank != 1 for each in fragments):
+        raise invalid(op.operation, "the fragments to be a vector of i32", fragments[0].type)
+
+
 RULES: dict[type[Op], Callable[[Any], None]] = {
     hopper_ops.MbarrierArriveOp: _mbarrier,
     hopper_ops.MbarrierWaitOp: _mbarrier,
     hopper_ops.TmaLoadOp: _tma_load,
     hopper_ops.WgmmaOp: _wgmma,
+    hopper_ops.AwaitWgmmaOp: _await_wgmma,
     hopper_ops.MbarrierInitOp: _mbarrier,
     hopper_ops.ClusterBarrierOp: _expect_cluster,
     hopper_ops.SetRegistersOp: _set_registers,

@@ -60,6 +60,13 @@ def hopper_rules(addresses: Addresses, capability: int) -> dict[str, Rule]:
         text = _products(op, count, len(a) == 2)
         return [build.vector_of(ptx.assemble(text, inputs, [c.type.element_type] * count, seeds))]
 
+    def await_wgmma(operation: ir.Operation) -> list[ir.Value]:
+        """The fragments are operands, so that their registers hold nothing else until the unit has read them."""
+        totals, *fragments = map(values.elements, operation.operands)
+        text = f"wgmma.wait_group.sync.aligned {xir.AwaitWgmmaOp(operation).running};"
+        words = [word for each in fragments for word in each]
+        return [build.vector_of(ptx.assemble(text, words, [each.type for each in totals], totals))]
+
     def refuse(operation: ir.Operation) -> list[ir.Value]:
         raise error_at(operation, f"'{operation.name}' needs sm_{HOPPER}, and the GPU is sm_{capability}", TargetError)
 
@@ -69,6 +76,7 @@ def hopper_rules(addresses: Addresses, capability: int) -> dict[str, Rule]:
         xir.TmaLoadOp.name: tma_load,
         xir.ProxyFenceOp.name: lambda _: ptx.assemble("fence.proxy.async.shared::cta;", []),
         xir.WgmmaOp.name: wgmma,
+        xir.AwaitWgmmaOp.name: await_wgmma,
         xir.MbarrierInitOp.name: init,
         xir.ClusterBarrierOp.name: lambda _: ptx.assemble("barrier.cluster.arrive; barrier.cluster.wait;", []),
         xir.SetRegistersOp.name: set_registers,
@@ -101,7 +109,8 @@ def _products(op: xir.WgmmaOp, count: int, is_a_shared: bool) -> str:
         given = (step > 0 or not op.is_fresh, *[1, 1] * (total == "f32"), *across * (terms == 16))
         flags = ", ".join(str(int(each)) for each in given)
         lines.append(f"{name} {ptx.registers(0, count)}, {a}, b, {flags};")
-    return "\n\t".join([*lines, "wgmma.commit_group.sync.aligned;", "wgmma.wait_group.sync.aligned 0;", "}"])
+    wait = [] if op.is_running else ["wgmma.wait_group.sync.aligned 0;"]
+    return "\n\t".join([*lines, "wgmma.commit_group.sync.aligned;", *wait, "}"])
 
 
 def _advance(step: int, stride: int, is_across: bool) -> int:

@@ -13,6 +13,7 @@ from tilemlir.passes.gpu.lowering.buffers import allocate
 from tilemlir.passes.gpu.lowering.carries import Carrier
 from tilemlir.passes.gpu.lowering.emitter import LaneEmitter
 from tilemlir.passes.gpu.lowering.evaluator import Evaluator
+from tilemlir.passes.gpu.lowering.late_products import Delayer
 from tilemlir.passes.gpu.lowering.launches import Launcher
 from tilemlir.passes.gpu.lowering.products import multiply
 from tilemlir.passes.gpu.lowering.reductions import Reducer
@@ -51,6 +52,8 @@ class _Walker(Walker):
                 self.ev.emit.promise(stride, max(1, min(array.array.align, ACCESS_BYTES) // array.itemsize))
         self._whole: set[Node] = set()
         """The ranges that are known to have their full size here."""
+        self._delayer: Delayer | None = None
+        """Of the loop that is being emitted, if it has a late product."""
         self.ev.buffers |= allocate(self.ev.emit, self.ev.context, ZERO)
 
     def block(self, block: Block) -> list[Packet]:
@@ -87,7 +90,7 @@ class _Walker(Walker):
         elif step is None:
             self._compute(node)
             if isinstance(node, Range) and (size := node.size.constant):
-                self.emit.promise_start(ev.scalar(node.start), int(size))
+                ev.emit.promise_start(ev.scalar(node.start), int(size))
             if node in self._whole:
                 self._bind(node.results[1:], self._scalars(node.operands[1:2]))
         elif isinstance(node, For):
@@ -95,7 +98,7 @@ class _Walker(Walker):
         elif isinstance(node, If):
             self._if(node)
         elif isinstance(node, Mma) and step.product:
-            multiply(ev, node, step.product)
+            self._delayer.run(node, step.product) if self._delayer else multiply(ev, node, step.product)
         elif isinstance(node, Reduce):
             Reducer(ev, node, step).run()
         elif isinstance(node, Sort):
@@ -144,15 +147,18 @@ class _Walker(Walker):
         for operand in step.operands:
             operands.fill(ev, operand)
         copier = Copier(ev, node, step, self._compute)
+        late = self._delayer = Delayer(ev, step.late_product) if step.late_product else None
 
         @turns.around
         def trip(number: Packet, carries: list[Packet]) -> list[Packet]:
             copier.begin_trip(number)
             self._bind(body.arguments[:1], [number])
             carrier.take_over(body.arguments[1:], carries)
-            return self.block(body)
+            if late:
+                late.resume(number, carries[-1])
+            return self.block(body) + ([late.carried] if late else [])
 
-        carries = turns.added(carrier.hand_over(node.initial, step.copies))
+        carries = turns.added(carrier.hand_over(node.initial, step.copies) + ([late.carried] if late else []))
         if step.peeled:
             extent, size = self._scalars(step.peeled.operands[:2])
             whole = self.emit.divide(self.emit.maximum(extent, ZERO), size)[0]
@@ -163,6 +169,10 @@ class _Walker(Walker):
         carries = turns.taken(ev.loop(start, stop, 1, carries, trip, until=until))
         copier.end()
         carrier.take_over(node.results, carries)
+        if late:
+            late.resume(stop, carries[-1])
+            late.finish()
+        self._delayer = None
 
     def _if(self, node: If) -> None:
         carrier = Carrier(self.ev, node)

@@ -34,7 +34,7 @@ from tilemlir.passes.gpu.schedule.forms import (
 from tilemlir.passes.gpu.schedule.layout import Digit
 from tilemlir.passes.lowering import elementwise
 from tilemlir.passes.lowering.addressing import Mask
-from tilemlir.passes.lowering.emitter import ONE, ZERO, Packet, index
+from tilemlir.passes.lowering.emitter import ONE, TRUE, ZERO, Packet, index
 
 _FULL, _FREE = 0, 1
 
@@ -90,7 +90,7 @@ def _nothing() -> Sequence[Packet]:
 
 def claim(ev: Evaluator, buffers: StageBuffers, size: int) -> tuple[ir.Value, ir.Value]:
     """The producer waits for the next stage to be free, and announces its bytes. Returns its full mbarrier."""
-    stage, parity = _place(ev, buffers)
+    stage, parity = turn_to(ev, buffers)
     xir.MbarrierWaitOp.create(*_of_stage(ev, buffers, stage, _FREE), ev.emit.scalar(ev.emit.subtract(ONE, parity)))
     full = _of_stage(ev, buffers, stage, _FULL)
     xir.MbarrierArriveOp.create(*full, size)
@@ -104,7 +104,7 @@ def acquire(ev: Evaluator, node: Node) -> None:
     Ping-pong's turn is passed after the wait, which ends a basic block: ptxas hoists it to the start of one.
     """
     for buffers in (each for each in ev.context.stage_buffers if each.first is node):
-        stage, parity = _place(ev, buffers)
+        stage, parity = turn_to(ev, buffers)
         xir.MbarrierWaitOp.create(*_of_stage(ev, buffers, stage, _FULL), ev.emit.scalar(parity))
         for ping_pong in (each for each in ev.context.ping_pongs if each.passed_before is node):
             _arrive(ev, _mbarrier(ev, ping_pong.mbarriers, ev.part([Digit(WARPGROUP_LANES, 2, 1)])), 1)
@@ -116,17 +116,24 @@ def acquire(ev: Evaluator, node: Node) -> None:
 def release(ev: Evaluator, node: Node) -> None:
     """Free the stages that an op was the last to read, and after a ping-pong's first product wait for the turn."""
     emit = ev.emit
-    for buffers in (each for each in ev.context.stage_buffers if each.last is node):
-        if not all(_is_only_for_wgmma(ev, each) for each in buffers.loads):
-            xir.BarrierOp.create(ev.schedule.hardware.packet_width)
-        _arrive(ev, _of_stage(ev, buffers, _place(ev, buffers)[0], _FREE), blocks_of(ev, buffers))
-        _advance(ev, buffers, 2 * buffers.stages)
+    for buffers in (each for each in ev.context.stage_buffers if each.last is node and not each.is_read_late):
+        free(ev, buffers)
     for ping_pong in (each for each in ev.context.ping_pongs if each.taken_after is node):
         # The second warpgroup waits for the first one's turn, and the first for the second one's turn before.
         other = emit.subtract(ONE, ev.part([Digit(WARPGROUP_LANES, 2, 1)]))
         parity = emit.both(emit.add(emit.apply("arith.extui", ev.turns[ping_pong], element="i64"), other), ONE)
         xir.MbarrierWaitOp.create(*_mbarrier(ev, ping_pong.mbarriers, other), emit.scalar(parity))
         _advance(ev, ping_pong, 2)
+
+
+def free(ev: Evaluator, buffers: StageBuffers, is_held: Packet = TRUE) -> None:
+    """Hand the stage of this turn back to the producer."""
+    if not all(_is_only_for_wgmma(ev, each) for each in buffers.loads):
+        xir.BarrierOp.create(ev.schedule.hardware.packet_width)
+    _arrive(ev, _of_stage(ev, buffers, turn_to(ev, buffers)[0], _FREE), blocks_of(ev, buffers), is_held)
+    turn = ev.turns[buffers]
+    _advance(ev, buffers, 2 * buffers.stages)
+    ev.turns[buffers] = ev.emit.select(is_held, ev.turns[buffers], turn)
 
 
 def blocks_of(ev: Evaluator, buffers: StageBuffers) -> int:
@@ -147,7 +154,7 @@ def _advance(ev: Evaluator, counted: StageBuffers | PingPong, cycle: int) -> Non
     ev.turns[counted] = emit.select(emit.compare("eq", following, number(cycle)), number(0), following)
 
 
-def _arrive(ev: Evaluator, mbarrier: tuple[ir.Value, ir.Value], blocks: int) -> None:
+def _arrive(ev: Evaluator, mbarrier: tuple[ir.Value, ir.Value], blocks: int, condition: Packet = TRUE) -> None:
     """One thread of each warp arrives, for each block of the cluster."""
     lane = ev.part([Digit(1, ev.schedule.hardware.packet_width, 1)])
 
@@ -155,10 +162,10 @@ def _arrive(ev: Evaluator, mbarrier: tuple[ir.Value, ir.Value], blocks: int) -> 
         xir.MbarrierArriveOp.create(*mbarrier, 0, ev.emit.scalar(lane) if blocks > 1 else None)
         return []
 
-    ev.emit.branch(ev.emit.compare("ult", lane, index(blocks)), arrive)
+    ev.emit.branch(ev.emit.both(condition, ev.emit.compare("ult", lane, index(blocks))), arrive)
 
 
-def _place(ev: Evaluator, buffers: StageBuffers) -> tuple[Packet, Packet]:
+def turn_to(ev: Evaluator, buffers: StageBuffers) -> tuple[Packet, Packet]:
     """The stage of this turn, which the buffers are set to, and the parity of its phase."""
     emit, turn, stages = ev.emit, ev.turns[buffers], ev.emit.number(buffers.stages, "i32")
     is_second = emit.compare("uge", turn, stages)

@@ -1,22 +1,20 @@
-"""`mma` on FMAs, on a warp's matrix instructions, and on a warpgroup's wgmma."""
+"""`mma`: its operands, and the unit that multiplies them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from mlir import ir
-
-from tilemlir.dialects import xir
 from tilemlir.passes.analysis.nodes import Mma
-from tilemlir.passes.gpu.lowering import mbarriers, operands
-from tilemlir.passes.gpu.lowering.atoms import OUTPUTS, Elements, fragment, on_atoms, on_squares, words_of_a
+from tilemlir.passes.gpu.lowering import mbarriers, operands, wgmma
+from tilemlir.passes.gpu.lowering.atoms import Elements, on_atoms, on_squares
 from tilemlir.passes.gpu.lowering.evaluator import Evaluator, lanes_of
 from tilemlir.passes.gpu.lowering.sweeps import Carries, Visit, declare, sweep_over
-from tilemlir.passes.gpu.schedule.forms import WARPGROUP_LANES, Operand, Product
-from tilemlir.passes.gpu.schedule.layout import Digit, Spread
+from tilemlir.passes.gpu.schedule.forms import Operand, Product
 from tilemlir.passes.gpu.schedule.units import FMA_RUN
 from tilemlir.passes.lowering.emitter import ZERO, Packet, index
 
+Instruction = Callable[[Evaluator, Product, Elements, Elements | None], Elements]
 
-def multiply(ev: Evaluator, node: Mma, product: Product) -> None:
+
+def multiply(ev: Evaluator, node: Mma, product: Product, on_warpgroups: Instruction = wgmma.multiply) -> None:
     """It waits for stage buffers as late as it can, which is last of all if only the atoms read them."""
     read = {each for sweep in ev.schedule.steps[node].sweeps for each in sweep.snapshots}
     is_early = product.atom is None or any(each.is_exclusive for each in read)
@@ -35,12 +33,8 @@ def multiply(ev: Evaluator, node: Mma, product: Product) -> None:
             return
         if not is_early:
             mbarriers.acquire(ev, node)
-        if product.is_wgmma:
-            is_fresh = all(each == ev.emit.number(0, node.result.element) for each in seeds)
-            totals = _on_warpgroups(ev, product, elements_of(visit, seeds), held, is_fresh)
-        else:
-            instruction = on_squares if product.is_on_squares else on_atoms
-            totals = instruction(ev, product, elements_of(visit, seeds), held)
+        instruction = on_warpgroups if product.is_wgmma else on_squares if product.is_on_squares else on_atoms
+        totals = instruction(ev, product, elements_of(visit, seeds), held)
         visit.define(node.result, packets_of(visit, totals))
 
     sweep_over(ev, product.sweep, block)
@@ -108,44 +102,3 @@ def _held(ev: Evaluator, operand: Operand, in_words: bool) -> Elements:
             words, places = emit.recast(packet, "i32", emit.width // terms), lanes_of(spot.offsets, emit.width)[::terms]
             found |= {place: emit.extract(words, number) for number, place in enumerate(places)}
     return found
-
-
-def _on_warpgroups(ev: Evaluator, product: Product, seeds: Elements, held: Elements | None, is_fresh: bool) -> Elements:
-    emit, (down, across), totals, atom = ev.emit, product.sweep.layout.spreads, Elements(), product.atom
-    a, b, terms = product.a, product.b, product.b.sweep.shape[0]
-    assert atom
-
-    def start(operand: Operand, spread: Spread, first: int) -> list[ir.Value]:
-        """A warpgroup's rows or columns are whole panels if those run along them, and otherwise rows of each panel."""
-        assert operand.snapshot
-        snapshot, buffer = operand.snapshot, ev.buffers[operand.snapshot]
-        scale = snapshot.row if operand.minor == operand.k_axis else snapshot.panel_stride // snapshot.row
-        outer = emit.add(ev.part(_of_warpgroup(spread)), index(first))
-        return buffer.in_bytes(emit.add(buffer.start, emit.multiply(outer, index(scale))))
-
-    units = {"fresh": is_fresh, "a_across": a.snapshot and a.minor == 0, "b_across": b.minor == 1}
-    strides = {
-        f"{name}_stride": each.snapshot.panel_stride * each.value.itemsize if each.snapshot else 0
-        for name, each in (("a", a), ("b", b))
-    }
-    for row in down.offsets[::2]:
-        places = [(row + r, column + c) for column in across.offsets[::2] for r, c in OUTPUTS]
-        if held is None:
-            left = start(a, down, row)
-        else:
-            left = [
-                fragment(ev, [each for k in range(0, terms, atom.terms) for each in words_of_a(held, row, k, atom)])
-            ]
-        c, named = fragment(ev, [seeds[place] for place in places]), [name for name, holds in units.items() if holds]
-        result = xir.WgmmaOp.create(c, start(b, across, 0), left, atom.operand, named, terms=terms, **strides).result
-        totals |= {place: emit.extract(Packet(atom.accumulator, result, 0, True), n) for n, place in enumerate(places)}
-    return totals
-
-
-def _of_warpgroup(spread: Spread) -> list[Digit]:
-    """The parts of its digits that tell warpgroups apart."""
-    digits = []
-    for divisor, radix, stride in spread.digits:
-        inside = max(1, WARPGROUP_LANES // divisor)
-        digits += [Digit(divisor * inside, radix // inside, stride * inside)] * (radix > inside)
-    return digits

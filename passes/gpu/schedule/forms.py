@@ -20,6 +20,8 @@ PANEL = PANEL_BYTES // 2
 """The same in elements of 16 bits."""
 SWIZZLE_ROWS = 8
 WARPGROUP_LANES = 128
+PRODUCER_REGISTERS, CONSUMER_REGISTERS = 40, 232
+"""Of a lane, with two warpgroups and the producer's. The register file has 168 for each."""
 MBARRIER_BYTES = 8
 _LONGEST_RUN = 16
 
@@ -228,6 +230,8 @@ class StageBuffers:
     first: Node
     last: Node
     """The consumers hold a stage from before the first of these ops until after the last."""
+    is_read_late: bool = False
+    """Whether they hold it into the next trip, for a `LateProduct`."""
 
     @property
     def block(self) -> Block:
@@ -274,6 +278,20 @@ class PingPong:
 
 
 @dataclass
+class LateProduct:
+    """The last product of a loop, which starts only after the first one of the next trip and runs beside its work."""
+
+    first: Node
+    last: Node
+    product: Product
+    buffers: StageBuffers
+    """Of its B."""
+    carry: Value
+    result: Value
+    """Of the loop: what it adds to."""
+
+
+@dataclass
 class Copy:
     """Makes `source` the next tile of a loop's carry, or the result of a branch."""
 
@@ -301,6 +319,7 @@ class Step:
     copies_in_product: bool = False
     """Whether their cp.async start after the first step of a trip's first product, and not at the trip's beginning."""
     ping_pong: PingPong | None = None
+    late_product: LateProduct | None = None
     peeled: Node | None = None
     """A range whose last, short trip a loop runs apart, so that the others need no masks."""
     record: Snapshot | None = None

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
+from math import ceil
 
 from tilemlir.passes.analysis.dependence import uneven_roots
 from tilemlir.passes.analysis.expression import Expression
@@ -30,7 +31,16 @@ from tilemlir.passes.analysis.sizes import natural_axis
 from tilemlir.passes.gpu.schedule.accesses import Reading
 from tilemlir.passes.gpu.schedule.accuracy import rough_exponentials
 from tilemlir.passes.gpu.schedule.context import Context, Homes
-from tilemlir.passes.gpu.schedule.forms import WARPGROUP_LANES, Copy, PipelinedLoad, Route, Snapshot, Step
+from tilemlir.passes.gpu.schedule.forms import (
+    CONSUMER_REGISTERS,
+    WARPGROUP_LANES,
+    Copy,
+    PipelinedLoad,
+    Route,
+    Snapshot,
+    Step,
+)
+from tilemlir.passes.gpu.schedule.late_products import plan_late_products
 from tilemlir.passes.gpu.schedule.layout import Layout
 from tilemlir.passes.gpu.schedule.ping_pong import plan_ping_pongs
 from tilemlir.passes.gpu.schedule.pipelining import Reach, group_stage_buffers, plan_pipelined_loads
@@ -48,6 +58,8 @@ _ATTEMPTS = 4
 _USUAL_BLOCK = 128
 _OUTPUTS_OF_A_SMALL_BLOCK = 64
 _RESERVED_BYTES = 1024
+# A multiprocessor deals its packets out to schedulers, each with this many registers for a lane of all its packets.
+_SCHEDULERS, _REGISTERS_OF_A_SCHEDULER = 4, 512
 
 
 def schedule_kernel(graph: Graph, readers: Readers, hardware: Hardware, plan: Plan) -> "Schedule":
@@ -124,10 +136,16 @@ class Schedule:
             plan_ping_pongs(context, self.steps)
         self.shared_bytes = {root: self._share(context) for root, context in self.contexts.items()}
         """Of one block."""
+        for context in (each for each in self.contexts.values() if each.has_producer):
+            plan_late_products(context, self.steps, self.consumer_registers)
         made = {tile for step in self.steps.values() if step.sweep for node in step.members for tile in node.results}
         self.homes.held -= made - self.homes.found
         has_tma = any(context.has_producer for context in self.contexts.values())
-        wanted_lanes = WARPGROUP_LANES if self.block_lanes > WARPGROUP_LANES else hardware.packet_width
+        wanted_lanes = (
+            WARPGROUP_LANES
+            if self.block_lanes > WARPGROUP_LANES and (not has_tma or self.resident_blocks == 1)
+            else hardware.packet_width
+        )
         self.producer_lanes = wanted_lanes * has_tma
         """The producer's threads, beyond `block_lanes`. `setmaxnreg` gives up the registers of whole warpgroups."""
 
@@ -136,9 +154,18 @@ class Schedule:
         """How many blocks of a persistent kernel a multiprocessor gets."""
         outputs = max(step.product.sweep.layout.elements for step in self.steps.values() if step.product)
         is_small = self.block_lanes == WARPGROUP_LANES and outputs <= _OUTPUTS_OF_A_SMALL_BLOCK
+
         return (
             2 if is_small and 2 * max(self.shared_bytes.values()) + _RESERVED_BYTES <= self.hardware.shared_bytes else 1
         )
+
+    @property
+    def consumer_registers(self) -> int:
+        """Those of one lane, in a warp specialised kernel."""
+        if self.block_lanes > WARPGROUP_LANES and self.resident_blocks == 1:
+            return CONSUMER_REGISTERS
+        packets = self.resident_blocks * (self.block_lanes // self.hardware.packet_width + 1)
+        return min(self.hardware.registers, _REGISTERS_OF_A_SCHEDULER // ceil(packets / _SCHEDULERS) // 8 * 8)
 
     @cached_property
     def rough(self) -> set[Node]:

@@ -55,6 +55,8 @@ class GpuPrinter(Printer):
             yield "the copies start inside the first product"
         if step.ping_pong:
             yield "ping-pong between two warpgroups"
+        if step.late_product:
+            yield "the second product runs a trip late, beside the work after the first"
         if step.peeled:
             yield "the last trip is peeled"
 

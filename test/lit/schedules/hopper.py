@@ -1,4 +1,4 @@
-# RUN: %python %s | FileCheck %s --implicit-check-not=ping-pong --implicit-check-not=clusters
+# RUN: %python %s | FileCheck %s --implicit-check-not=ping-pong --implicit-check-not=clusters --implicit-check-not=late
 from kernels import SQUARE, arrays, attention, matmul, show
 
 import tilemlir as tm
@@ -6,6 +6,7 @@ import tilemlir as tm
 # CHECK-LABEL: == two warpgroups with wide heads
 # CHECK: preloads q by TMA
 # CHECK: ping-pong
+# CHECK: a trip late
 # CHECK: atom wgmma
 # CHECK: A: #
 # CHECK: atom wgmma
@@ -14,9 +15,15 @@ wide = arrays(tm.f16, *[(32, 4096, 128)] * 4)
 show("two warpgroups with wide heads", attention, *wide, tile_sizes=(128, 128), local_lanes=256)
 
 # CHECK-LABEL: == one warpgroup
+# CHECK: a trip late
 show("one warpgroup", attention, *wide, tile_sizes=(64, 128), local_lanes=128)
 
+# CHECK-LABEL: == registers that do not hold both products
+# CHECK: ping-pong
+show("registers that do not hold both products", attention, *wide, tile_sizes=(128, 192), local_lanes=256)
+
 # CHECK-LABEL: == narrow heads leave too little to multiply
+# CHECK: a trip late
 narrow = arrays(tm.f16, *[(32, 4096, 64)] * 4)
 show("narrow heads leave too little to multiply", attention, *narrow, tile_sizes=(128, 128), local_lanes=256)
 

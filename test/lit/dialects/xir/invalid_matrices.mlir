@@ -58,3 +58,14 @@ func.func @f(%p: !llvm.ptr, %n: i64) attributes {xir.block_lanes = 128} {
   %0 = "xir.square_mma"(%c, %c, %c) {format = "f16"} : (vector<4xf32>, vector<4xf32>, vector<4xf32>) -> vector<4xf32>
   return
 }
+
+// -----
+
+func.func @f(%n: i64) attributes {xir.block_lanes = 128} {
+  %s = "xir.snapshot"() {bytes = 8192, shared} : () -> !llvm.ptr
+  %c = arith.constant dense<0.0> : vector<4xf32>
+  // expected-error@+1 {{only xir.await_mma to read a running product}}
+  %0 = "xir.group_mma"(%c, %s, %n, %s, %n) {format = "f16", terms = 16, a_stride = 0, b_stride = 0, running, operandSegmentSizes = array<i32: 1, 1, 1, 1, 1, 0>} : (vector<4xf32>, !llvm.ptr, i64, !llvm.ptr, i64) -> vector<4xf32>
+  %1 = arith.addf %0, %0 : vector<4xf32>
+  return
+}
