@@ -11,17 +11,35 @@ from tilemlir.runtime.array import refusal
 
 # More tokens than fit in this many bytes of activations go through the experts in turns.
 _WORKSPACE_BYTES = 1 << 30
+_EXPERTS_A_CHOICE = 4
+
+
+@tm.function
+def _each_tile(weight: Any, groups: Any, columns: Any, work: Any) -> None:
+    """Calls `work` with a group, a range of its rows, and one of columns.
+
+    `groups` is their offsets, or a matrix whose elements are the groups of the rows, in order.
+    """
+    if groups.ndim == 2:
+        for t, j, m, n in tm.parallel(*groups.shape, tm.tiles(1, 1), tm.tiles(columns)):
+            work(groups[t, j], m + (t * groups.shape[1] + j), n)
+    else:
+        for e in tm.parallel(weight.shape[0]):
+            for m, n in tm.parallel(tm.tiles(groups[e + 1], start=groups[e]), tm.tiles(columns)):
+                work(e, m, n)
 
 
 @tm.kernel
-def _grouped(x: Any, weight: Any, offsets: Any, places: Any, out: Any) -> None:
+def _grouped(x: Any, weight: Any, groups: Any, places: Any, out: Any) -> None:
     """With `places`, those are the rows of `out` that the rows of `x` give."""
-    for e in tm.parallel(weight.shape[0]):
-        for m, n in tm.parallel(tm.tiles(offsets[e + 1], start=offsets[e]), tm.tiles(out.shape[1])):
-            total = tm.zeros((m, n), accumulator_of(x.dtype, weight.dtype))
-            for k in tm.pipeline(tm.tiles(x.shape[1])):
-                total = multiply(x[m, k], weight[e, n, k].T, total)
-            out[m if places is None else places[m], n] = total
+
+    def work(e: Any, m: Any, n: Any) -> None:
+        total = tm.zeros((m, n), accumulator_of(x.dtype, weight.dtype))
+        for k in tm.pipeline(tm.tiles(x.shape[1])):
+            total = multiply(x[m, k], weight[e, n, k].T, total)
+        out[m if places is None else places[m], n] = total
+
+    _each_tile(weight, groups, out.shape[1], work)
 
 
 @op
@@ -60,16 +78,26 @@ def _route(experts: Any, offsets: Any, choices: Any) -> None:
 
 
 @tm.kernel
-def _gate_and_up(x: Any, gate_up: Any, offsets: Any, choices: Any, hidden: Any, each: int) -> None:
+def _gather(x: Any, offsets: Any, choices: Any, rows: Any, each: int) -> None:
+    for p, n in tm.parallel(choices.shape[0], tm.tiles(x.shape[1])):
+        if p < offsets[offsets.shape[0] - 1]:
+            rows[p, n] = x[choices[p] // int(each), n]
+
+
+@tm.kernel
+def _gate_and_up(x: Any, gate_up: Any, groups: Any, hidden: Any) -> None:
+    """Where `groups` is a matrix, each of its rows shares one of `x`."""
     inner = hidden.shape[1]
-    for e in tm.parallel(gate_up.shape[0]):
-        for m, n in tm.parallel(tm.tiles(offsets[e + 1], start=offsets[e]), tm.tiles(inner)):
-            tokens = choices[m] // int(each)
-            gate = up = tm.zeros((m, n), accumulator_of(x.dtype, gate_up.dtype))
-            for k in tm.pipeline(tm.tiles(x.shape[1])):
-                rows = x[tokens, k]
-                gate, up = multiply(rows, gate_up[e, n, k].T, gate), multiply(rows, gate_up[e, n + inner, k].T, up)
-            hidden[m, n] = gate / (1 + tm.exp(-gate)) * up
+
+    def work(e: Any, m: Any, n: Any) -> None:
+        tokens = m + (m.start // groups.shape[1] - m.start) if groups.ndim == 2 else m
+        gate = up = tm.zeros((m, n), accumulator_of(x.dtype, gate_up.dtype))
+        for k in tm.pipeline(tm.tiles(x.shape[1])):
+            rows = x[tokens, k]
+            gate, up = multiply(rows, gate_up[e, n, k].T, gate), multiply(rows, gate_up[e, n + inner, k].T, up)
+        hidden[m, n] = gate / (1 + tm.exp(-gate)) * up
+
+    _each_tile(gate_up, groups, inner, work)
 
 
 @tm.kernel
@@ -108,16 +136,20 @@ def moe(x: Any, gate_up: Any, down: Any, experts: Any, weights: Any, *, out: Any
     def run(out: Any) -> None:
         turns = max(1, tm.cdiv(tokens * each * (inner + width) * dtype.itemsize, _WORKSPACE_BYTES))
         step = max(1, tm.cdiv(tokens, turns))
-        offsets, order = (allocation.allocate(x, (size,), tm.i64) for size in (count + 1, step * each))
         hidden, answers = (allocation.allocate(x, (step * each, size), dtype) for size in (inner, width))
         for start in range(0, tokens, step):
             rows, picks, shares, result = (
                 allocation.indexable(array)[start : start + step] for array in (x, experts, weights, out)
             )
-            choices = order[: min(step, tokens - start) * each]
-            _route(picks, offsets, choices)
-            _gate_and_up(rows, gate_up, offsets, choices, hidden, each)
-            _grouped(hidden, down, offsets, choices, answers)
+            groups, choices = picks, None
+            # Where few tokens would share an expert, sorting them saves nothing.
+            if tokens > 1 and tokens * each * _EXPERTS_A_CHOICE > count:
+                groups, choices = (allocation.allocate(x, (n,), tm.i64) for n in (count + 1, picks.shape[0] * each))
+                _route(picks, groups, choices)
+                _gather(rows, groups, choices, answers, each)
+                rows = answers
+            _gate_and_up(rows, gate_up, groups, hidden)
+            _grouped(hidden, down, groups, choices, answers)
             _mix(answers, picks, shares, result, count)
 
     return produce(run, out, shape, dtype, [x], [gate_up, down, experts, weights])

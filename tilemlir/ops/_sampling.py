@@ -11,6 +11,7 @@ import operator
 from typing import Any
 
 import tilemlir as tm
+from tilemlir.language.promotion import summing_dtype
 from tilemlir.ops._calling import Setting, Shape, floats, integers, is_number, number, op, require_shape, widened
 from tilemlir.ops._ordering import produce_indices
 from tilemlir.runtime import allocation
@@ -18,6 +19,7 @@ from tilemlir.runtime.array import refusal
 
 # A `top_k` up to the first is found by selection. In an array, those up to the second are.
 _MOST_SELECTED, _SELECTED_FOR_ARRAYS = 1024, 64
+_PIECE = 1024
 _COLDEST = 1e-30
 _STEP = 2.0**-24
 """Between the values of `tm.rand`."""
@@ -27,29 +29,28 @@ def _of_row(setting: Any, row: Any) -> Any:
     return setting if not hasattr(setting, "size") else setting[row if setting.ndim else ()]
 
 
-def _logits_of(logits: Any, row: Any) -> Any:
-    values = widened(logits[row, :])
+def _logits_at(logits: Any, row: Any, tokens: Any) -> Any:
+    values = widened(logits[row, tokens])
     return tm.where(tm.isnan(values), -math.inf, values)
 
 
-def _entrants(logits: Any, row: Any, values: Any, tokens: Any, settings: Any) -> Any:
-    """Each token's weight, with 1 for the likeliest, and its result in the race."""
+def _weights(values: Any, top: Any, temperature: Any) -> Any:
+    """With 1 for the likeliest."""
+    factor = tm.where(temperature >= _COLDEST, 1 / temperature, math.inf).astype(values.dtype)
+    weights = tm.exp((values - top) * factor)
+    return tm.where(values == top, 1, tm.where(weights > 0, weights, 0))
+
+
+def _race(logits: Any, row: Any, tokens: Any, weights: Any, settings: Any) -> Any:
     seed, temperature, _, _, min_p = (_of_row(each, row) for each in settings)
-    top, is_warm = tm.max(values), temperature >= _COLDEST
-    weights = tm.exp((values - top) * tm.where(is_warm, 1 / temperature, math.inf).astype(values.dtype))
-    weights = tm.where(values == top, 1, tm.where(weights > 0, weights, 0))
     place = 0
     for index, extent in zip(row, logits.shape, strict=False) if not getattr(settings[0], "ndim", 0) else ():
         place = place * extent + index
     # One more number gives the noise 48 bits, without which a rare token would never win.
     first = place * (logits.shape[-1] + 1)
     uniform = tm.rand(seed, first + 1 + tokens) + (1 - tm.rand(seed, first)) * _STEP
-    race = weights / tm.where(is_warm, -tm.log1p(-tm.minimum(uniform, 1 - _STEP)), 1)
-    return weights, race if min_p is None else tm.where((weights < min_p) & (weights < 1), 0, race)
-
-
-def _ahead(values: Any, place: Any, value: Any) -> Any:
-    return (values > value) | ((values == value) & (tm.arange(values.shape[0], dtype=tm.i32) < place.astype(tm.i32)))
+    race = weights / tm.where(temperature >= _COLDEST, -tm.log1p(-tm.minimum(uniform, 1 - _STEP)), 1)
+    return race if min_p is None else tm.where((weights < min_p) & (weights < 1), 0, race)
 
 
 def _mass_allowed(top_p: Any, total: Any) -> Any:
@@ -57,71 +58,110 @@ def _mass_allowed(top_p: Any, total: Any) -> Any:
     return math.inf if top_p is None else tm.where(top_p < 1, top_p * total, math.inf)
 
 
-@tm.function
-def _mass_of_top(weights: Any, k: Any) -> Any:
-    """Of the first `k` tokens. Weights are ordered as their bits are, so the last one's is found bit by bit."""
-    bits, cut = tm.bitcast(weights.astype(tm.f32), tm.i32), tm.zeros((), tm.i32)
-    for step in tm.serial(30):
-        trial = cut | (1 << (29 - step)).astype(tm.i32)
-        cut = tm.where(tm.sum(bits >= trial) >= k, trial, cut)
-    return tm.sum(tm.where(bits > cut, weights, 0)) + (k - tm.sum(bits > cut)) * tm.bitcast(cut, tm.f32)
-
-
 @tm.kernel
 def _likeliest(logits: Any, out: Any) -> None:
     for row in tm.parallel(logits.shape[:-1]):
-        out[row] = tm.argmax(_logits_of(logits, row), 0)
+        out[row] = tm.argmax(_logits_at(logits, row, slice(None)), 0)
 
 
 @tm.kernel
 def _among_few(logits: Any, out: Any, settings: Any, few: int) -> None:
-    """Right for the rows whose `top_k` is at most `few`."""
+    """Right for the rows whose `top_k` is from 1 to `few`."""
     for row in tm.parallel(logits.shape[:-1]):
-        values, tokens = tm.topk(_logits_of(logits, row), int(few))
-        weights, race = _entrants(logits, row, values, tokens, settings)
-        top_k, top_p = (_of_row(each, row) for each in settings[2:4])
+        values, tokens = tm.topk(_logits_at(logits, row, slice(None)), int(few))
+        temperature, top_k, top_p = (_of_row(each, row) for each in settings[1:4])
         places = tm.arange(int(few))
-        is_kept = places < top_k
+        weights = tm.where(places < top_k, _weights(values, values[0], temperature), 0)
         if top_p is not None:
-            masses = tm.cumsum(weights := tm.where(is_kept, weights, 0))
-            is_kept &= tm.gather(masses, places - 1) < _mass_allowed(top_p, masses[-1])
-        out[row] = tokens[tm.argmax(tm.where(is_kept, race, 0), 0)]
+            masses = tm.cumsum(weights)
+            weights = tm.where(tm.gather(masses, places - 1) < _mass_allowed(top_p, masses[-1]), weights, 0)
+        out[row] = tokens[tm.argmax(_race(logits, row, tokens, weights, settings), 0)]
 
 
 @tm.kernel
-def _first_race(logits: Any, out: Any, is_open: Any, settings: Any) -> None:
-    """For no `top_k`. Most first winners are kept, and with no loop here a few rows can use the whole machine."""
-    for row in tm.parallel(logits.shape[:-1]):
-        values = _logits_of(logits, row)
-        weights, race = _entrants(logits, row, values, tm.arange(values.shape[0]), settings)
-        winner = tm.argmax(race, 0)
-        out[row] = winner
-        if is_open is not None:
-            mass = tm.sum(tm.where(_ahead(values, winner, widened(logits[row, winner])), weights, 0))
-            is_open[row] = ~(mass < _mass_allowed(_of_row(settings[3], row), tm.sum(weights)))
+def _among_all(logits: Any, out: Any, races: Any, notes: Any, settings: Any, few: int) -> None:
+    """For the other rows. `notes` are each piece's largest logit, mass, best result and the token that has it."""
+    rows, words, (tops, masses, bests, winners) = logits.shape[:-1], int(logits.shape[-1]), notes
+    piece = min(words, _PIECE)
 
+    def most_kept(row: Any) -> Any:
+        top_k = _of_row(settings[2], row)
+        return words if top_k is None else tm.where((top_k > 0) & (top_k < words), top_k, words).astype(tm.i64)
 
-@tm.kernel
-def _all_races(logits: Any, out: Any, is_open: Any, settings: Any, few: int) -> None:
-    """For the rows that are open, or else for those whose `top_k` is not from 1 to `few`."""
-    words = int(logits.shape[-1])
-    for row in tm.parallel(logits.shape[:-1]):
-        top_k, top_p = (_of_row(each, row) for each in settings[2:4])
-        most = words if top_k is None else tm.where((top_k > 0) & (top_k < words), top_k, words).astype(tm.i64)
-        if most > few if is_open is None else is_open[row]:
-            values = _logits_of(logits, row)
-            weights, race = _entrants(logits, row, values, tm.arange(words), settings)
-            total = tm.sum(weights)
-            if top_p is not None and top_k is not None and top_p < 1 and most < words:
-                total = _mass_of_top(weights, most)
-            allowed, winner = _mass_allowed(top_p, total), tm.argmax(race, 0)
-            while True:
-                is_ahead = _ahead(values, winner, values[winner])
-                count = tm.sum(is_ahead)
-                if count == 0 or (count < most and tm.sum(tm.where(is_ahead, weights, 0)) < allowed):
-                    break
-                winner = tm.argmax(tm.where(is_ahead, race, -1), 0)
+    for *place, n in tm.parallel((*rows, tm.tiles(words, piece))):
+        if most_kept(row := tuple(place)) > few:
+            tops[row, n.start // piece] = tm.max(_logits_at(logits, row, n))
+    for *place, n in tm.parallel((*rows, tm.tiles(words, piece))):
+        if most_kept(row := tuple(place)) > few:
+            weights = _weights(_logits_at(logits, row, n), tm.max(tops[row, :]), _of_row(settings[1], row))
+            race, at = _race(logits, row, n.index, weights, settings), (*row, n.start // piece)
+            masses[at], bests[at], winners[at] = tm.sum(weights), tm.max(race), n.start + tm.argmax(race, 0)
+            if races is not None:
+                races[row, n] = race
+    for row in tm.parallel(rows):
+        if (most := most_kept(row)) > few:
+            winner = winners[row, tm.argmax(bests[row, :], 0)]
+            if races is not None:
+                winner = _kept_winner(
+                    logits, row, races, winner, tm.max(tops[row, :]), tm.sum(masses[row, :]), most, settings
+                )
             out[row] = winner
+
+
+@tm.function
+def _kept_winner(logits: Any, row: Any, races: Any, winner: Any, top: Any, total: Any, most: Any, settings: Any) -> Any:
+    words, (temperature, top_k, top_p) = int(logits.shape[-1]), (_of_row(each, row) for each in settings[1:4])
+    if top_k is not None and top_p is not None and top_p < 1 and most < words:
+        last = _kth_largest(logits, row, most)
+        count, total = _count_and_mass(logits, row, last, 0, top, temperature)
+        total += (most - count) * _weights(last, top, temperature)
+    allowed = _mass_allowed(top_p, total)
+    while most < words or allowed < math.inf:
+        value = _logits_at(logits, row, winner)
+        count, mass = _count_and_mass(logits, row, value, winner, top, temperature)
+        if count == 0 or (count < most and mass < allowed):
+            break
+        best, loser = tm.full((), -1, races.dtype), winner
+        for n in tm.serial(tm.tiles(words)):
+            race = tm.where(_is_ahead(_logits_at(logits, row, n), n, value, loser), races[row, n], -1)
+            if (found := tm.max(race)) > best:
+                best, winner = found, n.start + tm.argmax(race, 0)
+    return winner
+
+
+def _is_ahead(values: Any, tokens: Any, value: Any, token: Any) -> Any:
+    return (values > value) | ((values == value) & (tokens.index < token))
+
+
+@tm.function
+def _count_and_mass(logits: Any, row: Any, value: Any, token: Any, top: Any, temperature: Any) -> Any:
+    """Of the tokens that are ahead of one."""
+    count, mass = tm.zeros((), tm.i64), tm.zeros((), top.dtype)
+    for n in tm.serial(tm.tiles(logits.shape[-1])):
+        is_ahead = _is_ahead(values := _logits_at(logits, row, n), n, value, token)
+        count += tm.sum(is_ahead)
+        mass += tm.sum(tm.where(is_ahead, _weights(values, top, temperature), 0))
+    return count, mass
+
+
+@tm.function
+def _kth_largest(logits: Any, row: Any, k: Any) -> Any:
+    """Or a value between it and the next. Floats are ordered as these keys are, so it is found bit by bit."""
+    wide = widened(logits[row, 0]).dtype
+    bits, kind = (64, tm.i64) if wide == tm.f64 else (32, tm.i32)
+
+    def value_of(key: Any) -> Any:
+        return tm.bitcast(tm.where(key < 0, key ^ (2 ** (bits - 1) - 1), key), wide)
+
+    key, step = tm.full((), -(2 ** (bits - 1)), kind), tm.full((), bits - 1, kind)
+    while step >= 0:
+        trial, count = key ^ (1 << step), tm.zeros((), tm.i64)
+        for n in tm.serial(tm.tiles(logits.shape[-1])):
+            count += tm.sum(~(_logits_at(logits, row, n) < value_of(trial)))
+        # The keys past those of the infinities are NaNs'.
+        key = tm.where((count >= k) & ((trial < 0) | ~tm.isnan(value_of(trial))), trial, key)
+        step = tm.where(count == k, -1, step - 1)
+    return value_of(key)
 
 
 @op
@@ -139,10 +179,10 @@ def sample(
 
     Each setting is a number, or an array with one for each row. A temperature of 0 gives the likeliest token.
     """
-    *leading, words = shape = floats(logits, "logits").shape
+    _, dtype, shape = floats(logits, "logits")
+    rows, words = shape[:-1], shape[-1]
     if not words:
         raise refusal("logits", f"has the shape {shape}, and an empty axis has no token to draw")
-    rows = tuple(leading)
     seed, temperature, top_k, top_p, min_p = checked_settings(rows, seed, temperature, top_k, top_p, min_p)
     top_k = None if is_number(top_k) and not 0 < top_k < words else top_k
     top_p = None if is_number(top_p) and top_p == 1 else top_p
@@ -151,18 +191,19 @@ def sample(
     def run(out: Any) -> None:
         if is_number(temperature) and temperature < _COLDEST:
             _likeliest(logits, out)
-        elif top_k is None:
-            is_open = None if top_p is None else allocation.allocate(logits, rows, tm.bool)
-            _first_race(logits, out, is_open, settings)
-            if top_p is not None:
-                _all_races(logits, out, is_open, settings, 0)
-        elif not is_number(top_k):
-            _among_few(logits, out, settings, few := min(words, _SELECTED_FOR_ARRAYS))
-            _all_races(logits, out, None, settings, few * (few < words))
-        elif top_k <= _MOST_SELECTED:
-            _among_few(logits, out, settings, min(words, 1 << (top_k - 1).bit_length()))
-        else:
-            _all_races(logits, out, None, settings, 0)
+            return
+        few = 0
+        if top_k is not None and not is_number(top_k):
+            few = min(words - 1, _SELECTED_FOR_ARRAYS)
+        elif top_k is not None and top_k <= _MOST_SELECTED:
+            few = min(words, 1 << (top_k - 1).bit_length())
+        if few:
+            _among_few(logits, out, settings, few)
+        if not few or not is_number(top_k):
+            wide, pieces = summing_dtype(dtype), (*rows, tm.cdiv(words, _PIECE))
+            notes = tuple(allocation.allocate(logits, pieces, each) for each in (wide, wide, wide, tm.i64))
+            races = None if top_k is None and top_p is None else allocation.allocate(logits, shape, wide)
+            _among_all(logits, out, races, notes, settings, few)
 
     return produce_indices(run, out, rows, logits, -1, [each for each in settings if not is_number(each)])
 

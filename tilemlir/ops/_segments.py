@@ -25,7 +25,7 @@ def clipped(value: Any, low: Any, high: Any) -> Any:
 @tm.kernel
 def _settle(offsets: Any, settled: Any, outputs: Any) -> None:
     rows, count = outputs[0][0].shape[0], offsets.shape[0]
-    for m in tm.parallel(tm.tiles(max(rows, 1))):
+    for m in tm.parallel(tm.tiles(max(rows, 1), 64)):
         first = clipped(offsets[0], 0, rows)
         last = clipped(offsets[count - 1], first, rows)
         if m.start == 0:
@@ -33,10 +33,11 @@ def _settle(offsets: Any, settled: Any, outputs: Any) -> None:
             for s in tm.serial(tm.tiles(count, 256)):
                 rising = tm.scan(clipped(offsets[s], reached, last), tm.maximum)
                 settled[s], reached = rising, tm.max(rising)
-        for start, stop in ((m.start, min(m.start + m.size, first)), (max(m.start, last), m.start + m.size)):
-            for row in tm.serial(min(stop, rows) - start):
-                for out, fill in outputs:
-                    out[start + row, ...] = fill
+        if m.start < first or m.start + m.size > last:
+            is_padding = (m.index < first) | (m.index >= last)
+            for out, fill in outputs:
+                for *head, n in tm.serial((*out.shape[1:-1], tm.tiles(out.shape[-1], 64))):
+                    tm.store(out, (m, *head, n), fill, where=is_padding[:, None])
 
 
 def settled_offsets(offsets: Any, outputs: Sequence[tuple[Any, float]]) -> Any:

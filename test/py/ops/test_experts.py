@@ -61,18 +61,19 @@ def test_experts(target, tokens, dtype):
     check("moe", *layer(tokens, dtype=dtype))
 
 
-def test_numbers_of_no_expert_and_unused_experts_add_nothing(target):
-    x, gate_up, down, experts, weights = layer(150)
-    experts[experts == 2] = np.resize([-1, 6, 2**32, -(2**63), 2**63 - 1], (experts == 2).sum())
-    experts[7] = -1
-    gate_up[2] = down[2] = weights[(experts < 0) | (experts > 5)] = np.nan
-    assert not check("moe", x, gate_up, down, experts, weights)[7].any()
+@pytest.mark.parametrize(("tokens", "count"), [(150, 6), (4, 48)], ids=["sorted", "few tokens"])
+def test_numbers_of_no_expert_and_unused_experts_add_nothing(target, tokens, count):
+    x, gate_up, down, experts, weights = layer(tokens, count=count)
+    experts[experts == 2] = experts[3] = -1
+    experts[:3, 1], experts[0, 0] = [count, 2**32, -(2**63)], 2**63 - 1
+    gate_up[2] = down[2] = weights[(experts < 0) | (experts >= count)] = np.nan
+    assert not check("moe", x, gate_up, down, experts, weights)[3].any()
 
 
 def test_tokens_in_turns_and_in_place(target, monkeypatch):
     x, *others = layer(151)
     monkeypatch.setattr(_experts, "_WORKSPACE_BYTES", 40_000)
-    assert len(tm.kernel_calls(ops.moe, x, *others)) == 3 * 4
+    assert len(tm.kernel_calls(ops.moe, x, *others)) == 3 * 5
     inputs = [x.copy(), *others]
     assert_right("moe", ops.moe(x, *others, out=x), inputs)
 

@@ -43,6 +43,8 @@ class Case:
     dtypes: Mapping[int, tm.DType] = field(default_factory=dict)
     """Of the outputs that are not of the first input's, by their place."""
     reference: Function | None = None
+    is_possible: Function | None = None
+    """For a random result, in the place of the reference: takes it as a tensor, and the inputs."""
 
 
 @dataclass(frozen=True)

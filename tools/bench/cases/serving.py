@@ -30,7 +30,7 @@ _SLOTS = 16
 OPS = Ops()
 
 
-def _starts(parts: int, total: int) -> list[int]:
+def uneven_starts(parts: int, total: int) -> list[int]:
     """Of uneven parts, and the end of the last."""
     shares = np.random.default_rng(0).gamma(2, size=parts).cumsum()
     return [0, *(round(each / shares[-1] * total) for each in shares)]
@@ -38,7 +38,7 @@ def _starts(parts: int, total: int) -> list[int]:
 
 @OPS.add("serving")
 def _grouped_matmul(groups: int, m: int, n: int, k: int) -> Case:
-    starts = _starts(groups, m)
+    starts = uneven_starts(groups, m)
 
     def pytorch(x: Any, weights: Any, loaded: Any) -> Any:
         if x.is_cuda and x.dtype == torch.bfloat16 and n % 8 == k % 8 == 0:
@@ -55,7 +55,7 @@ def _grouped_matmul(groups: int, m: int, n: int, k: int) -> Case:
 @OPS.add("serving")
 def _varlen_attention(sequences: int, tokens: int, heads: int, size: int) -> Case:
     """The peer knows the lengths on the host, and takes one sequence at a time."""
-    starts = _starts(sequences, tokens)
+    starts = uneven_starts(sequences, tokens)
     lengths = [each for each in np.diff(starts).tolist() if each]
 
     def pytorch(q: Any, k: Any, v: Any, loaded: Any) -> Any:

@@ -64,7 +64,7 @@ class Data:
         self._references = [each.numpy() for each in as_tuple((case.reference or case.pytorch)(*wide))]
         usual = case.inputs[0].dtype or tm.f32
         self._outputs = [Guarded(each.shape, case.dtypes.get(i, usual)) for i, each in enumerate(self._references)]
-        self._checks = itertools.count()
+        self._checks, self._is_possible = itertools.count(), case.is_possible
         self.read_bytes = sum(each.numpy.nbytes for each in inputs)
         self.written_bytes = sum(each.numpy.nbytes for each in self._outputs)
 
@@ -85,6 +85,10 @@ class Data:
             raise BenchError("a guard zone was overwritten")
         if any(array.checksum() != checksum for array, checksum in self._checksums.items()):
             raise BenchError("an input was changed")
+        if self._is_possible:
+            if not self._is_possible(torch.as_tensor(result), *self.inputs("torch")[0]):
+                raise BenchError("the result is not one of those that can be drawn")
+            return
         turn = next(self._checks)
         for found, expected, like in zip(as_tuple(result), self._references, self._outputs, strict=True):
             if tuple(found.shape) != expected.shape:

@@ -80,6 +80,10 @@ class Data:
             raise BenchError("a guard zone was overwritten")
         if not torch.equal(self._checksums(), self._drawn):
             raise BenchError("an input was changed")
+        if self.case.is_possible:
+            if not self.case.is_possible(result, *self.inputs[0]):
+                raise BenchError("the result is not one of those that can be drawn")
+            return
         turn = next(self._checks)
         for found, expected, like in zip(as_tuple(result), self._references, self._outputs, strict=True):
             if found.shape != expected.shape:
