@@ -3,15 +3,34 @@
 from typing import Any
 
 import tilemlir as tm
-from tilemlir.ops._calling import floats, integers, op, produce, require_shape, widened
+from tilemlir.ops._calling import Shape, floats, integers, op, produce, require_shape, widened
 from tilemlir.ops._matmul import accumulator_of, multiply, product_dtype
 from tilemlir.ops._segments import count_segments, settled_offsets
-from tilemlir.runtime import allocation
+from tilemlir.quant import Weight
+from tilemlir.runtime import allocation, arrays
 from tilemlir.runtime.array import refusal
 
 # More tokens than fit in this many bytes of activations go through the experts in turns.
 _WORKSPACE_BYTES = 1 << 30
 _EXPERTS_A_CHOICE = 4
+
+
+def _checked_stack(weight: Any, name: str, x: Any) -> tuple[tm.DType, Shape]:
+    """Its shape, and the dtype that it counts as. A quantised one takes that of `x`."""
+    if not isinstance(weight, Weight):
+        return floats(weight, name)[1:]
+    if (rows := arrays.read(x, "x")).device != weight.device:
+        raise refusal(name, f"is on {weight.device} and 'x' is on {rows.device}: move it with .to()")
+    return rows.dtype, weight.shape
+
+
+def _arrays(*weights: Any) -> list[Any]:
+    """Those that `out` could overlap."""
+    return [each for each in weights if not isinstance(each, Weight)]
+
+
+def _weights_for(rows: Any, weight: Any, index: Any) -> Any:
+    return weight[index].astype(rows.dtype) if isinstance(weight, Weight) else weight[index]
 
 
 @tm.function
@@ -36,7 +55,8 @@ def _grouped(x: Any, weight: Any, groups: Any, places: Any, out: Any) -> None:
     def work(e: Any, m: Any, n: Any) -> None:
         total = tm.zeros((m, n), accumulator_of(x.dtype, weight.dtype))
         for k in tm.pipeline(tm.tiles(x.shape[1])):
-            total = multiply(x[m, k], weight[e, n, k].T, total)
+            rows = x[m, k]
+            total = multiply(rows, _weights_for(rows, weight, (e, n, k)).T, total)
         out[m if places is None else places[m], n] = total
 
     _each_tile(weight, groups, out.shape[1], work)
@@ -45,7 +65,7 @@ def _grouped(x: Any, weight: Any, groups: Any, places: Any, out: Any) -> None:
 @op
 def grouped_linear(x: Any, weight: Any, offsets: Any, *, out: Any = None) -> Any:
     """Rows `offsets[e]` to `offsets[e + 1]` of `x` by `weight[e].T`. Rows that are in no group give zeros."""
-    (_, dtype, shape), (_, other, found) = floats(x, "x"), floats(weight, "weight")
+    (_, dtype, shape), (other, found) = floats(x, "x"), _checked_stack(weight, "weight", x)
     if len(shape) != 2:
         raise refusal("x", f"must have the shape (rows, inputs), not {shape}")
     if len(found) != 3 or found[2] != shape[1]:
@@ -55,7 +75,7 @@ def grouped_linear(x: Any, weight: Any, offsets: Any, *, out: Any = None) -> Any
     def run(out: Any) -> None:
         _grouped(x, weight, settled_offsets(offsets, [(out, 0)]), None, out)
 
-    return produce(run, out, (shape[0], found[1]), product_dtype(dtype, other), (), [x, weight, offsets])
+    return produce(run, out, (shape[0], found[1]), product_dtype(dtype, other), (), [x, *_arrays(weight), offsets])
 
 
 @tm.kernel
@@ -94,7 +114,8 @@ def _gate_and_up(x: Any, gate_up: Any, groups: Any, hidden: Any) -> None:
         gate = up = tm.zeros((m, n), accumulator_of(x.dtype, gate_up.dtype))
         for k in tm.pipeline(tm.tiles(x.shape[1])):
             rows = x[tokens, k]
-            gate, up = multiply(rows, gate_up[e, n, k].T, gate), multiply(rows, gate_up[e, n + inner, k].T, up)
+            gate = multiply(rows, _weights_for(rows, gate_up, (e, n, k)).T, gate)
+            up = multiply(rows, _weights_for(rows, gate_up, (e, n + inner, k)).T, up)
         hidden[m, n] = gate / (1 + tm.exp(-gate)) * up
 
     _each_tile(gate_up, groups, inner, work)
@@ -118,14 +139,14 @@ def moe(x: Any, gate_up: Any, down: Any, experts: Any, weights: Any, *, out: Any
     `gate_up` is [experts, 2 * inner, width] with the gate first, and `down` is [experts, width, inner]. A number that
     is no expert's, such as -1, adds nothing.
     """
-    (_, dtype, shape), first = floats(x, "x"), floats(gate_up, "gate_up").shape
+    (_, dtype, shape), first = floats(x, "x"), _checked_stack(gate_up, "gate_up", x)[1]
     if len(shape) != 2:
         raise refusal("x", f"must have the shape (tokens, width), not {shape}")
     tokens, width = shape
     if len(first) != 3 or first[1] % 2 or first[2] != width:
         raise refusal("gate_up", f"must have the shape (experts, 2 * inner, {width}) to suit `x`, not {first}")
     count, inner = first[0], first[1] // 2
-    if (second := floats(down, "down").shape) != (count, width, inner):
+    if (second := _checked_stack(down, "down", x)[1]) != (count, width, inner):
         raise refusal("down", f"must have the shape {(count, width, inner)} to suit `gate_up`, not {second}")
     if len(chosen := integers(experts, "experts").shape) != 2 or chosen[0] != tokens or not chosen[1]:
         raise refusal("experts", f"must have the shape ({tokens}, k), with at least one for each token, not {chosen}")
@@ -152,4 +173,4 @@ def moe(x: Any, gate_up: Any, down: Any, experts: Any, weights: Any, *, out: Any
             _grouped(hidden, down, groups, choices, answers)
             _mix(answers, picks, shares, result, count)
 
-    return produce(run, out, shape, dtype, [x], [gate_up, down, experts, weights])
+    return produce(run, out, shape, dtype, [x], [*_arrays(gate_up, down), experts, weights])

@@ -4,11 +4,11 @@ import mmap
 
 import numpy as np
 import pytest
-from ops_oracle import assert_right, check
+from ops_oracle import assert_close, assert_right, check, expected
 from support import Guarded, assert_same, normal
 
 import tilemlir as tm
-from tilemlir import ops
+from tilemlir import ops, quant
 from tilemlir.ops import _experts
 
 pytestmark = pytest.mark.behaviour
@@ -68,6 +68,27 @@ def test_numbers_of_no_expert_and_unused_experts_add_nothing(target, tokens, cou
     experts[:3, 1], experts[0, 0] = [count, 2**32, -(2**63)], 2**63 - 1
     gate_up[2] = down[2] = weights[(experts < 0) | (experts >= count)] = np.nan
     assert not check("moe", x, gate_up, down, experts, weights)[3].any()
+
+
+@pytest.mark.parametrize(("format", "tokens", "dtype"), [("Q4_0", 1, tm.f32), ("int4", 21, tm.bf16)], ids=str)
+def test_quantised_stacks(chosen_target, format, tokens, dtype):
+    x, gate_up, down, experts, weights = layer(tokens, dtype=dtype, width=96, inner=32)
+    stacks = [quant.quantize(each, format, 32) for each in (gate_up, down)]
+    exact, offsets = [each.dequantize() for each in stacks], np.array([0, 0, 1, 1, 1, tokens, tokens])
+
+    def run(op, *arguments):
+        if chosen_target == "cpu":
+            return op(*arguments)
+        moved = (
+            each.to(chosen_target) if isinstance(each, quant.Weight) else tm.to_device(each, chosen_target)
+            for each in arguments
+        )
+        return op(*moved).numpy()
+
+    assert_right("moe", run(ops.moe, x, *stacks, experts, weights), [x, *exact, experts, weights])
+    product = run(ops.grouped_linear, x, stacks[0], offsets)
+    assert product.dtype == x.dtype
+    assert_close(product, expected("grouped_linear", x, exact[0], offsets)[0], 2**-8 * (dtype is tm.bf16))
 
 
 def test_tokens_in_turns_and_in_place(target, monkeypatch):

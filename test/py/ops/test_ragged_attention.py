@@ -87,6 +87,15 @@ def test_caches_with_heads_first_and_scales(target):
     check("paged_attention", q.astype(np.float32), k, v, *rest, k_scale=np.float32([0.5, 2]), v_scale=3)
 
 
+@pytest.mark.parametrize(("cache", "dtype"), [(tm.f8e4m3, tm.bf16), (tm.f8e5m2, tm.f32)], ids=str)
+def test_caches_of_fp8(target, cache, dtype):
+    q, k, v, *rest = paged([131, 1, 48], [3, 1, 1] if dtype is tm.f32 else None, dtype=dtype, size=32)
+    k, v = ((each * 50).astype(cache.numpy) for each in (k, v))
+    check(
+        "paged_attention", q, k, v, *rest, k_scale=np.array(0.02, np.float32), v_scale=np.float32([0.5, 3]), softcap=4
+    )
+
+
 def test_values_that_are_a_part_of_the_keys(target):
     q, k, _, *rest = paged([131, 1, 64], None, 64, tm.bf16, heads=(20, 1), size=80)
     # Often enough that the launcher repeats each call, and could take one for the other.
