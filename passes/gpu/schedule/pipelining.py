@@ -107,7 +107,7 @@ def group_stage_buffers(context: Context) -> None:
         ]
         spans.append((readers[0], readers[-1], pipelined))
     for first, last, pipelined in sorted(spans, key=lambda span: span[0].position):
-        groups = (each for each in context.stage_buffers if each.block is first.block)
+        groups = (each for each in context.stage_buffers if each.block is first.block and _is_ready(pipelined, each))
         if group := next((each for each in groups if first.position <= each.last.position), None):
             group.loads.append(pipelined)
             group.last = max(group.last, last, key=lambda node: node.position)
@@ -116,6 +116,12 @@ def group_stage_buffers(context: Context) -> None:
             context.stage_buffers.append(StageBuffers([pipelined], mbarriers, first, last))
     for group in context.stage_buffers:
         group.set_stages(min(each.snapshot.stages for each in group.loads))
+
+
+def _is_ready(pipelined: PipelinedLoad, group: StageBuffers) -> bool:
+    """Whether the producer knows the load's place by the time that it fills the group."""
+    scalars = (each.node for each in pipelined.route.for_producer or () if not each.shape)
+    return all(node is None or node.position < group.first.position for node in scalars)
 
 
 def _decline(context: Context, load: Load, cause: str, matters: bool) -> None:

@@ -80,3 +80,21 @@ show(
     tm.empty((4096, 1 << 16), tm.f16),
     **plan | {"tile_sizes": (128, 64)},
 )
+
+
+@tm.kernel
+def halves(a, b, c):
+    for m, n in tm.parallel(tm.tiles(c.shape[0]), tm.tiles(c.shape[1] // 2)):
+        left = right = tm.zeros((m, n), tm.f32)
+        for k in tm.pipeline(tm.tiles(a.shape[1])):
+            rows = a[m, k]
+            left = tm.mma(rows, b[k, n], left)
+            right = tm.mma(rows, b[k, n + k.start], right)
+        c[m, n] = left * right
+
+
+# CHECK-LABEL: == a place that is computed after the first product
+# CHECK: pipelines a by TMA
+# CHECK: pipelines b by TMA
+# CHECK: pipelines b by TMA
+show("a place that is computed after the first product", halves, a, b, c, **plan)
