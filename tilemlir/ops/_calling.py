@@ -9,8 +9,8 @@ import numpy as np
 
 import tilemlir as tm
 from tilemlir.dtypes import integer_range
-from tilemlir.runtime import allocation, arrays
-from tilemlir.runtime.array import refusal
+from tilemlir.runtime import allocation, arrays, settings
+from tilemlir.runtime.array import HOST, refusal
 from tilemlir.runtime.arrays import Description, describe
 from tilemlir.runtime.cpu.repeater import Repeater
 
@@ -168,6 +168,12 @@ def require_output(out: Any, shape: Shape, dtype: tm.DType, holds: tuple[int, in
 
 def overlaps(out: Any, inputs: Sequence[Any]) -> bool:
     return any(each is not None and arrays.may_overlap(out, each) for each in inputs)
+
+
+def runs_on_a_gpu(array: Any) -> bool:
+    """Whether a kernel that takes the array would."""
+    target = settings.CURRENT.get().target or "cpu"
+    return arrays.read(array, "array").device != HOST or not target.startswith(("cpu", settings.INTERPRET))
 
 
 def blocks(shape: Any) -> Any:

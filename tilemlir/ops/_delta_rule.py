@@ -5,13 +5,14 @@ from typing import Any
 
 import tilemlir as tm
 from tilemlir.language.promotion import summing_dtype
-from tilemlir.ops._calling import Result, floats, number, op, produce_both, require_shape
+from tilemlir.ops._calling import Result, floats, number, op, produce_both, require_shape, runs_on_a_gpu
 from tilemlir.ops._matmul import multiply
 from tilemlir.ops._online_softmax import default_scale
 from tilemlir.runtime import allocation, settings
 from tilemlir.runtime.array import refusal
 
-_CHUNK = 64
+# A chunk costs arithmetic that grows with its square, which only matrix units have to spare.
+_CHUNK, _CHUNK_ON_MATRIX_UNITS = 16, 64
 _FEW_TOKENS = 16
 # The decay of a lower `g` is 0 anyway.
 _LEAST_G = -1000.0
@@ -59,9 +60,9 @@ def _within_chunks(q: Any, k: Any, g: Any, beta: Any, notes: Any, scale: float, 
         logs = tm.maximum(g[b, t, h].astype(dtype), _LEAST_G)
         coarse, fine = tm.cumsum(tm.round(logs)), tm.cumsum(logs - tm.round(logs))
         between = tm.exp(tm.where(i[:, None] >= i, (coarse[:, None] - coarse) + (fine[:, None] - fine), -math.inf))
+        readings[b, h, c, :, :] = multiply(q[b, t, h // group, :], keys.T, zeros) * between * scale
         lower = tm.where(i[:, None] > i, multiply(keys, keys.T, zeros) * between * strength[:, None], 0)
         corrections[b, h, c, :, :] = _inverse(lower, "tf32" if q.dtype.itemsize == 2 else None) * strength
-        readings[b, h, c, :, :] = multiply(q[b, t, h // group, :], keys.T, zeros) * between * scale
         decays[b, h, c, 0, :] = tm.exp(coarse + fine)
         decays[b, h, c, 1, :] = tm.exp((coarse[-1] - coarse) + (fine[-1] - fine))
 
@@ -81,7 +82,7 @@ def _across_chunks(qkv: Any, notes: Any, state: Any, out: Any, last: Any, scale:
             updates = multiply(errors.astype(narrow), corrections[b, h, c, :, :].T, zeros)
             recalled = multiply(known, q[b, t, h // group, :].T, zeros) * (so_far * scale)
             out[b, t, h, n] = multiply(updates.astype(narrow), readings[b, h, c, :, :].T, recalled).T
-            memory = multiply((updates * to_come).astype(narrow), keys, memory * decays[b, h, c, 0, chunk - 1])
+            memory = multiply((updates * to_come).astype(narrow), keys, memory * so_far[-1])
         last[b, h, :, n] = memory.T
 
 
@@ -121,10 +122,10 @@ def gated_delta_rule(
         if length <= _FEW_TOKENS or settings.CURRENT.get().reproducible:
             _by_token((q, k, v), g, beta, state, out, last, factor, group)
             return
-        chunks = batch, heads, tm.cdiv(length, _CHUNK)
+        chunk = _CHUNK_ON_MATRIX_UNITS if dtype.itemsize == 2 and runs_on_a_gpu(q) else _CHUNK
         notes = tuple(
-            allocation.allocate(q, (*chunks, rows, _CHUNK), kind)
-            for rows, kind in ((_CHUNK, dtype), (_CHUNK, dtype), (2, wide))
+            allocation.allocate(q, (batch, heads, tm.cdiv(length, chunk), rows, chunk), kind)
+            for rows, kind in ((chunk, dtype), (chunk, dtype), (2, wide))
         )
         _within_chunks(q, k, g, beta, notes, factor, group)
         _across_chunks((q, k, v), notes, state, out, last, factor, group)

@@ -19,7 +19,7 @@ from tilemlir.runtime.array import refusal
 
 # A `top_k` up to the first is found by selection. In an array, those up to the second are.
 _MOST_SELECTED, _SELECTED_FOR_ARRAYS = 1024, 64
-_PIECE = 1024
+_PIECE, _LONGEST_STEP = 1024, 8192
 _COLDEST = 1e-30
 _STEP = 2.0**-24
 """Between the values of `tm.rand`."""
@@ -122,11 +122,16 @@ def _kept_winner(logits: Any, row: Any, races: Any, winner: Any, top: Any, total
         if count == 0 or (count < most and mass < allowed):
             break
         best, loser = tm.full((), -1, races.dtype), winner
-        for n in tm.serial(tm.tiles(words)):
+        for n in tm.serial(_steps(logits)):
             race = tm.where(_is_ahead(_logits_at(logits, row, n), n, value, loser), races[row, n], -1)
             if (found := tm.max(race)) > best:
                 best, winner = found, n.start + tm.argmax(race, 0)
     return winner
+
+
+def _steps(logits: Any) -> Any:
+    """Of one program through a row. Each ends in reductions, so they are long."""
+    return tm.tiles(logits.shape[-1], min(int(logits.shape[-1]), _LONGEST_STEP))
 
 
 def _is_ahead(values: Any, tokens: Any, value: Any, token: Any) -> Any:
@@ -137,7 +142,7 @@ def _is_ahead(values: Any, tokens: Any, value: Any, token: Any) -> Any:
 def _count_and_mass(logits: Any, row: Any, value: Any, token: Any, top: Any, temperature: Any) -> Any:
     """Of the tokens that are ahead of one."""
     count, mass = tm.zeros((), tm.i64), tm.zeros((), top.dtype)
-    for n in tm.serial(tm.tiles(logits.shape[-1])):
+    for n in tm.serial(_steps(logits)):
         is_ahead = _is_ahead(values := _logits_at(logits, row, n), n, value, token)
         count += tm.sum(is_ahead)
         mass += tm.sum(tm.where(is_ahead, _weights(values, top, temperature), 0))
@@ -156,7 +161,7 @@ def _kth_largest(logits: Any, row: Any, k: Any) -> Any:
     key, step = tm.full((), -(2 ** (bits - 1)), kind), tm.full((), bits - 1, kind)
     while step >= 0:
         trial, count = key ^ (1 << step), tm.zeros((), tm.i64)
-        for n in tm.serial(tm.tiles(logits.shape[-1])):
+        for n in tm.serial(_steps(logits)):
             count += tm.sum(~(_logits_at(logits, row, n) < value_of(trial)))
         # The keys past those of the infinities are NaNs'.
         key = tm.where((count >= k) & ((trial < 0) | ~tm.isnan(value_of(trial))), trial, key)

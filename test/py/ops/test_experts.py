@@ -72,17 +72,15 @@ def test_numbers_of_no_expert_and_unused_experts_add_nothing(target, tokens, cou
 
 @pytest.mark.parametrize(("format", "tokens", "dtype"), [("Q4_0", 1, tm.f32), ("int4", 21, tm.bf16)], ids=str)
 def test_quantised_stacks(chosen_target, format, tokens, dtype):
+    place = chosen_target.removesuffix("-emulated")
     x, gate_up, down, experts, weights = layer(tokens, dtype=dtype, width=96, inner=32)
     stacks = [quant.quantize(each, format, 32) for each in (gate_up, down)]
     exact, offsets = [each.dequantize() for each in stacks], np.array([0, 0, 1, 1, 1, tokens, tokens])
 
     def run(op, *arguments):
-        if chosen_target == "cpu":
+        if place == "cpu":
             return op(*arguments)
-        moved = (
-            each.to(chosen_target) if isinstance(each, quant.Weight) else tm.to_device(each, chosen_target)
-            for each in arguments
-        )
+        moved = (each.to(place) if isinstance(each, quant.Weight) else tm.to_device(each, place) for each in arguments)
         return op(*moved).numpy()
 
     assert_right("moe", run(ops.moe, x, *stacks, experts, weights), [x, *exact, experts, weights])

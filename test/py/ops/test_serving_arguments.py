@@ -32,8 +32,8 @@ def test_repeated_calls_and_tensors(name):
 @pytest.mark.gpu_only
 @pytest.mark.parametrize("name", SERVING_OPS)
 def test_arrays_on_the_device(name, chosen_target):
-    arguments = arguments_for(name, SHAPE)
-    there = [tm.to_device(each, chosen_target) if isinstance(each, np.ndarray) else each for each in arguments]
+    arguments, place = arguments_for(name, SHAPE), chosen_target.removesuffix("-emulated")
+    there = [tm.to_device(each, place) if isinstance(each, np.ndarray) else each for each in arguments]
     assert_right(name, tuple(each.numpy() for each in as_tuple(getattr(ops, name)(*there))), arguments)
 
 
