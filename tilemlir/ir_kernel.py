@@ -112,7 +112,7 @@ class IrKernel:
             )
         shape = tuple(described["shape"])
         fits = len(shape) == len(value.shape) and all(a in (None, b) for a, b in zip(shape, value.shape, strict=True))
-        if not fits or described["element"] != _element(value):
+        if not fits or described["element"] != dtypes.in_ir(value.dtype):
             raise refusal(name, f"must be {_text(described)}, and is {value.dtype.name}{list(value.shape)}")
         written = self._location if described["written"] else None
         return Parameter(name, "array", value.dtype, shape, written, described["read"], described["atomic"])
@@ -128,11 +128,6 @@ def _words(call: Call) -> list[str]:
     return [word for words in listed for word in words]
 
 
-def _element(array: Array) -> str:
-    """Integers in the IR have no sign."""
-    return "i1" if array.dtype is dtypes.bool else array.dtype.name.replace("u", "i")
-
-
 def _text(described: Described) -> str:
     extents = ", ".join("?" if each is None else str(each) for each in described.get("shape", ()))
     return f"{described['element']}[{extents}]" if "shape" in described else str(described["element"])
@@ -144,7 +139,7 @@ def _taken_on_trust(value: Any) -> Described:
         return {}
     uses = {"read": True, "written": value.writable, "atomic": False}
     return {
-        "element": _element(value),
+        "element": dtypes.in_ir(value.dtype),
         "shape": [None] * len(value.shape),
         "unit_strides": [False] * len(value.shape),
         **uses,

@@ -29,6 +29,7 @@ MANIFESTS = "xir.manifests"
 
 # What the operands of `xir.mma` and `xir.group_mma` may hold: the bytes of an element, and the accumulator's type.
 MMA_FORMATS = {"f16": (2, "f32"), "bf16": (2, "f32"), "tf32": (4, "f32"), "i8": (1, "i32"), "u8": (1, "i32")}
+MMA_FORMATS |= dict.fromkeys(("f8E4M3FN", "f8E5M2"), (1, "f32"))
 
 COPY_SIZES = (4, 8, 16)
 
@@ -167,7 +168,8 @@ class MmaOp(Op):
     of `a` those at (r, c), (r + 8, c), (r, c + 8) and (r + 8, c + 8); of `b` those at k = c and c + 8 in column r; and
     of `c` and the result those at (r, c) and (r + 8, c).
 
-    With "tf32", "i8" or "u8" the same words hold one or four terms each, so k is 8 or 32. Integers add up in i32.
+    With "tf32" the same words hold one term each, so k is 8. With "i8", "u8", "f8E4M3FN" or "f8E5M2" they hold four, so
+    k is 32. Integers add up in i32.
     """
 
     operand_spec = {"a": VECTOR, "b": VECTOR, "c": VECTOR}

@@ -154,7 +154,7 @@ class WgmmaOp(Op):
     swizzled tile from `b_offset`, with panels `b_stride` apart; k is its contiguous axis, unless the unit `b_across`
     says that n is. A is the same, or `fragments` holds it as a row of operands of `xir.mma` would. With the unit
     `fresh`, `c` counts as zeros. With the unit `running` it does not wait, and only `xir.await_mma` may read its
-    result.
+    result. The sums of an fp8 format keep only 13 bits of their fractions.
     """
 
     operand_spec = {

@@ -144,9 +144,10 @@ class Expression:
         flat = self._still
         for axis in range(front, len(result) - back):
             flat = _sum(flat, _scaled(slopes[axis], prod(result[axis + 1 : len(result) - back])))
-        # Within a packet, only the innermost of the new axes moves.
-        middle = range(front, len(source) - back)
-        innermost = max((axis for axis in middle if source[axis] > 1), default=-1)
+        # Within a packet, only the innermost of the new axes moves, leaving aside those that repeat an element.
+        middle, view = range(front, len(source) - back), node.operands[0].node
+        walked = view.subscript.axes if isinstance(view, Reindex) and self.inline(view.result) else middle
+        innermost = max((axis for axis in middle if source[axis] > 1 and axis in walked), default=-1)
         rows = [flat if axis == innermost else self._still for axis in middle]
         return (*slopes[:front], *rows, *slopes[len(result) - back :])
 

@@ -107,6 +107,14 @@ class Emitter:
             self._types[key] = ir.VectorType.get([self.width], scalar) if wide else scalar
         return self._types[key]
 
+    @contextmanager
+    def vectors_of(self, width: int) -> Iterator[None]:
+        outer, self.width = self.width, width
+        try:
+            yield
+        finally:
+            self.width = outer
+
     def recall(self, key: Hashable) -> Any:
         """What was remembered under `key` at a place that comes before this one on every path, or None."""
         return self._known.get(key)
@@ -256,6 +264,12 @@ class Emitter:
             0,
             True,
         )
+
+    def recast(self, packet: Packet, element: str, width: int) -> Packet:
+        """The bits of a vector of the current width, as `width` other elements."""
+        value = self.vector(packet)
+        with self.vectors_of(width):
+            return Packet(element, self._op("vector.bitcast", (value,), element, True), 0, True)
 
     def of_lanes(self, lanes: Sequence[Packet]) -> Packet:
         element = lanes[0].element

@@ -9,14 +9,16 @@ from mlir import ir
 
 from tilemlir.dialects.verify import NARROW_FLOATS
 from tilemlir.passes.analysis.expression import reshaped_axes
+from tilemlir.passes.analysis.graph import static_length
 from tilemlir.passes.analysis.nodes import Constant, Gather, Iota, Load, Node, Reindex, Reshape, Value
-from tilemlir.passes.analysis.readers import is_inline
+from tilemlir.passes.analysis.readers import inline_closure, is_inline
 from tilemlir.passes.base import error_at
 from tilemlir.passes.lowering import elementwise
 from tilemlir.passes.lowering.addressing import Mask, direction, linear
 from tilemlir.passes.lowering.emitter import TRUE, Emitter, Packet, index
 
 Position = tuple[Packet, ...]
+_WIDEST_PACKET = 128
 
 
 class ArrayParts(NamedTuple):
@@ -46,6 +48,10 @@ class TileEvaluator(ABC):
     def _needs_test(self, access: Node, axis: int) -> bool:
         assert access.subscript
         return not access.subscript.in_bounds[axis]
+
+    def _may_widen(self) -> bool:
+        """Whether a tile can be evaluated here in packets of more lanes."""
+        return not self.own_programs
 
     def _offset(self, coordinates: Position, strides: Sequence[Packet]) -> Packet:
         return linear(self.emit, coordinates, strides)
@@ -81,7 +87,8 @@ class TileEvaluator(ABC):
             if isinstance(node, Load):
                 packet = self._load(node, position, mask)
             elif isinstance(node, Reindex):
-                packet = self.at(node.operands[0], self.coordinates(node, position, mask), mask)
+                coordinates = self.coordinates(node, position, mask)
+                packet = self._deinterleaved(node, coordinates, mask) or self.at(node.source, coordinates, mask)
             elif isinstance(node, Gather):
                 packet = self._gather(node, position, mask)
             elif isinstance(node, Reshape):
@@ -161,6 +168,30 @@ class TileEvaluator(ABC):
         ]
         return packets[0] if picks == list(range(width)) else self.emit.shuffle(packets[0], packets[-1], picks)
 
+    def _deinterleaved(self, node: Reindex, coordinates: Position, mask: Mask) -> Packet | None:
+        """Slices that take all of a tile between them, as `v[0::2]` and `v[1::2]` do, share a wider packet of it."""
+        emit, source, moving = self.emit, node.source, [axis for axis, each in enumerate(coordinates) if each.varies]
+        if len(moving) != 1 or not self._may_widen() or (mask.edge, mask.valid) != (TRUE, TRUE):
+            return None
+        (axis,), width = moving, emit.width
+        step, first, lanes = node.subscript.steps[axis], node.subscript.indices[axis], coordinates[axis]
+        if not isinstance(first, int) or step * width > _WIDEST_PACKET or not _is_dealt_out(source, axis, step):
+            return None
+        start = emit.subtract(emit.extract(lanes, 0), index(first))
+        if lanes != emit.add(start, Packet("i64", None, tuple(range(first, step * width, step)))):
+            return None
+        with emit.vectors_of(step * width):
+            whole = (*coordinates[:axis], emit.lanes(start, emit.width), *coordinates[axis + 1 :])
+            wide = self.at(source, whole, mask)
+            wide = Packet(wide.element, emit.vector(wide), 0, True)
+            if source.itemsize < 4 and (bits := 8 * source.itemsize * step) <= 64:
+                wide = emit.recast(wide, f"i{bits}", width)
+        if wide.element == (element := elementwise.held_as(source.element)):
+            return emit.shuffle(wide, wide, range(first, step * width, step))
+        # Where the slices are joined again, as by a bitcast, LLVM folds these away.
+        shifted = emit.apply("arith.shrui", wide, emit.number(8 * source.itemsize * first, wide.element))
+        return emit.apply("arith.trunci", shifted, element=element)
+
     def _reshaped(self, node: Node, position: Position) -> Position:
         source, result = node.operands[0].shape, node.shape
         front, back = reshaped_axes(source, result)
@@ -188,6 +219,19 @@ class TileEvaluator(ABC):
                 emit.compare("eq", flat, index(number)), emit.number(attribute[number], element), packet
             )
         return packet
+
+
+def _is_dealt_out(tile: Value, axis: int, step: int) -> bool:
+    """Whether slices with this step start at each of its first positions, and any packet of it can be evaluated."""
+    size = tile.shape[axis]
+    if step not in (2, 4, 8) or size % step or static_length(size, tile.lengths[axis]) != size or tile.element == "i1":
+        return False
+    slices = (each.subscript for each in tile.users if isinstance(each, Reindex))
+    if {each.indices[axis] for each in slices if each.steps[axis] == step} != set(range(step)):
+        return False
+    return not (
+        tile.node and is_inline(tile) and any(isinstance(each, Gather) for each, _ in inline_closure(tile.node))
+    )
 
 
 def _row_major(shape: Sequence[int]) -> list[Packet]:

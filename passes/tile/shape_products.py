@@ -7,6 +7,7 @@ from mlir import ir
 
 from tilemlir.dialects import build, tile
 from tilemlir.dialects.tile import attributes
+from tilemlir.hardware.atoms import FP8
 from tilemlir.passes.analysis.atoms import atoms_for, contiguous_tile_axis, transposed_source
 from tilemlir.passes.analysis.graph import Graph
 from tilemlir.passes.analysis.hardware import Hardware
@@ -47,6 +48,7 @@ class ShapeProducts(TilePass):
     and its terms are not neighbours in memory. Each output keeps its order of terms.
 
     Loops of products that are perfectly nested become one, where cp.async would otherwise start afresh in each.
+    Operands of fp8 are widened to f16 where only that has an atom.
     """
 
     name = "tile-shape-products"
@@ -56,6 +58,8 @@ class ShapeProducts(TilePass):
         if not hardware.is_gpu or not find(function, tile.MmaOp.name):
             return
         graph = Graph(function)
+        if [node for node in graph.all(Mma) if _widen(node, hardware)]:
+            graph = Graph(function)
         while any(_cut_terms(graph, node) for node in graph.all(Mma)):
             Simplify().run_on_kernel(function)
             graph = Graph(function)
@@ -63,6 +67,18 @@ class ShapeProducts(TilePass):
             graph = Graph(function)
         while hardware.async_copies and any(_transpose(node) for node in graph.all(Mma) if atoms_for(node, hardware)):
             graph = Graph(function)
+
+
+def _widen(node: Mma, hardware: Hardware) -> bool:
+    if node.a.element not in FP8 or node.is_strict or node.result.element != "f32" or atoms_for(node, hardware):
+        return False
+    if not any(atom.operand == "f16" for atom in hardware.atoms):
+        return False
+    with ir.InsertionPoint(node.operation), node.operation.location:
+        for number, each in enumerate(node.operation.operands[:2]):
+            wide = build.with_element(each.type, ir.F16Type.get())
+            node.operation.operands[number] = build.op("arith.extf", each, type=wide)
+    return True
 
 
 def _cut_terms(graph: Graph, node: Mma) -> bool:

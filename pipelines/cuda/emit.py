@@ -1,6 +1,7 @@
 """Turns a module of the llvm and nvvm dialects into optimised LLVM IR or PTX."""
 
 import contextlib
+import re
 from collections.abc import Iterator
 
 from llvmlite import binding
@@ -12,6 +13,7 @@ from tilemlir.passes.base import error_at
 from tilemlir.passes.replace import find
 from tilemlir.pipelines.common.gpu_kernels import only_manifest
 from tilemlir.pipelines.common.llvm_code import find_target, first_foreign, optimised, switched
+from tilemlir.pipelines.cuda.expand_conversions import CONVERTS_FP8
 from tilemlir.plan import Plan
 from tilemlir.runtime.artifact import Artifact
 
@@ -45,11 +47,14 @@ def architecture(gpu: Gpu) -> str:
 @contextlib.contextmanager
 def _optimised(module: ir.Module, gpu: Gpu) -> Iterator[tuple[binding.ModuleRef, binding.TargetMachine]]:
     text = _translate(module)
+    # Only code that converts fp8 needs sm_89 as such, and with it the driver of CUDA 12.1.
+    is_for_ada = gpu.capability == CONVERTS_FP8 and re.search(r"@llvm\.nvvm\.[\w.]*e\dm\dx2", text)
+    chosen = ("sm_89", "+ptx81") if is_for_ada else (architecture(gpu), _PTX_VERSION)
     # Pointers to shared memory have 32 bits. LLVM's strength reduction is off: it gives each access of an unrolled loop
     # an address of its own where all could share one, which can nearly double a kernel's registers.
     with (
         switched(nvptx_short_ptr=True, disable_lsr=True),
-        find_target("nvptx64-nvidia-cuda").create_target_machine(architecture(gpu), _PTX_VERSION, opt=2) as machine,
+        find_target("nvptx64-nvidia-cuda").create_target_machine(*chosen, opt=2) as machine,
         optimised(text, machine) as code,
     ):
         yield code, machine

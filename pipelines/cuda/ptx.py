@@ -10,6 +10,7 @@ from tilemlir.pipelines.common import llvm_ops
 
 WARP_LANES = 32
 GLOBAL, SHARED = 1, 3
+FP8_NAMES = {"f8E4M3FN": "e4m3", "f8E5M2": "e5m2"}
 _REGISTERS = {"i1": "b", "i16": "h", "i32": "r", "i64": "l", "f32": "f", "f64": "d"}
 _REGISTERS |= {"!llvm.ptr": "l", f"!llvm.ptr<{GLOBAL}>": "l", f"!llvm.ptr<{SHARED}>": "r"}
 
@@ -71,4 +72,4 @@ def guarded(text: str, operands: Sequence[ir.Value], mask: ir.Value | None) -> N
 def mma_types(format: str) -> tuple[int, str, str]:
     """The terms of one matrix instruction, and the names of its accumulator's and its operands' types."""
     size, accumulator = MMA_FORMATS[format]
-    return 32 // size, accumulator.replace("i", "s"), format.replace("i", "s")
+    return 32 // size, accumulator.replace("i", "s"), FP8_NAMES.get(format, format.replace("i", "s"))

@@ -97,7 +97,7 @@ class XirToNvvm(Pass):
             },
         )
         ExpandTranspose().run_on_kernel(function)
-        CudaExpandConversions().run_on_kernel(function)
+        CudaExpandConversions(capability=self.capability).run_on_kernel(function)
 
 
 def _make_entry(function: ir.Operation, kernel: DeviceKernel) -> dict[str, ir.Value]:

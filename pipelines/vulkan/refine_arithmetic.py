@@ -15,7 +15,7 @@ from tilemlir.passes.xir.lanes import Constants, Lanes, where
 from tilemlir.pipelines.vulkan import exact_arithmetic
 from tilemlir.pipelines.vulkan.base import VulkanPass, require_lowered
 
-_OPS = ("arith.divf", "math.sqrt", "math.fma", "arith.maximumf", "arith.minimumf")
+_OPS = ("arith.divf", "math.sqrt", "math.fma", "arith.maximumf", "arith.minimumf", "math.roundeven")
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,8 @@ class RefineArithmetic(VulkanPass):
     """Call a routine for each division, square root, fma, maximum and minimum that the device would get wrong.
 
     Vulkan's division and square root need not be correctly rounded, its fma need not be fused, and its maximum need not
-    keep a NaN or order the zeros. It takes the scalars of gpu-scalarise. Drivers inline the routines.
+    keep a NaN or order the zeros. Mesa's llvmpipe gets the ties of math.roundeven wrong in f64, so that has a routine
+    too. It takes the scalars of gpu-scalarise. Drivers inline the routines.
     """
 
     name = "vulkan-refine-arithmetic"
@@ -57,6 +58,8 @@ class RefineArithmetic(VulkanPass):
             if gpu.fuses & width:
                 return None
             return exact_arithmetic.fma_in_f64 if width == 32 and gpu.floats & 64 else exact_arithmetic.fma_in_pieces
+        if name == "math.roundeven":
+            return _round_to_even if width == 64 else None
         if name in ("arith.maximumf", "arith.minimumf"):
             return partial(_extreme, name == "arith.maximumf", gpu.orders_zeros and width == 32)
         if gpu.divides_exactly:
@@ -77,6 +80,14 @@ def _remainder(operation: ir.Operation) -> list[ir.Value]:
     """Vulkan defines none of negative numbers, and MLIR's own conversion gets the sign wrong for the least integer."""
     x, y = operation.operands
     return [build.op("arith.subi", x, build.op("arith.muli", build.op("arith.divsi", x, y), y))]
+
+
+def _round_to_even(x: Lanes) -> Lanes:
+    size = abs(x)
+    below = size.apply("math.floor")
+    is_odd = (below * 0.5).apply("math.floor") < below * 0.5
+    goes_up = (size - below > 0.5) | (size - below).compare("oeq", 0.5) & is_odd
+    return (where(goes_up, below + 1, below).bits() | x.bits() ^ size.bits()).as_float()
 
 
 def _extreme(is_maximum: bool, orders_zeros: bool, a: Lanes, b: Lanes) -> Lanes:

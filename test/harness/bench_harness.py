@@ -5,6 +5,7 @@ from tilemlir.tools.bench.cases import OPS
 _BY_RANK = {2: (17, 66), 3: (17, 19, 66), 4: (2, 70, 32, 16), 6: (2, 4, 2, 17, 37, 66)}
 _BY_NAME = {
     "conv2d": (2, 5, 24, 40),
+    "fp8_blocks": (5, 256, 384),
     "group_norm": (2, 3, 5, 66),
     "norm_rope": (5, 3, 66),
     "resize": (2, 19, 23),

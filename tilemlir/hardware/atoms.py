@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 from tilemlir.errors import TargetError
 
-BITS = {"i8": 8, "u8": 8, "f16": 16, "bf16": 16, "tf32": 32, "f32": 32, "i32": 32}
+FP8 = ("f8E4M3FN", "f8E5M2")
+BITS = {**dict.fromkeys(FP8, 8), "i8": 8, "u8": 8, "f16": 16, "bf16": 16, "tf32": 32, "f32": 32, "i32": 32}
 # For each op of XIR: the lanes that run it together, and its rows.
 _OPS = {"xir.square_mma": (32, 8), "xir.mma": (32, 16), "xir.group_mma": (128, 64)}
 
@@ -50,3 +51,8 @@ class Atom:
     def reads_shared_memory(self) -> bool:
         """Whether it takes B, and A too if need be, from shared memory. Otherwise both are in registers."""
         return self.op == "xir.group_mma"
+
+    @property
+    def longest_run(self) -> int | None:
+        """The most terms that it may sum by itself, if its sums keep fewer bits than f32: 13 for wgmma on fp8."""
+        return 128 if self.reads_shared_memory and self.operand in FP8 else None

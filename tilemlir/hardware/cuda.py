@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from tilemlir.errors import TargetError
-from tilemlir.hardware.atoms import BITS, Atom
+from tilemlir.hardware.atoms import BITS, FP8, Atom
 
 _KIB = 1 << 10
 _MIB = 1 << 20
@@ -74,6 +74,7 @@ def _row(name: str, op: str, rows: int, columns: int, operand: str, rate: int) -
     return Atom(name=name, op=op, operand=operand, accumulator=accumulator, shape=shape, rate=rate)
 
 
-_OPERANDS = ("f16", "bf16", "tf32", "i8", "u8")
-MMA_SYNC = tuple(_row("mma.sync", "xir.mma", 16, 8, each, 1024) for each in _OPERANDS)
+_OPERANDS = ("f16", "bf16", "tf32", "i8", "u8", *FP8)
+# On fp8, mma.sync is two of f16: where a GPU has an instruction of its own, that sums with fewer bits than f32.
+MMA_SYNC = tuple(_row("mma.sync", "xir.mma", 16, 8, each, 512 if each in FP8 else 1024) for each in _OPERANDS)
 WGMMA = tuple(_row("wgmma", "xir.group_mma", 64, 256, each, 4096) for each in _OPERANDS)

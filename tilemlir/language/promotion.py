@@ -16,15 +16,17 @@ def level(dtype: DType) -> int:
     return _LEVELS[dtype.kind]
 
 
-def _mixing(dtype: DType) -> DType:
-    """What a dtype that is only for storage counts as beside another."""
-    return dtypes.f32 if dtypes.is_tiny_float(dtype) else dtypes.i8 if dtype in dtypes.FIELDS else dtype
+def _mixing(dtype: DType, other: DType) -> DType:
+    """What a dtype that is only for storage counts as beside another: that one, if it is a float and holds it."""
+    if dtypes.is_tiny_float(dtype):
+        return other if other is dtypes.bf16 or (other is dtypes.f16 and dtype in dtypes.SATURATION) else dtypes.f32
+    return dtypes.i8 if dtype in dtypes.FIELDS else dtype
 
 
 @cache
 def promote(left: DType, right: DType) -> DType:
     if left is not right and dtypes.bool not in (left, right):
-        left, right = _mixing(left), _mixing(right)
+        left, right = _mixing(left, right), _mixing(right, left)
     if left is right:
         return left
     low, high = sorted((left, right), key=lambda dtype: (level(dtype), dtype.itemsize))

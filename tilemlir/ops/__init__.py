@@ -15,6 +15,7 @@ from tilemlir.ops import (
     _ragged_attention,
     _rows,
     _sampling,
+    _scaled_matmul,
 )
 from tilemlir.ops._watching import public as _public
 
@@ -37,6 +38,7 @@ rmsnorm = _public(_rows.rmsnorm)
 rope = _public(_rows.rope)
 softmax = _public(_rows.softmax)
 sample = _public(_sampling.sample)
+scaled_matmul = _public(_scaled_matmul.scaled_matmul)
 
 __all__ = [
     "argmax",
@@ -53,6 +55,7 @@ __all__ = [
     "rmsnorm",
     "rope",
     "sample",
+    "scaled_matmul",
     "softmax",
     "sort",
     "swiglu",

@@ -19,6 +19,7 @@ from tilemlir.ops import (
     _ragged_attention,
     _rows,
     _sampling,
+    _scaled_matmul,
 )
 from tilemlir.ops._calling import Setting, flag, is_number, number
 from tilemlir.ops._matmul import product_dtype
@@ -39,6 +40,7 @@ _IMPLEMENTATIONS = {
         _ragged_attention,
         _rows,
         _sampling,
+        _scaled_matmul,
     )
     for name, each in vars(module).items()
 }
@@ -112,6 +114,8 @@ def _as_tensor(value: Any, name: str, first: Tensor) -> Tensor:
 def _checked(value: Any, name: str, kind: str) -> Any:
     if kind == "float" or (kind == "float | None" and value is not None):
         return number(value, name)
+    if name.endswith("_block") and value is not None:
+        return _scaled_matmul.block_shape(value, name)
     if (kind == "int" or (kind == "int | None" and value is not None)) and type(value) is not int:
         if isinstance(value, bool) or not hasattr(value, "__index__"):
             refuse(f"argument {name!r} must be an integer, not {value!r}")
@@ -271,6 +275,13 @@ def paged_attention(
     v_scale: Tensor | None,
 ) -> tuple[Tensor, Tensor]:
     return _with_lse(q, v_cache)
+
+
+@_op()
+def scaled_matmul(
+    a: Tensor, b: Tensor, a_scale: Tensor, b_scale: Tensor, a_block: Sequence[int] | None, b_block: Sequence[int] | None
+) -> Tensor:
+    return a.new_empty((*a.shape[:1], *b.shape[1:2]), dtype=torch.bfloat16)
 
 
 @_op()

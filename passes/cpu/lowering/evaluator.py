@@ -183,6 +183,9 @@ class Evaluator(TileEvaluator):
             True,
         )[0]
 
+    def _may_widen(self) -> bool:
+        return super()._may_widen() and self.square is None
+
     def _needs_test(self, access: Node, axis: int) -> bool:
         return super()._needs_test(access, axis) and (access, axis) not in self.inside
 

@@ -13,17 +13,35 @@ from tilemlir.passes.lowering.emitter import Packet, index
 def multiply(ev: Evaluator, product: Product, seeds: Elements, held: Elements | None) -> Elements:
     totals = Elements()
     for row in product.sweep.layout.spreads[0].offsets[::2]:
-        result = issue(ev, product, seeds, fragments(ev, product, held, row), row)
-        totals |= outputs(ev, product, result, row)
+        totals |= _multiply_rows(ev, product, seeds, held, row)
     return totals
 
 
-def fragments(ev: Evaluator, product: Product, held: Elements | None, row: int = 0) -> list[ir.Value]:
+def _multiply_rows(ev: Evaluator, product: Product, seeds: Elements, held: Elements | None, row: int) -> Elements:
+    """An atom whose sums are short starts each run of terms from zero, and the lanes add the runs up."""
+    assert product.atom
+    if (run := product.atom.longest_run) is None:
+        return outputs(ev, product, issue(ev, product, seeds, fragments(ev, product, held, row), row), row)
+    zero, depth = ev.emit.number(0, product.atom.accumulator), product.b.sweep.shape[0]
+    totals: Elements = {place: seeds[place] for place in _places(product, row)}
+    for terms in (range(first, min(first + run, depth)) for first in range(0, depth, run)):
+        words = fragments(ev, product, held, row, terms)
+        sums = outputs(ev, product, issue(ev, product, dict.fromkeys(totals, zero), words, row, terms=terms), row)
+        totals = {
+            place: sums[place] if total == zero else ev.emit.apply("arith.addf", total, sums[place])
+            for place, total in totals.items()
+        }
+    return totals
+
+
+def fragments(
+    ev: Evaluator, product: Product, held: Elements | None, row: int = 0, terms: range | None = None
+) -> list[ir.Value]:
     """One vector if A is in registers, and otherwise none."""
     assert product.atom
     if held is None:
         return []
-    steps = range(0, product.b.sweep.shape[0], product.atom.terms)
+    steps = (terms or range(product.b.sweep.shape[0]))[:: product.atom.terms]
     return [fragment(ev, [each for k in steps for each in words_of_a(held, row, k, product.atom)])]
 
 
@@ -37,8 +55,15 @@ def outputs(ev: Evaluator, product: Product, result: ir.Value, row: int = 0) -> 
 
 
 def issue(
-    ev: Evaluator, product: Product, seeds: Elements, words: list[ir.Value], row: int = 0, is_running: bool = False
+    ev: Evaluator,
+    product: Product,
+    seeds: Elements,
+    words: list[ir.Value],
+    row: int = 0,
+    is_running: bool = False,
+    terms: range | None = None,
 ) -> ir.Value:
+    """`terms`, by default all, start with a panel."""
     (down, across), a, b, atom = product.sweep.layout.spreads, product.a, product.b, product.atom
     assert atom
     units = {
@@ -51,22 +76,24 @@ def issue(
         f"{name}_stride": each.snapshot.panel_stride * each.value.itemsize if each.snapshot else 0
         for name, each in (("a", a), ("b", b))
     }
-    left, named = words or _start(ev, a, down, row), [name for name, holds in units.items() if holds]
-    c, right = accumulator(ev, product, seeds, row), _start(ev, b, across, 0)
-    return xir.WgmmaOp.create(c, right, left, atom.operand, named, terms=b.sweep.shape[0], **strides).result
+    terms = terms or range(b.sweep.shape[0])
+    left, named = words or _start(ev, a, down, row, terms.start), [name for name, holds in units.items() if holds]
+    c, right = accumulator(ev, product, seeds, row), _start(ev, b, across, 0, terms.start)
+    return xir.WgmmaOp.create(c, right, left, atom.operand, named, terms=len(terms), **strides).result
 
 
 def _places(product: Product, row: int) -> list[tuple[int, int]]:
     return [(row + r, column + c) for column in product.sweep.layout.spreads[1].offsets[::2] for r, c in OUTPUTS]
 
 
-def _start(ev: Evaluator, operand: Operand, spread: Spread, first: int) -> list[ir.Value]:
+def _start(ev: Evaluator, operand: Operand, spread: Spread, first: int, k: int) -> list[ir.Value]:
     """A warpgroup's rows or columns are whole panels if those run along them, and otherwise rows of each panel."""
     assert operand.snapshot
     emit, snapshot, buffer = ev.emit, operand.snapshot, ev.buffers[operand.snapshot]
     scale = snapshot.row if operand.minor == operand.k_axis else snapshot.panel_stride // snapshot.row
     outer = emit.add(ev.part(_of_warpgroup(spread)), index(first))
-    return buffer.in_bytes(emit.add(buffer.start, emit.multiply(outer, index(scale))))
+    panel = emit.add(buffer.start, index(k // snapshot.row * snapshot.panel_stride))
+    return buffer.in_bytes(emit.add(panel, emit.multiply(outer, index(scale))))
 
 
 def _of_warpgroup(spread: Spread) -> list[Digit]:

@@ -321,6 +321,7 @@ class BlockCounter:
         )
         if product.is_wgmma:
             work.group_steps += steps * layout.elements / 4
+            work.arithmetic += times * layout.elements * product.promotions(node)
             work.group_products += times * rows / 2
             work.snapshot_reads += steps * rows / 2 * (columns / 16 + bool(product.a.snapshot))
             return

@@ -49,6 +49,7 @@ def registers_needed(schedule: Schedule, context: Context) -> int:
         own, seeds = 0, []
         if product := step.product:
             own = _FOR_FRAGMENTS[product.atom.op if product.atom else "fma"] + product.sweep.layout.elements
+            own += 2 * len(product.sweep.layout.spreads[-1].offsets) * bool(product.promotions(node))
             seeds = [each.source for each in product.sweep.expression.reads if each.source.shape == node.shape]
         live = (
             each[0].words

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from tilemlir.hardware.atoms import Atom
 from tilemlir.passes.analysis.expression import Expression
-from tilemlir.passes.analysis.nodes import ELEMENT_BYTES, Block, Load, Node, Value
+from tilemlir.passes.analysis.nodes import ELEMENT_BYTES, Block, Load, Node, Value, splat_of
 from tilemlir.passes.analysis.sizes import round_up
 from tilemlir.passes.gpu.schedule.layout import Layout
 
@@ -258,6 +258,11 @@ class Product:
     @property
     def is_wgmma(self) -> bool:
         return self.atom is not None and self.atom.reads_shared_memory
+
+    def promotions(self, node: Node) -> int:
+        """How often each output adds a sum that the atom has made apart."""
+        run = self.atom and self.atom.longest_run
+        return ceil(self.b.sweep.shape[0] / run) - (splat_of(node.operands[2]) == 0) if run else 0
 
     @property
     def is_on_squares(self) -> bool:

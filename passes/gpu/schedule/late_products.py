@@ -25,6 +25,8 @@ def _plan(context: Context, loop: For, steps: Mapping[Node, Step], registers: in
     (first, one), (last, other) = products.items()
     if not all(each.is_wgmma and len(each.sweep.layout.spreads[0].offsets) == 2 for each in (one, other)):
         return None
+    if one.promotions(first):
+        return None
     needed = one.sweep.layout.elements + other.sweep.layout.elements + other.b.sweep.shape[0] // 4
     if other.a.snapshot or other.a.value.itemsize != 2 or needed + _OTHER_REGISTERS > registers:
         return None

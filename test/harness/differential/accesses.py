@@ -286,6 +286,7 @@ def atomic(w, value):
     slow = value.is_float and operation != "add" and volume(axes) * w.trips > 2000
     if value.dtype is dtypes.bool or (value.is_float and (w.reproducible or slow)):
         value = value.cast(dtypes.i32)
+    value = value.cast(dtypes.f16) if dtypes.is_tiny_float(value.dtype) else value
     if value.is_float and operation == "add":
         value = w.whole(value.cast(dtypes.f32 if value.dtype.itemsize == 2 else value.dtype), 16)
     entries, extents = [], []

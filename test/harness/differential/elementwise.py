@@ -3,8 +3,7 @@
 from math import inf
 
 from differential.accesses import condition, keep, operand
-from differential.values import Value, volume
-from differential.writer import _DRAWN
+from differential.values import DTYPES, Value, volume
 from tilemlir import dtypes
 from tilemlir.language.promotion import computing_dtype, promote
 
@@ -42,7 +41,7 @@ def binary(w, x, y=None):
 
 def _weak(w, x):
     """A number or an index, which takes the dtype of `x`."""
-    if x.dtype.itemsize == 2 and x.is_float:
+    if x.dtype.itemsize <= 2 and x.is_float:
         return None
     if x.is_float and not w.precise:
         return Value(f"tm.full((), {w.pick(2, -1, 0, 3)}, {x.dtype!r})", x.dtype, (), 3)
@@ -69,7 +68,10 @@ def _select(w, x):
 
 
 def _cast(w, x):
-    return x.cast(w.rng.choice(_DRAWN))
+    if w.chance(0.25):
+        through = w.pick(dtypes.u4, dtypes.i4, dtypes.f4e2m1, dtypes.f8e8m0)
+        return Value(f"{x}.astype({through!r})", through, x.axes).cast(w.pick(computing_dtype(through), x.dtype))
+    return x.cast(w.rng.choice(DTYPES))
 
 
 def _compare(w, x):
@@ -90,7 +92,7 @@ def _multiply_add(w, x):
 def _bitcast(w, x):
     if x.is_integer and w.chance(0.1):
         return Value(f"tm.maximum(tm.rand({w.pick(0, 7)}, {x}), 0)", dtypes.f32, x.axes)
-    dtype = w.rng.choice([each for each in _DRAWN if each.bits == x.dtype.bits])
+    dtype = w.rng.choice([each for each in DTYPES if each.bits == x.dtype.bits])
     # The bits of a NaN are not specified.
     source = f"tm.where(tm.isnan({x}), 1, {x})" if x.is_float else x
     return Value(f"tm.bitcast({source}, {dtype!r})", dtype, x.axes)

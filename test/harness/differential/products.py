@@ -33,7 +33,7 @@ def _factor(w, dtype, axes):
 
 def whole_product(w):
     """A program's one product, which is batched or deep."""
-    dtype, is_deep = w.pick(dtypes.f16, dtypes.bf16, dtypes.f32, dtypes.i8), w.chance(0.5)
+    dtype, is_deep = w.pick(dtypes.f16, dtypes.bf16, dtypes.f32, dtypes.i8, dtypes.f8e5m2), w.chance(0.5)
     batch = () if is_deep and w.chance(0.7) else (w.pick(2, 3),)
     m, rows = _domain(w, w.pick(16, 40, 67), (0, 16, 64), True)
     n, k = w.pick(8, 24, 64), w.pick(520, 600, 1031) if is_deep else w.pick(16, 33, 64)
@@ -46,7 +46,7 @@ def whole_product(w):
 
 def tiled_product(w, is_gpu):
     """A root nest like matmul's, or like attention's, whose first product is an operand of its second."""
-    dtype, aligned = w.pick(dtypes.f16, dtypes.bf16, *([] if is_gpu else [dtypes.f32])), w.chance(0.6)
+    dtype, aligned = w.pick(dtypes.f16, dtypes.bf16, dtypes.f8e4m3, *([] if is_gpu else [dtypes.f32])), w.chance(0.6)
     extents = (16, 40, 64, 72, 96, 128) if aligned else (9, 17, 33, 50, 64, 67, 100)
     m, rows = _domain(w, w.pick(*extents), (0, 16, 32, 64, 128), True)
     n, columns = _domain(w, w.pick(*extents[:5]), (0, 8, 16, 32, 64), True)

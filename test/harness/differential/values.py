@@ -6,6 +6,9 @@ from typing import NamedTuple
 
 from tilemlir import dtypes
 
+DTYPES = [each for each in dtypes.ALL if each is not dtypes.f8e8m0]
+"""Those that hold small whole numbers, and so can be a value's. The others are only passed through."""
+
 
 @dataclass(eq=False)
 class Domain:
@@ -66,6 +69,7 @@ class Value(NamedTuple):
             return self
         bound = 1 if dtypes.bool in (dtype, self.dtype) else self.bound
         holds = 2**24 if dtype in (dtypes.f32, dtypes.f64) else 1 if dtype.kind == "uint" else 127
+        holds = 8 if dtypes.is_tiny_float(dtype) else holds
         if bound > holds or (dtype.kind == "uint" and self.dtype is not dtypes.bool):
             bound = inf
         return Value(f"{self}.astype({dtype!r})", dtype, self.axes, bound)

@@ -3,12 +3,15 @@
 from math import prod
 
 from differential.accesses import indices
-from differential.values import is_automatic, positions
+from differential.values import DTYPES, Value, is_automatic, positions
+from tilemlir import dtypes
+from tilemlir.language.promotion import computing_dtype
 
 
 def view(w, x):
     """A chain of views. One that does not suit the shape changes nothing."""
     kinds = (_transpose, _slice, _slice, _reshape, _reshape, _index, _broadcast, _gather, _window, shuffle, shuffle)
+    kinds += (_unpack, _pack, _recast)
     for _ in range(w.pick(1, 1, 2, 3)):
         x = w.rng.choice(kinds)(w, x) if x.axes else _broadcast(w, x)
     return x
@@ -110,3 +113,30 @@ def _window(w, x):
         return x
     walks = (f"{positions(axis)} * {w.pick(1, 1, 1, -1, 2, -8, -16)} + {w.index(0.2)}" for _ in range(count))
     return x._replace(text=f"{x}[{':, ' * place}{', '.join(walks)}]", axes=axes)
+
+
+def _scaled(w, x, place, source, target):
+    """The shape of the same bits, or None if there is none."""
+    size = x.axes[place]
+    if not isinstance(size, int) or dtypes.bool in (source, target) or size * source.bits % target.bits:
+        return None
+    axes = (*x.axes[:place], size * source.bits // target.bits, *x.axes[place + 1 :])
+    return axes if w.has_room(axes) else None
+
+
+def _unpack(w, x):
+    place, field = w.rng.randrange(len(x.axes)), w.pick(dtypes.u4, dtypes.i4, dtypes.f4e2m1)
+    axes = x.is_integer and _scaled(w, x, place, x.dtype, field)
+    return Value(f"tm.unpack({x}, {field!r}, {place})", field, axes).cast(computing_dtype(field)) if axes else x
+
+
+def _pack(w, x):
+    place, field = w.rng.randrange(len(x.axes)), w.pick(dtypes.u4, dtypes.i4, dtypes.f4e2m1)
+    axes = _scaled(w, x, place, field, word := w.pick(dtypes.u8, dtypes.i8, dtypes.u16, dtypes.i32))
+    return Value(f"tm.pack({x.cast(field)}, {word!r}, {place})", word, axes) if axes else x
+
+
+def _recast(w, x):
+    """Only from integers, since the bits of a NaN are not specified."""
+    axes = x.is_integer and _scaled(w, x, len(x.axes) - 1, x.dtype, dtype := w.rng.choice(DTYPES))
+    return Value(f"tm.bitcast({x}, {dtype!r})", dtype, axes) if axes else x

@@ -6,11 +6,10 @@ from math import prod
 
 from differential.layouts import Family
 from differential.memory import FAR
-from differential.values import Domain, Value, length, volume
+from differential.values import DTYPES, Domain, Value, length, volume
 from tilemlir import dtypes
 
-_DRAWN = [each for each in dtypes.ALL if not dtypes.is_tiny_float(each)]
-_DTYPES = {dtypes.f32: 14, dtypes.i32: 5, dtypes.i64: 3, dtypes.f64: 2, dtypes.bf16: 2}
+_WEIGHTS = {dtypes.f32: 14, dtypes.i32: 5, dtypes.i64: 3, dtypes.f64: 2, dtypes.bf16: 2}
 _SIZES = (0, 1, 1, 2, 2, 3, 3, 4, 4, 5, 6, 7, 8, 8, 9, 12, 15, 16, 16, 17, 20, 24, 31, 32, 32, 33, 48, 63, 64, 65)
 _LARGE_SIZES = (100, 128, 129, 200, 256, 257, 300, 520)
 # These bound the interpreter's time, which would otherwise be most of a run.
@@ -40,7 +39,7 @@ class Writer:
         # A program keeps to a few sizes and dtypes, so that its values fit together.
         self._roomy = self.chance(0.4)
         self._sizes = [self._any_size() for _ in range(self.pick(1, 2, 3, 3))]
-        self._dtypes = rng.choices(_DRAWN, [_DTYPES.get(each, 1) for each in _DRAWN], k=3)
+        self._dtypes = rng.choices(DTYPES, [_WEIGHTS.get(each, 1) for each in DTYPES], k=3)
 
     def chance(self, probability):
         return self.rng.random() < probability
@@ -103,7 +102,7 @@ class Writer:
         return name
 
     def dtype(self):
-        return self.rng.choice(self._dtypes[: self.pick(1, 3)] if self.chance(0.9) else _DRAWN)
+        return self.rng.choice(self._dtypes[: self.pick(1, 3)] if self.chance(0.9) else DTYPES)
 
     @property
     def trips(self):

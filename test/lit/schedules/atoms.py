@@ -45,3 +45,20 @@ show("bytes", matmul, *arrays(tm.i8, *SQUARE[:2]), *arrays(tm.i32, SQUARE[2]), t
 # CHECK: atom wgmma f16
 # CHECK-NEXT: layout of [64, 512]: (32 threads x 2) by (8 threads x 64 in runs of 2)
 show("two warpgroups share the columns of 64 rows", matmul, *halves, tile_sizes=(64, 512, 64), local_lanes=256)
+
+quarters = [*arrays(tm.f8e4m3, SQUARE[0]), tm.empty(SQUARE[1], tm.f8e4m3).T, tm.empty(SQUARE[2])]
+
+# CHECK-LABEL: == fp8 on Hopper
+# CHECK: pipelines a by TMA
+# CHECK: pipelines b by TMA
+# CHECK: atom wgmma f8E4M3FN
+show("fp8 on Hopper", matmul, *quarters)
+
+# CHECK-LABEL: == fp8 is widened where it has no atom
+# CHECK: atom simdgroup{{.*}} f16
+show("fp8 is widened where it has no atom", matmul, *quarters, target="metal:m1")
+
+# CHECK-LABEL: == but not if it is strict
+# CHECK-NOT: f16
+# CHECK: missed: the product does not use the matrix units, since strict
+show("but not if it is strict", matmul, *quarters, True, target="metal:m1")

@@ -109,7 +109,7 @@ def test_promotion():
         return *map(tm.concatenate, joined), low - 8, low - low, tm.sum(low), low / 2
 
     found = result_types(mix, *(np.zeros(2, each.numpy) for each in (tm.f8e4m3, tm.f8e5m2, tm.f16, tm.u8)))
-    assert " ".join(str(dtype) for dtype, _ in found) == "f32 f32 f32 i8 i16 f16 u4 i32 i32 i64 f32"
+    assert " ".join(str(dtype) for dtype, _ in found) == "f32 f16 f32 i8 i16 f16 u4 i32 i32 i64 f32"
 
 
 def test_a_scale_outside_its_array_is_not_nan(target):
@@ -233,3 +233,23 @@ def test_arrays_hold_no_fields_and_fp8_has_no_atomics():
         tm.empty(4, tm.u4)  # here
     with refused("argument 'x' has the dtype int4", tm.ArgumentError):
         copy(patterns(tm.i4), np.zeros(16))  # here
+
+
+@pytest.mark.parametrize("dtype", [tm.f8e4m3, tm.f8e5m2, tm.f8e8m0, tm.i4, tm.f4e2m1], ids=str)
+def test_a_product_takes_every_finite_value_exactly(target, dtype):
+    values = patterns(dtype)[16:-16] if dtype is tm.f8e8m0 else patterns(dtype)
+    a = np.resize(values[np.isfinite(values.astype(np.float32))], (64, 64))
+    ones = np.eye(64) if dtype is not tm.f8e8m0 else np.ones((1, 64))
+    a = a if len(ones) > 1 else a.reshape(-1, 1)[:256]
+
+    def multiply(left, right):
+        left, right = left.astype(dtype), right.astype(dtype)
+        return tm.mma(left, right).astype(tm.f32), tm.mma(right.T, left.T).astype(tm.f32).T
+
+    for found in evaluate(multiply, a.astype(np.float32), ones.astype(np.float32)):
+        np.testing.assert_array_equal(found, a.astype(np.float64) @ ones)
+
+
+def test_ties_round_to_even_in_f64(target):
+    x = np.array([0.5, -0.5, 1.5, 2.5, -3.5, np.nextafter(0.5, 1), 2.0**52 - 0.5, 1e300, -np.inf, np.nan])
+    assert_same(evaluate(tm.round, x), np.rint(x))

@@ -75,10 +75,12 @@ def _fixed_size(tile: Tile, axis: int) -> int:
 def _split(tile: Tile, part: DType, axis: int) -> Tile:
     size, count, word = _fixed_size(tile, axis), tile.storage.bits // part.bits, _UNSIGNED[tile.storage.bits]
     before, after = tile.axes[:axis], tile.axes[axis + 1 :]
-    axes = (*before, size, count, *after)
-    words = reindex(_same_bits(tile, word), axes, [each + (each > axis) for each in range(tile.ndim)])
-    shifted = emit("shr", [words, along(convert(iota(count) * part.bits, word), axis + 1, axes)], word, axes)
-    return _same_bits(convert(reshape(shifted, [(*before, size * count, *after)]), _UNSIGNED[part.bits]), part)
+    walks = [each + (each > axis) for each in range(tile.ndim)]
+    repeated = reindex(_same_bits(tile, word), (*before, size, count, *after), walks)
+    words = reshape(repeated, [(*before, size * count, *after)])
+    # Made at the full shape, the shifts are no table to keep: each packet folds them into constants.
+    shifts = convert(along(iota(size * count), axis, words.axes) % count * part.bits, word)
+    return _same_bits(convert(emit("shr", [words, shifts], word, words.axes), _UNSIGNED[part.bits]), part)
 
 
 def _joined(tile: Tile, target: DType, axis: int) -> Tile:

@@ -229,7 +229,7 @@ func.func @f(%p: !llvm.ptr, %n: i64) attributes {xir.block_lanes = 64} {
   %a = arith.constant dense<0> : vector<4xi32>
   %b = arith.constant dense<0> : vector<2xi32>
   %c = arith.constant dense<0.0> : vector<4xf32>
-  // expected-error@+1 {{'format' to be "f16", "bf16", "tf32", "i8" or "u8"}}
+  // expected-error@+1 {{'format' to be "f16", "bf16", "tf32", "i8", "u8", "f8E4M3FN" or "f8E5M2"}}
   %0 = "xir.mma"(%a, %b, %c) {format = "f64"} : (vector<4xi32>, vector<2xi32>, vector<4xf32>) -> vector<4xf32>
   return
 }

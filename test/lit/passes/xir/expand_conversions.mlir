@@ -28,6 +28,19 @@ func.func @half(%x: f64) {
   return
 }
 
+// CHECK-LABEL: @fp8
+// CHECK: arith.extsi {{.*}} : vector<8xi8> to vector<8xi16>
+// CHECK: arith.extf {{.*}} : vector<8xf16> to vector<8xf32>
+// CHECK: arith.minui
+// CHECK: arith.addf
+// CHECK: arith.trunci {{.*}} : vector<8xi32> to vector<8xi8>
+func.func @fp8(%p: !llvm.ptr, %at: i64) {
+  %bits = "xir.load"(%p, %at) : (!llvm.ptr, i64) -> vector<8xi8>
+  %x = "xir.widen"(%bits) {format = "f8E4M3FN"} : (vector<8xi8>) -> vector<8xf32>
+  %back = "xir.narrow"(%x) {format = "f8E5M2"} : (vector<8xf32>) -> vector<8xi8>
+  return
+}
+
 // CHECK-LABEL: @other_conversions_stay
 // CHECK-NEXT: arith.truncf {{.*}} : f64 to f32
 // CHECK-NEXT: return

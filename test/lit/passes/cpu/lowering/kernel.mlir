@@ -667,7 +667,7 @@ func.func @two_results() attributes {tile.name = "f"} {
 // -----
 
 func.func @table_of_halves() attributes {tile.name = "f"} {
-  // expected-error@+1 {{expected a constant tile to be a splat, or dense and not of 16-bit floats}}
+  // expected-error@+1 {{expected a constant tile to be a splat, or dense and not of narrow floats}}
   %table = arith.constant dense<[1.0, 2.0]> : tensor<2xf16>
   %wide = arith.extf %table : tensor<2xf16> to tensor<2xf32>
   return
