@@ -38,6 +38,7 @@ from tilemlir.errors import (
     TargetError,
     TraceError,
 )
+from tilemlir.gradients import vjp
 
 # Importing the module binds `kernel` to it, and this statement then binds it to the decorator.
 from tilemlir.kernel import Kernel, kernel
@@ -201,6 +202,7 @@ __all__ = [
     "u32",
     "u64",
     "unpack",
+    "vjp",
     "where",
     "zeros",
 ]

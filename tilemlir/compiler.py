@@ -104,8 +104,8 @@ def candidates(request: Request, count: int) -> list[Plan]:
 def _tile_module(request: Request) -> Iterator[tuple[ir.Module, list[remarks.Remark]]]:
     """After the user's Tile passes, and with their remarks."""
     with without_collection(), create_context(), ir.Location.unknown():
-        module = replay(request.trace, request.properties)
         with remarks.collected() as found:
+            module = replay(request.trace, request.properties)
             _run_own(module, request.stages.tile, lambda function: _interface(signature(Graph(function))))
         yield module, list(found)
 

@@ -95,6 +95,7 @@ class Kernel:
     def _relative(self, plan: Plan, stages: Stages) -> "Kernel":
         relative = Kernel.__new__(Kernel)
         relative._initialise(self._program, plan, self._original, stages)
+        relative.__name__, relative.__qualname__ = self.__name__, self.__qualname__
         return relative
 
     def compile(self, /, *args: Any, target: str | None = None, **kwargs: Any) -> CompiledKernel:
@@ -162,11 +163,10 @@ class Kernel:
         return target.launch(executable, trace, call, trace.scratch_shapes(call.sizes)), state
 
     def _check(self, trace: Trace, call: Call) -> None:
+        self._program.check(trace, call)
         checks.check_arrays(trace, call)
 
     def _interpret(self, call: Call, reproducible: bool) -> None:
-        from tilemlir.language.interpreter import interpret
-
         if call.device != HOST:
             targets.raise_misplaced(call, "the interpreter takes arrays on the CPU: pass copies")
 
@@ -181,8 +181,7 @@ class Kernel:
         values = [value.numpy() if isinstance(value, Array) else value for value in call.values]
 
         def run() -> None:
-            with settings.changed(inside_kernel=True):
-                interpret(self._program.function, call.abstract_arguments(), values, reproducible, check)
+            self._program.interpret(call, values, reproducible, check)
 
         if (defer := deferring()) is None:
             run()
@@ -217,6 +216,8 @@ class Kernel:
         return tuning.record_key(self._program.function, call, variant, self._plan, settings.CURRENT.get().reproducible)
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
+        if self._program.recipe is not None:
+            return _remake, (*self._program.recipe, self._plan, self._stages)
         function = self._program.function
         if pickling.find(sys.modules.get(self.__module__), self.__qualname__) is self._original:
             if int(protocol) < 4:  # These cannot refer to the stand-in but through the kernel itself.
@@ -250,6 +251,10 @@ def _checked(stages: Sequence[Any]) -> tuple[Any, ...]:
 def _import(module: str, name: str, plan: Plan, stages: Stages) -> Kernel:
     found: Kernel = operator.attrgetter(name)(importlib.import_module(module))
     return found.using(plan, passes=stages.tile, xir_passes=stages.xir)
+
+
+def _remake(make: Callable[..., Kernel], arguments: tuple[Any, ...], plan: Plan, stages: Stages) -> Kernel:
+    return make(*arguments).using(plan, passes=stages.tile, xir_passes=stages.xir)
 
 
 def _unpickle(function: Callable[..., object], name: str, plan: Plan, stages: Stages) -> Kernel:

@@ -1,8 +1,8 @@
 """From a kernel's function to its traces, and from a trace to code."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from tilemlir.errors import TraceError
 from tilemlir.language.state.guards import State
@@ -44,6 +44,8 @@ class Program:
         remember_source(function)
         self.function = function
         self.parameters = Parameters.of(unwrap(function))
+        self.recipe: tuple[Callable[..., Any], tuple[Any, ...]] | None = None
+        """For a kernel that was made of another: the call that makes it again."""
         self._traces: Table[object, tuple[tuple[Trace, State], ...]] = Table(_MAX_SIGNATURES)
 
     def trace(self, call: Call, reproducible: bool, has_f64: bool = True) -> tuple[Trace, State]:
@@ -54,14 +56,29 @@ class Program:
             with COMPILER_LOCK:
                 found = self._find(key, call)
                 if found is None:
-                    with settings.changed(inside_kernel=True), without_collection():
-                        trace, state, _ = record(self.function, call.abstract_arguments(), reproducible, has_f64)
-                    refuse_without_effect(trace)
+                    with without_collection():
+                        trace, state = self._record(call, reproducible, has_f64)
                     STATISTICS.traces += 1
                     current = [each for each in self._traces.get(key, ()) if each[1].holds()]
                     self._traces.add(key, (found := (trace, state), *current[: _MAX_TRACES - 1]))
         found[0].check(call.sizes)
         return found
+
+    def _record(self, call: Call, reproducible: bool, has_f64: bool) -> tuple[Trace, State]:
+        with settings.changed(inside_kernel=True):
+            trace, state, _ = record(self.function, call.abstract_arguments(), reproducible, has_f64)
+        refuse_without_effect(trace)
+        return trace, state
+
+    def check(self, trace: Trace, call: Call) -> None:
+        """Refuses arrays for a cause that only this kind of program has."""
+
+    def interpret(self, call: Call, values: Sequence[Any], reproducible: bool, check: Callable[[Trace], None]) -> None:
+        """`check` sees the trace before anything is written."""
+        from tilemlir.language.interpreter import interpret
+
+        with settings.changed(inside_kernel=True):
+            interpret(self.function, call.abstract_arguments(), values, reproducible, check)
 
     def _find(self, key: object, call: Call) -> tuple[Trace, State] | None:
         for trace, state in self._traces.get(key, ()):

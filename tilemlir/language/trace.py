@@ -9,6 +9,7 @@ from tilemlir.dtypes import DType
 from tilemlir.errors import SourceLocation
 from tilemlir.language.conditions import Conditions, Values
 from tilemlir.language.record import Automatic, Operation, ValueType
+from tilemlir.remarks import Remark
 
 if TYPE_CHECKING:
     from tilemlir.language.races.probe import Probe
@@ -105,6 +106,8 @@ class Trace(Interface):
     """The classes of the array arguments that the body asked for."""
     has_effect: bool
     """False if it loads, and neither stores nor prints."""
+    written_out: tuple[str, tuple[int, ...], tuple[Remark, ...]] | None = None
+    """In place of operations: a module of Tile IR, its argument for each parameter, and the remarks of its making."""
 
     def check(self, values: Values) -> None:
         """Also raise a RaceError if two programs can be seen to touch one element."""

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from mlir import ir
 
+from tilemlir import remarks
 from tilemlir.dialects import build
 from tilemlir.dialects.tile import attributes
 from tilemlir.language.trace import Parameter, Trace
@@ -37,9 +38,24 @@ def replay(trace: Trace, properties: Sequence[ArgumentProperties]) -> ir.Module:
             function = ir.Operation.create("func.func", [], [], named, None, 1)
         block = build.append_block(function.regions[0], types)
         with ir.InsertionPoint(block):
-            Replayer(trace, list(block.arguments)).run()
+            if trace.written_out is None:
+                Replayer(trace, list(block.arguments)).run()
+            else:
+                _adopt(block, *trace.written_out)
             build.effect("func.return")
     return module
+
+
+def _adopt(block: ir.Block, text: str, order: Sequence[int], made: Sequence[remarks.Remark]) -> None:
+    """Moves the body of a module's kernel into a block, whose arguments' types say more."""
+    module = ir.Module.parse(text)
+    source = build.functions(module.operation)[0].regions[0].blocks[0]
+    for view in list(source.operations)[:-1]:
+        block.append(view.operation)
+    for old, new in zip(order, block.arguments, strict=True):
+        source.arguments[old].replace_all_uses_with(new)
+    for each in made:
+        remarks.emit(each)
 
 
 def _symbol(name: str) -> str:

@@ -3,11 +3,12 @@
 import inspect
 import re
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import torch
 
 from tilemlir.errors import ArgumentError
+from tilemlir.gradients import vjp
 from tilemlir.kernel import Kernel
 from tilemlir.language.trace import Trace
 from tilemlir.runtime import checks
@@ -34,18 +35,22 @@ class _Confined(Kernel):
         super()._check(trace, call)
 
 
-def custom_op(name: str, kernel: Kernel, *, backward: Kernel | None = None) -> Callable[[Callable[..., Any]], Any]:
+def custom_op(
+    name: str, kernel: Kernel, *, backward: Kernel | Literal["auto"] | None = None
+) -> Callable[[Callable[..., Any]], Any]:
     """Registers a kernel as the `torch.library` op `name`, which is "namespace::op".
 
     It decorates a function that has the op's annotated signature, and returns new tensors for its results. The kernel
     gets the op's arguments by name. Its other parameters that have no default get the results, in order.
 
     `backward` may name any of those, and `grad_<name>` for each: it reads the results' gradients and writes the
-    arguments', which start as zeros.
+    arguments', which start as zeros. With "auto", `tm.vjp` makes it.
     """
     if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z_]\w*::[A-Za-z_]\w*", name, re.ASCII):
         refuse(f'the name of an op is a string like "namespace::op", not {name!r}')
     offered = _defaults(kernel, "kernel")
+    if isinstance(backward, str) and backward != "auto":
+        refuse(f"argument 'backward' must be a kernel, \"auto\" or None, not {backward!r}")
 
     def decorate(allocate: Callable[..., Any]) -> Any:
         schema = _schema(name, allocate)
@@ -71,6 +76,8 @@ def custom_op(name: str, kernel: Kernel, *, backward: Kernel | None = None) -> C
             return result
 
         tensors = [each.name for each in schema.arguments if "Tensor" in str(each.type)]
+        if isinstance(backward, str):
+            return define(name, allocate, run, _derived(kernel, offered, tensors, outputs))
         return define(name, allocate, run, None if backward is None else _backward(backward, inputs, tensors, outputs))
 
     return decorate
@@ -102,6 +109,18 @@ def _backward(kernel: Kernel, inputs: Sequence[str], tensors: Sequence[str], out
     return Backward(write, differentiable, any(key in offered for key in outputs))
 
 
+def _derived(kernel: Kernel, offered: Arguments, tensors: Sequence[str], outputs: Sequence[str]) -> Backward:
+    derived = vjp(kernel, accumulate=False)
+    names = derived._program.parameters.defaults
+
+    def write(arguments: Arguments, results: Sequence[Any], grads: Sequence[Any], wanted: Arguments) -> None:
+        given = {key: grad for key, grad, each in zip(outputs, grads, results, strict=True) if each.is_floating_point()}
+        gradients = {_GRADIENT + key: each for key, each in (*given.items(), *wanted.items())}
+        _launch(derived, names, {**arguments, **dict(zip(outputs, results, strict=True)), **gradients})
+
+    return Backward(write, [key for key in tensors if key in offered], True)
+
+
 def _launch(kernel: Kernel, offered: Arguments, values: Arguments) -> None:
     kernel(**{key: tuple(each) if type(each) is list else each for key, each in values.items() if key in offered})
 
@@ -113,7 +132,7 @@ def _memory(tensor: Any) -> int:
 def _defaults(kernel: Kernel, role: str) -> dict[str, Any]:
     if not isinstance(kernel, Kernel):
         refuse(f"argument {role!r} must be a function with @tm.kernel, not a {type(kernel).__name__}")
-    parameters = inspect.signature(kernel._program.function).parameters
+    parameters = kernel._program.parameters.signature.parameters
     for key, parameter in parameters.items():
         if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
             refuse(f"an op passes arguments by name, which the parameter {key!r} of {kernel.__name__} cannot take")

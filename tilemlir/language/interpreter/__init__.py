@@ -14,7 +14,7 @@ from tilemlir.language.session import Session
 from tilemlir.language.trace import Trace
 from tilemlir.language.tracing import record
 
-__all__ = ["interpret"]
+__all__ = ["interpret", "scratch_arrays"]
 
 
 def interpret(
@@ -40,14 +40,14 @@ def interpret(
     check(trace)
 
     launch = LaunchTable()
-    evaluator = Evaluator(trace, launch, [*values, *_scratch_arrays(trace, values)])
+    evaluator = Evaluator(trace, launch, [*values, *scratch_arrays(trace, values)])
     session = Session(evaluator, launch, reproducible, rehearsal.root.notes)
     session.rewrites_helpers = rehearsal.rewrites_helpers
     with np.errstate(all="ignore"):
         execute(function, arguments, session)
 
 
-def _scratch_arrays(trace: Trace, values: Sequence[Any]) -> list[Any]:
+def scratch_arrays(trace: Trace, values: Sequence[Any]) -> list[Any]:
     shapes = trace.scratch_shapes([value.shape if isinstance(value, np.ndarray) else value for value in values])
     try:
         return [

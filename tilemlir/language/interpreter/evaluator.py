@@ -111,26 +111,10 @@ class Evaluator:
         combine: Callable[[list[Data], list[Data]], list[Tile]],
     ) -> list[Data]:
         """The combiner takes scalars, but is given whole arrays: all that it can do works elementwise."""
-        shape = tiles[0].handle.shape
-        kept = tuple(size for axis, size in enumerate(shape) if axis not in reduction.axes)
-        count = math.prod(shape[axis] for axis in reduction.axes)
-        front = range(len(reduction.axes))
-        items = [np.moveaxis(tile.handle, reduction.axes, front).reshape(count, *kept) for tile in tiles]
-        results = [np.broadcast_to(seed.handle, kept) for seed in seeds]
-
-        def combined(left: list[Data], right: list[Data]) -> list[Data]:
-            wanted, parts = left[0].shape, (tile.handle for tile in combine(left, right))
-            return [part if part.shape == wanted else np.broadcast_to(part, wanted) for part in parts]
-
-        if reduction.policy == "fold_left":
-            for position in range(count):
-                results = combined(results, [item[position] for item in items])
-        elif reduction.policy == "fold_right":
-            for position in reversed(range(count)):
-                results = combined([item[position] for item in items], results)
-        elif count:
-            results = combined(results, _tree(items, combined))
-        return results
+        data, first = ([each.handle for each in side] for side in (tiles, seeds))
+        return reduced(
+            data, first, reduction.axes, reduction.policy, lambda a, b: [each.handle for each in combine(a, b)]
+        )
 
     def loop(self, kind: str, dimensions: Sequence[Dimension], initial: Sequence[Tile]) -> "_Loop":
         axes = [(int(extent.handle), self._size(size)) for extent, size in dimensions]
@@ -147,6 +131,28 @@ class Evaluator:
 
 def _print(data: list[Data], pieces: str) -> None:
     sys.stdout.write(format_line(json.loads(pieces), map(np.asarray, data)) + "\n")
+
+
+def reduced(tiles: list[Data], seeds: list[Data], axes: Sequence[int], policy: str, combine: Combine) -> list[Data]:
+    shape = tiles[0].shape
+    kept = tuple(size for axis, size in enumerate(shape) if axis not in axes)
+    count = math.prod(shape[axis] for axis in axes)
+    items = [np.moveaxis(tile, axes, range(len(axes))).reshape(count, *kept) for tile in tiles]
+    results = [np.broadcast_to(seed, kept) for seed in seeds]
+
+    def combined(left: list[Data], right: list[Data]) -> list[Data]:
+        wanted = left[0].shape
+        return [part if part.shape == wanted else np.broadcast_to(part, wanted) for part in combine(left, right)]
+
+    if policy == "fold_left":
+        for position in range(count):
+            results = combined(results, [item[position] for item in items])
+    elif policy == "fold_right":
+        for position in reversed(range(count)):
+            results = combined([item[position] for item in items], results)
+    elif count:
+        results = combined(results, _tree(items, combined))
+    return results
 
 
 def _tree(items: list[Data], combine: Combine) -> list[Data]:
