@@ -19,10 +19,12 @@ from torch.nn import functional
 
 import tilemlir as tm
 from tilemlir import ops
-from tilemlir.examples import checkpoint, configuration
-from tilemlir.examples.checkpoint import MODEL, CheckpointError
-from tilemlir.examples.tensors import Tensors
-from tilemlir.examples.tokenizer import Tokenizer
+from tilemlir.examples.generate import MODEL
+from tilemlir.llm import CheckpointError
+from tilemlir.llm import _checkpoint as checkpoint
+from tilemlir.llm import _configuration as configuration
+from tilemlir.llm._tensors import Tensors
+from tilemlir.llm._tokenizer import read_tokenizer
 
 TOKENS = 256
 TOLERANCE = 1e-5
@@ -76,8 +78,10 @@ def in_f64(x: Any, weights: Weights, eps: float) -> Any:
 def load(folder: Path) -> tuple[Any, Weights, float]:
     """The text's embeddings, the layer's weights, and the norm's epsilon."""
     config = checkpoint.read_settings(folder / "config.json")
+    config.choice("model_type", ("llama", "mistral", "qwen2", "qwen3"), "llama")
+    config.refuse({"quantization_config": ()})
     configuration.check_supported(config)
-    tokens, names = Tokenizer(folder).encode(TEXT), ["model.embed_tokens.weight", *WEIGHT_NAMES]
+    tokens, names = read_tokenizer(folder).encode(TEXT), ["model.embed_tokens.weight", *WEIGHT_NAMES]
     tensors = Tensors(folder)
     embeddings, *weights = (torch.tensor(tensors.take(name).astype(np.float32)) for name in names)
     tensors.refuse_rest(tuple(name.removesuffix("weight") for name in names))
@@ -107,8 +111,8 @@ def main() -> None:
     try:
         x, weights, eps = arguments = load(checkpoint.find(model))
         result = with_tilemlir(*arguments).numpy()
-    except (CheckpointError, tm.Error) as failure:
-        sys.exit(f"error: {failure}")
+    except tm.Error as failure:
+        sys.exit(f"error: {failure.cause}")
     seconds = median_seconds([functools.partial(each, x, weights, eps) for each in (with_tilemlir, with_pytorch)])
     expected = in_f64(*arguments)
     error = np.abs(result - expected).max() / np.abs(expected).max()

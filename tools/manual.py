@@ -22,6 +22,7 @@ _MODULES = {
     "tilemlir": "[The kernel language](language.md) and [Running kernels](runtime.md) give the rules.",
     "tilemlir.ops": "[Ops](ops.md) has their shapes and dtypes.",
     "tilemlir.quant": "[Quantised weights](quant.md) has the formats and examples.",
+    "tilemlir.llm": "[Language models](llm.md) has examples.",
     "tilemlir.torch": "[PyTorch](pytorch.md) has examples.",
     "tilemlir.pipelines": "[tile-opt](tile-opt.md) and [The planner](planner.md) have examples.",
 }

@@ -8,7 +8,7 @@ import torch
 
 import tilemlir as tm
 from tilemlir import ops
-from tilemlir.examples import llama_kernels, sampling
+from tilemlir.llm import _kernels as llm
 from tilemlir.tools import references
 from tilemlir.tools.bench.cases import OPS
 from tilemlir.tools.bench.shapes import CPU_SHAPES, GPU_SHAPES, standard
@@ -56,21 +56,17 @@ def _with_gradients(name: str) -> None:
 
 
 def _model() -> Iterator[Case]:
-    tokens, turns = _tensor((1,), tm.i64), _tensor((1024, _HEAD_SIZE // 2))
-    cache, logits = _tensor((1, _SHARED_HEADS, 1024, _HEAD_SIZE)), _tensor((1, _WORDS))
+    cache = tuple(_tensor((64, 16, _SHARED_HEADS, _HEAD_SIZE)) for _ in range(2))
     for count in (1, 512):
-        x, both = _tensor((count, _WIDTH)), _tensor((count, 2 * _HIDDEN))
-        qkv, heads = (_tensor((1, count, each, _HEAD_SIZE)) for each in (_HEADS + 2 * _SHARED_HEADS, _HEADS))
+        x, hidden, ids = _tensor((count, _WIDTH)), _tensor((count, _HIDDEN)), _tensor((count,), tm.i32)
+        qkv = tuple(_tensor((count, each, _HEAD_SIZE)) for each in (_HEADS, _SHARED_HEADS, _SHARED_HEADS))
+        turns = _tensor((count, 2, 2, _HEAD_SIZE // 2))
         calls: dict[tm.Kernel, tuple[Any, ...]] = {
-            llama_kernels.look_up: (_tensor((_WORDS, _WIDTH), tm.bf16), _tensor((count,), tm.i64), x),
-            llama_kernels.normalise: (x, _tensor((_WIDTH,), tm.bf16), x.clone(), 1e-5),
-            llama_kernels.project: (x, _tensor((2 * _HIDDEN, _WIDTH), tm.bf16), None, both, False),
-            llama_kernels.gate: (both, _tensor((count, _HIDDEN))),
-            llama_kernels.rotate_and_cache: (qkv, turns, turns, tokens, cache, cache.clone()),
-            llama_kernels.attend: (heads, cache, cache, tokens, heads.clone()),
+            llm.embed: (_tensor((_WORDS, _WIDTH), tm.bf16), ids, x, 1.0),
+            llm.rotations: (ids, _tensor((2, _HEAD_SIZE // 2)), turns),
+            llm.add_and_normalise: (x, x.clone(), None, _tensor((_WIDTH,)), x.clone(), 1e-5),
+            llm.rotate_and_cache: (qkv, (None, None), turns[:, 0], ids, cache, qkv[0].clone(), 1e-5),
+            llm.gate: (hidden, hidden.clone(), hidden.clone(), False),
         }
         for kernel, arguments in calls.items():
-            yield f"example-{kernel.__name__}-{count}", functools.partial(kernel, *arguments)
-    yield "example-rotations", functools.partial(llama_kernels.rotations, turns, turns.clone(), 1e5, None)
-    draw = (tokens, tokens, 0, 0.8, 40, 0.9, 0.05)
-    yield "example-choose", functools.partial(sampling.choose, logits, tokens.clone(), draw)
+            yield f"llm-{kernel.__name__}-{count}", functools.partial(kernel, *arguments)

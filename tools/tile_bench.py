@@ -5,10 +5,10 @@ import sys
 from collections.abc import Sequence
 
 from tilemlir.errors import Error
-from tilemlir.tools.bench import BenchError, calibrate, cliffs, regret, run, show
+from tilemlir.tools.bench import BenchError, calibrate, cliffs, llm, regret, run, show
 
 # Each is a module with `add_arguments(parser)` and `main(options) -> int`, whose docstring is its help.
-COMMANDS = {"run": run, "show": show, "cliffs": cliffs, "regret": regret, "calibrate": calibrate}
+COMMANDS = {"run": run, "show": show, "cliffs": cliffs, "llm": llm, "regret": regret, "calibrate": calibrate}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-import huggingface_hub
+from tilemlir.errors import Error
+from tilemlir.runtime.caller import caller_location
 
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _INDEX = "model.safetensors.index.json"
 # The weights come last, so a folder that has them has the rest.
 _FILES = (
@@ -18,15 +18,25 @@ _LARGEST_F32 = 3.4e38
 T = TypeVar("T")
 
 
-class CheckpointError(Exception):
-    pass
+class CheckpointError(Error):
+    """A model's files are damaged, or hold something that is not supported."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(cause, caller_location())
 
 
 def find(model: str) -> Path:
-    """A folder as it is, or a model of the hub once it is downloaded."""
-    if Path(model).is_dir():
-        return Path(model)
+    """A folder or a file as it is, or the hub's "owner/name" or "owner/name/file.gguf" once it is downloaded."""
+    if is_present(path := Path(model).expanduser()):
+        return path
     try:
+        import huggingface_hub
+
+        if model.endswith(".gguf"):
+            if model.startswith((".", "/", "~")) or model.count("/") < 2:
+                raise FileNotFoundError("there is no such file")
+            owner, name, file = model.split("/", 2)
+            return Path(huggingface_hub.hf_hub_download(f"{owner}/{name}", file))
         folder = Path(huggingface_hub.hf_hub_download(model, "config.json")).parent
         is_cached = any(folder.glob("*.safetensors"))
         for name in _FILES:
@@ -37,11 +47,13 @@ def find(model: str) -> Path:
         return folder
     except Exception as error:  # What is raised depends on the hub's HTTP library.
         reason = str(error).strip().partition("\n")[0]
-        raise CheckpointError(f"{model} is not a folder, and could not be downloaded: {reason}") from None
+        raise CheckpointError(f"{model} is not a folder or a file, and could not be downloaded: {reason}") from None
 
 
 def _download(model: str, name: str, folder: Path, is_cached: bool) -> None:
     """By name, since not every mirror of the hub can list a model's files. A cached model needs no connection."""
+    import huggingface_hub
+
     try:
         huggingface_hub.hf_hub_download(model, name, revision=folder.name)
     except huggingface_hub.errors.EntryNotFoundError as error:
@@ -74,7 +86,7 @@ def read_settings(path: Path, optional: bool = False) -> "Settings":
 
 
 class Settings(dict[str, Any]):
-    """An object in a JSON file. Its methods check the value that they return, and take a default for a missing key."""
+    """A JSON object, or GGUF's metadata. Its methods check what they return, and take a default for a missing key."""
 
     def __init__(self, values: Mapping[str, Any], path: Path, prefix: str = "") -> None:
         super().__init__(values)

@@ -1,23 +1,21 @@
-"""The examples read a checkpoint's weights and settings as transformers does, or refuse them by name."""
+"""A checkpoint's weights and settings are read as transformers does, or refused by name."""
 
 import json
 import math
 import re
 import shutil
 
-import numpy as np
 import pytest
 import safetensors.torch
 import torch
 import transformers
-from checkpoint_harness import LLAMA3, edit, save
+from checkpoint_harness import LLAMA3, assert_as, edit, peer, save
 
-from tilemlir.examples import generate, mlp_block
-from tilemlir.examples.checkpoint import CheckpointError
-from tilemlir.examples.configuration import read_config
-from tilemlir.examples.generation import read_generation
-from tilemlir.examples.llama import Batch, Model
-from tilemlir.examples.tokenizer import Tokenizer
+from tilemlir import llm
+from tilemlir.examples import mlp_block
+from tilemlir.llm import CheckpointError
+from tilemlir.llm._configuration import Rope, read_config
+from tilemlir.llm._generation import read_generation
 
 PROMPT = [5, 6, 7]
 UP, INDEX = "model.layers.0.mlp.up_proj.weight", "model.safetensors.index.json"
@@ -39,12 +37,11 @@ def shards(originals, tmp_path):
 
 
 def logits(folder):
-    return Batch(Model(folder), [PROMPT], 1).logits[0]
+    return llm.load(folder).logits(PROMPT * 9)[-1]
 
 
 def assert_as_transformers(folder):
-    peer = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float64)
-    np.testing.assert_allclose(logits(folder), peer(torch.tensor([PROMPT])).logits[0, -1].detach(), atol=2e-5)
+    assert_as(peer(folder), llm.load(folder))
 
 
 def edit_tensors(path, change):
@@ -57,7 +54,9 @@ def edit_tensors(path, change):
 @pytest.mark.parametrize(
     ("family", "settings"),
     [
-        ("mistral", {}),
+        ("qwen3_moe", {"norm_topk_prob": False, "mlp_only_layers": [], "decoder_sparse_step": 2}),
+        ("qwen3_moe", {"use_sliding_window": True, "sliding_window": 9, "attention_bias": True}),
+        ("llama", {"rope_parameters": {"rope_type": "linear", "factor": 3.0, "rope_theta": 50.0}}),
         ("llama", {"attention_bias": True}),
         ("llama", {"mlp_bias": True, "hidden_act": "swish"}),
         ("llama", {"original_max_position_embeddings": 16}),
@@ -83,11 +82,11 @@ def test_other_ways_to_store_tensors_give_the_logits_of_transformers(is_tied, ch
     assert_as_transformers(folder)
 
 
-@pytest.mark.parametrize("load", [Model, mlp_block.load])
+@pytest.mark.parametrize("load", [llm.load, mlp_block.load])
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda _: {f"{UP}_scale": torch.ones(70, 1)}, f"does not use: {UP}_scale"),
+        (lambda _: {f"{UP}_scale": torch.ones(96, 1)}, f"does not use: {UP}_scale"),
         (lambda _: {"model.layers.0.mlp.down_proj.bias": torch.ones(48)}, "does not use: .*down_proj.bias"),
         (lambda old: {UP: old[UP].to(torch.int8)}, f"{UP} is I8"),
         (lambda old: {UP: old[UP].to(torch.float8_e4m3fn)}, f"{UP} is F8_E4M3"),
@@ -105,13 +104,14 @@ def test_a_tensor_that_is_not_understood_is_refused(load, change, message, folde
         ("config.json", {"num_hidden_layers": 1}, r"does not use: model.layers.1.* and 6 more"),
         ("config.json", {"num_hidden_layers": 10**15}, "has no tensor model.layers.2"),
         ("config.json", {"attention_bias": True}, "has no tensor model.layers.0.self_attn.q_proj.bias"),
+        ("config.json", {"intermediate_size": 64}, r"gate_proj.weight has the shape \(96, 64\)"),
         ("adapter_config.json", {}, "adapter_config.json"),
     ],
 )
 def test_tensors_that_do_not_fit_the_settings_are_refused(file, change, message, folder):
     edit(folder / file, change)
     with pytest.raises(CheckpointError, match=message):
-        Model(folder)
+        llm.load(folder)
 
 
 @pytest.mark.parametrize("temperature", [0, 1])
@@ -119,11 +119,11 @@ def test_no_token_comes_from_logits_with_a_nan(temperature, folder):
     name = "lm_head.weight"
     edit_tensors(folder / "model.safetensors", lambda old: {name: old[name].index_fill(0, torch.tensor(9), math.nan)})
     with pytest.raises(CheckpointError, match="not finite"):
-        Batch(Model(folder), [PROMPT], 1).choose(temperature)
+        llm.load(folder).generate(PROMPT, 1, temperature=temperature)
 
 
 def test_only_what_the_index_names_is_read(folder, shards):
-    stale = {UP: torch.zeros(70, 48)}
+    stale = {UP: torch.zeros(96, 64)}
     for name in ("model.safetensors", "model-00009-of-00009.safetensors", "z.safetensors"):
         safetensors.torch.save_file(stale | {"other": torch.ones(1)}, shards / name)
     files = json.loads((shards / INDEX).read_text())["weight_map"]
@@ -137,10 +137,10 @@ def test_with_no_index_no_tensor_is_guessed(folder, shards):
     (shards / INDEX).unlink()
     assert logits(shards).tolist() == expected
     for each in (folder, shards):
-        safetensors.torch.save_file({UP: torch.zeros(70, 48)}, each / "z.safetensors")
+        safetensors.torch.save_file({UP: torch.zeros(96, 64)}, each / "z.safetensors")
     assert logits(folder).tolist() == expected
     with pytest.raises(CheckpointError, match=f"{UP} in both model-.* and z.safetensors"):
-        Model(shards)
+        llm.load(shards)
 
 
 def test_a_wrong_index_is_refused(folder, shards):
@@ -157,23 +157,24 @@ def test_a_wrong_index_is_refused(folder, shards):
     ]:
         edit(shards / INDEX, {"weight_map": entries})
         with pytest.raises(CheckpointError, match=message):
-            Model(shards)
+            llm.load(shards)
 
 
-@pytest.mark.parametrize("family", ["llama", "mistral", "qwen2"])
+@pytest.mark.parametrize("family", ["mistral", "qwen2", "qwen3", "qwen3_moe"])
 def test_missing_keys_and_other_spellings_mean_what_they_do_to_transformers(family, tmp_path):
     llama3, two = {"rope_type": "llama3", **LLAMA3}, {"num_hidden_layers": 2, "use_sliding_window": True}
+    is_dense = family != "qwen3_moe"
     for settings in [
         {},
-        {"num_attention_heads": 64, "head_dim": None, "rope_scaling": None, "quantization_config": None},
+        {"num_attention_heads": 64, "rope_scaling": None, "quantization_config": None},
         {"sliding_window": None, "use_sliding_window": True},
         {"sliding_window": 9},
         {"sliding_window": 9, "use_sliding_window": False},
         {"use_sliding_window": True},
         two,
         two | {"max_window_layers": 0},
-        two | {"sliding_window": 9, "layer_types": ["full_attention", "sliding_attention"]},
-        two | {"sliding_window": 9, "layer_types": ["full_attention"] * 2, "max_window_layers": 0},
+        *[two | {"sliding_window": 9, "layer_types": ["full_attention", "sliding_attention"]}] * is_dense,
+        *[two | {"sliding_window": 9, "layer_types": ["full_attention"] * 2, "max_window_layers": 0}] * is_dense,
         {"rope_theta": 5, "rope_parameters": {"rope_theta": 7.0}},
         {"rope_theta": 5, "rope_parameters": {"rope_theta": 7.0}, "rope_scaling": llama3},
         {"rope_scaling": llama3, "original_max_position_embeddings": 32},
@@ -182,7 +183,10 @@ def test_missing_keys_and_other_spellings_mean_what_they_do_to_transformers(fami
         (tmp_path / "config.json").write_text(json.dumps({"model_type": family, **settings}))
         ours, theirs = read_config(tmp_path), transformers.AutoConfig.from_pretrained(tmp_path)
         theirs.standardize_rope_params()  # As a model does when it is built.
-        rope, kinds = theirs.rope_parameters, getattr(theirs, "layer_types", None) or ["sliding_attention"]
+        rope, kinds = theirs.rope_parameters, getattr(theirs, "layer_types", None) or ["sliding_attention"] * ours.depth
+        windows = [theirs.sliding_window if kind == "sliding_attention" else None for kind in kinds]
+        assert [ours.window if ours.slides(layer) else None for layer in range(ours.depth)] == windows, settings
+        scaling = tuple(rope[key] for key in LLAMA3) if rope["rope_type"] == "llama3" else None
         assert ours == ours._replace(
             words=theirs.vocab_size,
             width=theirs.hidden_size,
@@ -192,12 +196,38 @@ def test_missing_keys_and_other_spellings_mean_what_they_do_to_transformers(fami
             shared_heads=theirs.num_key_value_heads,
             head_size=getattr(theirs, "head_dim", None) or theirs.hidden_size // theirs.num_attention_heads,
             eps=theirs.rms_norm_eps,
-            theta=rope["rope_theta"],
-            scaling=tuple(rope[key] for key in LLAMA3) if rope["rope_type"] == "llama3" else None,
+            rope=Rope(rope["rope_theta"], llama3=scaling),
             positions=theirs.max_position_embeddings,
-            window=getattr(theirs, "sliding_window", None) if "sliding_attention" in kinds else None,
             is_tied=theirs.tie_word_embeddings,
         ), settings
+
+
+def test_gemma_s_older_keys_mean_what_they_do_to_transformers(tmp_path):
+    for settings in [
+        {},
+        {"rope_theta": 5.0, "rope_local_base_freq": 7.0, "rope_scaling": {"rope_type": "linear", "factor": 8.0}},
+        {"sliding_window_pattern": 3, "sliding_window": 512, "query_pre_attn_scalar": 168},
+    ]:
+        (tmp_path / "config.json").write_text(json.dumps({"model_type": "gemma3_text", **settings}))
+        ours, theirs = read_config(tmp_path), transformers.AutoConfig.from_pretrained(tmp_path)
+        full, sliding = (theirs.rope_parameters[f"{kind}_attention"] for kind in ("full", "sliding"))
+        assert [ours.slides(n) for n in range(ours.depth)] == [each[0] == "s" for each in theirs.layer_types]
+        assert ours == ours._replace(
+            rope=Rope(full["rope_theta"], full.get("factor", 1)),
+            sliding_rope=Rope(sliding["rope_theta"]),
+            window=theirs.sliding_window,
+            scale=theirs.query_pre_attn_scalar**-0.5,
+            head_size=theirs.head_dim,
+            is_tied=theirs.tie_word_embeddings,
+        )
+
+
+def test_experts_may_be_stored_as_stacks(tmp_path):
+    reference = peer(save(tmp_path, "qwen3_moe"))
+    stacks = {name: each.bfloat16() for name, each in reference.state_dict().items()}
+    assert "model.layers.1.mlp.experts.gate_up_proj" in stacks
+    safetensors.torch.save_file(stacks, tmp_path / "model.safetensors")
+    assert_as(reference, llm.load(tmp_path))
 
 
 def test_a_size_or_number_that_is_none_is_refused_by_name(folder):
@@ -221,8 +251,14 @@ def test_a_size_or_number_that_is_none_is_refused_by_name(folder):
 @pytest.mark.parametrize(
     ("change", "key"),
     [
-        ({"quantization_config": {"quant_method": "fp8"}}, "quantization_config"),
-        ({"quantization_config": {}}, "quantization_config"),
+        ({"quantization_config": {"quant_method": "bitsandbytes"}}, "quantization_config.quant_method"),
+        ({"quantization_config": {}}, "quantization_config.quant_method"),
+        ({"quantization_config": {"quant_method": "gptq", "bits": 8}}, "quantization_config.bits"),
+        ({"quantization_config": {"quant_method": "gptq", "checkpoint_format": "gptq_v2"}}, ".*checkpoint_format"),
+        ({"quantization_config": {"quant_method": "awq", "version": "gemv"}}, "quantization_config.version"),
+        ({"model_type": "gemma3"}, "model_type"),
+        ({"model_type": "gemma3_text", "use_bidirectional_attention": True}, "use_bidirectional_attention"),
+        ({"model_type": "qwen3_moe", "num_experts": 4}, "num_experts_per_tok"),
         ({"quantization": {"bits": 4}}, "quantization"),
         ({"model_type": ["llama"]}, "model_type"),
         ({"hidden_act": "gelu"}, "hidden_act"),
@@ -232,20 +268,20 @@ def test_a_size_or_number_that_is_none_is_refused_by_name(folder):
         ({"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
         ({"rope_parameters": {"partial_rotary_factor": 0.5}}, "rope_parameters.partial_rotary_factor"),
         ({"rope_parameters": {"full_attention": {"rope_theta": 5}}}, "rope_parameters.full_attention"),
-        ({"rope_scaling": {"type": "linear", "factor": 2}}, "rope_scaling.type"),
+        ({"rope_scaling": {"type": "yarn", "factor": 2}}, "rope_scaling.type"),
         ({"rope_scaling": {"type": "llama3"}}, "rope_scaling.factor"),
         ({"rope_scaling": {"type": "llama3", **LLAMA3, "high_freq_factor": 1}}, "rope_scaling.high_freq_factor"),
         ({"rope_scaling": "linear"}, "rope_scaling"),
         ({"layer_types": ["full_attention", "linear_attention"]}, "layer_types"),
         ({"layer_types": ["full_attention", "sliding_attention"]}, "layer_types"),
-        ({"num_key_value_heads": 4}, "num_attention_heads"),
+        ({"num_key_value_heads": 3}, "num_attention_heads"),
         ({"head_dim": 7}, "head_dim"),
     ],
 )
 def test_a_setting_of_the_model_that_is_not_supported_is_refused_by_name(change, key, folder):
     edit(folder / "config.json", change)
     with pytest.raises(CheckpointError, match=f"config.json: {key} is"):
-        Model(folder)
+        llm.load(folder)
 
 
 def test_mlp_block_refuses_a_quantised_model(folder):
@@ -256,26 +292,26 @@ def test_mlp_block_refuses_a_quantised_model(folder):
 
 def test_generation_settings_are_refused_by_name_unless_they_are_neutral(tmp_path):
     path, neutral = tmp_path / "generation_config.json", transformers.GenerationConfig._get_default_generation_params()
-    assert read_generation(edit(path, neutral).parent, is_greedy=False).top_k == 50
+    assert read_generation(edit(path, neutral).parent).cuts()["top_k"] == 50
     unsupported = {"num_beams": 4, "no_repeat_ngram_size": 2, "bad_words_ids": [[1]], "suppress_tokens": [0]}
     unsupported |= {"min_new_tokens": 5, "stop_strings": ["a"], "forced_bos_token_id": 0, "typical_p": 0.5}
     wrong = {"eos_token_id": "2", "repetition_penalty": 0, "top_k": 1.5, "top_p": 2, "min_p": "0.1"}
     for key, value in (unsupported | wrong).items():
         path.write_text(json.dumps({key: value}))
         with pytest.raises(CheckpointError, match=f"generation_config.json: {key} is"):
-            read_generation(tmp_path, is_greedy=False)
+            read_generation(tmp_path).cuts()
 
 
 def test_a_broken_link_is_not_taken_for_an_absent_file(folder):
     (folder / "chat_template.jinja").symlink_to("gone")
     with pytest.raises(CheckpointError, match=r"chat_template\.jinja, only a broken link"):
-        generate.encode(folder, Tokenizer(folder), "w1", raw=False)
+        llm.load(folder).chat([{"role": "user", "content": "w1"}], 1)
 
 
 def test_files_saved_on_windows_read_like_clean_ones(shards):
     def everything():
-        prompt = generate.encode(shards, Tokenizer(shards), "w1", raw=False)
-        return prompt, read_generation(shards, is_greedy=True), logits(shards).tolist()
+        prompt = llm.load(shards).encode([{"role": "user", "content": "w1"}])
+        return prompt, read_generation(shards), logits(shards).tolist()
 
     edit(shards / "tokenizer_config.json", {"bos_token": "w9"})
     (shards / "chat_template.jinja").write_text("{{ bos_token }}\n{{ messages[0].content }}\n")

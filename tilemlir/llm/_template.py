@@ -12,14 +12,14 @@ import jinja2.parser
 import jinja2.sandbox
 import jinja2.utils
 
-from tilemlir.examples.checkpoint import CheckpointError, is_present, read, read_settings
+from tilemlir.llm._checkpoint import CheckpointError, is_present, read, read_settings
 
 
 class Template(NamedTuple):
     source: str
     path: Path
 
-    def render(self, messages: Sequence[Mapping[str, str]], special_tokens: Mapping[str, str]) -> str:
+    def render(self, messages: Sequence[Mapping[str, Any]], variables: Mapping[str, Any]) -> str:
         """The conversation, up to where the assistant's next answer starts."""
         environment = jinja2.sandbox.ImmutableSandboxedEnvironment(
             trim_blocks=True, lstrip_blocks=True, extensions=[_Generation, jinja2.ext.loopcontrols]
@@ -28,7 +28,7 @@ class Template(NamedTuple):
         environment.globals.update(raise_exception=_raise, strftime_now=_now, dict=_Dict(), namespace=_Namespace)
         try:
             text = environment.from_string(self.source).render(
-                special_tokens, messages=messages, tools=None, documents=None, add_generation_prompt=True
+                {"tools": None, "documents": None, "add_generation_prompt": True, **variables}, messages=messages
             )
         except Exception as error:  # A template is a program, and can raise anything.
             raise CheckpointError(f"the chat template in {self.path} failed: {error}") from None

@@ -6,11 +6,9 @@ hold, since the model was trained with them: SmolLM2's split off digits first, s
 
 import json
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import tokenizers
-
-from tilemlir.examples.checkpoint import CheckpointError, Settings, read, read_settings
+from tilemlir.llm._checkpoint import CheckpointError, Settings, read, read_settings
 
 _LLAMA = {"unk_token": "<unk>", "bos_token": "<s>", "eos_token": "</s>"}
 _CLASSES: dict[str, dict[str, str]] = {
@@ -20,6 +18,7 @@ _CLASSES: dict[str, dict[str, str]] = {
     "CodeLlamaTokenizer": _LLAMA,
     "GPT2Tokenizer": dict.fromkeys(("unk_token", "bos_token", "eos_token"), "<|endoftext|>"),
     "Qwen2Tokenizer": dict.fromkeys(("unk_token", "eos_token", "pad_token"), "<|endoftext|>"),
+    "GemmaTokenizer": {f"{name}_token": f"<{name}>" for name in ("unk", "bos", "eos", "pad", "mask")},
 }
 """The classes of transformers that are understood, with the special tokens that each has unless a file names others."""
 
@@ -39,47 +38,56 @@ _UNSUPPORTED: dict[str, tuple[Any, ...]] = {
 """Keys that change the tokens or the text, with the values at which they do not."""
 
 
-class Tokenizer:
-    """`special_tokens` has the text of `bos_token` and its like, by name."""
-
-    def __init__(self, folder: Path) -> None:
-        self._path = folder / "tokenizer.json"
-        description, settings = read_settings(self._path), read_settings(folder / "tokenizer_config.json", True)
-        settings.refuse(_UNSUPPORTED)
-        kind = _class(settings, read_settings(folder / "config.json"))
-        if description.section("model").get("type", "BPE") != "BPE":
-            settings.refuse({"clean_up_tokenization_spaces": (False,)})
-        elif kind.endswith("LlamaTokenizer") and '"ByteLevel"' in json.dumps(description.get("pre_tokenizer")):
-            kind = "TokenizersBackend"
-        else:
-            _mark_spaces(description, settings.without_nulls(), kind)
-
-        padding = description.section("padding")
-        defaults = {key: padding[key] for key in ("pad_token",) if key in padding} | _CLASSES[kind]
-        # Before added_tokens_decoder, two more files held the added tokens.
-        is_older = "added_tokens_decoder" not in settings
-        older = read_settings(folder / "special_tokens_map.json", True) if is_older else Settings({}, folder)
-        named = _named_tokens(Settings(defaults | settings, settings.path)) | _named_tokens(older)
-        self.special_tokens = {name: token["content"] for name, token in named.items() if token}
-        numbered = _older_numbered_tokens(folder, description) if is_older else _numbered_tokens(settings)
-        special = [*filter(None, named.values()), *_unnamed_tokens(settings), *_unnamed_tokens(older)]
-        self._backend = read(self._path, lambda _: _build(description, numbered, special))
-        for number, token in numbered.items():
-            if (found := self._backend.token_to_id(token["content"])) != number:
-                raise CheckpointError(
-                    f"{settings.path if not is_older else folder / 'added_tokens.json'}: "
-                    f"{token['content']!r} is token {number}, and by tokenizer.json it would be {found}"
-                )
+class Tokenizer(NamedTuple):
+    backend: Any
+    special_tokens: dict[str, str]
+    """The text of `bos_token` and its like, by name."""
+    path: Path
 
     def encode(self, text: str, add_special_tokens: bool = True) -> list[int]:
         try:
-            return list(self._backend.encode(text, add_special_tokens=add_special_tokens).ids)
+            return list(self.backend.encode(text, add_special_tokens=add_special_tokens).ids)
         except Exception as error:  # The tokenizers library raises no narrower class.
-            raise CheckpointError(f"{self._path} cannot encode {text[:60]!r}: {error}") from None
+            raise CheckpointError(f"{self.path} cannot encode {text[:60]!r}: {error}") from None
 
     def decode(self, tokens: list[int]) -> str:
         """Without special tokens."""
-        return str(self._backend.decode(tokens))
+        return str(self.backend.decode(tokens))
+
+
+def read_tokenizer(folder: Path) -> Tokenizer:
+    path = folder / "tokenizer.json"
+    description, settings = read_settings(path), read_settings(folder / "tokenizer_config.json", True)
+    settings.refuse(_UNSUPPORTED)
+    kind = _class(settings, read_settings(folder / "config.json"))
+    if description.section("model").get("type", "BPE") != "BPE":
+        settings.refuse({"clean_up_tokenization_spaces": (False,)})
+    elif kind.endswith("LlamaTokenizer") and '"ByteLevel"' in json.dumps(description.get("pre_tokenizer")):
+        kind = "TokenizersBackend"
+    else:
+        _mark_spaces(description, settings.without_nulls(), kind)
+
+    padding = description.section("padding")
+    defaults = {key: padding[key] for key in ("pad_token",) if key in padding} | _CLASSES[kind]
+    # Before added_tokens_decoder, two more files held the added tokens.
+    is_older = "added_tokens_decoder" not in settings
+    older = read_settings(folder / "special_tokens_map.json", True) if is_older else Settings({}, folder)
+    named = _named_tokens(Settings(defaults | settings, settings.path)) | _named_tokens(older)
+    numbered = _older_numbered_tokens(folder, description) if is_older else _numbered_tokens(settings)
+    special = [*filter(None, named.values()), *_unnamed_tokens(settings), *_unnamed_tokens(older)]
+    backend = read(path, lambda _: _build(description, numbered, special))
+    for number, token in numbered.items():
+        if (found := backend.token_to_id(token["content"])) != number:
+            raise CheckpointError(
+                f"{settings.path if not is_older else folder / 'added_tokens.json'}: "
+                f"{token['content']!r} is token {number}, and by tokenizer.json it would be {found}"
+            )
+    return Tokenizer(backend, {name: token["content"] for name, token in named.items() if token}, path)
+
+
+def finished(backend: Any) -> Any:
+    """Something with `encode` and `decode`, which from tokenizers 1.0 on is the compiled form."""
+    return backend.compile() if hasattr(backend, "compile") else backend
 
 
 def _class(settings: Settings, config: Settings) -> str:
@@ -153,7 +161,8 @@ def _texts(description: Settings) -> set[str]:
 
 
 def _build(description: Settings, numbered: dict[int, dict[str, Any]], special: list[dict[str, Any]]) -> Any:
-    """Something with `encode` and `decode`, which from tokenizers 1.0 on is the compiled form."""
+    import tokenizers
+
     # Truncation, padding and dropout are left over from training.
     model = description.section("model") | ({"dropout": None} if "dropout" in description.section("model") else {})
     edited = json.dumps(description | {"truncation": None, "padding": None, "model": model})
@@ -170,4 +179,4 @@ def _build(description: Settings, numbered: dict[int, dict[str, Any]], special: 
         elif text not in known:
             tokens[text] = token | {"special": True}
     backend.add_tokens([tokenizers.AddedToken(**token) for token in tokens.values()])
-    return backend.compile() if hasattr(backend, "compile") else backend
+    return finished(backend)

@@ -8,9 +8,9 @@ import transformers
 from checkpoint_harness import edit
 from tokenizers import decoders, normalizers, pre_tokenizers, processors
 
-from tilemlir.examples import chat, generate
-from tilemlir.examples.checkpoint import CheckpointError
-from tilemlir.examples.tokenizer import Tokenizer
+from tilemlir.llm import CheckpointError
+from tilemlir.llm._template import read_template
+from tilemlir.llm._tokenizer import read_tokenizer
 
 TEXT = "a b</s>c <é> <new>d  <extra>"
 MESSAGES = [{"role": "user", "content": TEXT}]
@@ -41,13 +41,17 @@ def write(folder, files, family="llama", is_byte_level=True):
     return folder
 
 
+def rendered(folder):
+    special_tokens = read_tokenizer(folder).special_tokens
+    return read_template(folder).render(MESSAGES, special_tokens)
+
+
 def assert_as_transformers(folder):
-    ours, theirs = Tokenizer(folder), transformers.AutoTokenizer.from_pretrained(folder)
-    text = theirs.apply_chat_template(MESSAGES, add_generation_prompt=True, tokenize=False)
-    assert chat.read_template(folder).render(MESSAGES, ours.special_tokens) == text
-    tokens = generate.encode(folder, ours, TEXT, raw=False)
+    ours, theirs = read_tokenizer(folder), transformers.AutoTokenizer.from_pretrained(folder)
+    assert rendered(folder) == theirs.apply_chat_template(MESSAGES, add_generation_prompt=True, tokenize=False)
+    tokens = ours.encode(rendered(folder), add_special_tokens=False)
     assert tokens == theirs.apply_chat_template(MESSAGES, add_generation_prompt=True)["input_ids"]
-    assert generate.encode(folder, ours, TEXT, raw=True) == theirs(TEXT)["input_ids"]
+    assert ours.encode(TEXT) == theirs(TEXT)["input_ids"]
     assert ours.decode(tokens) == theirs.decode(tokens, skip_special_tokens=True)
 
 
@@ -82,9 +86,9 @@ def test_of_several_templates_it_takes_the_one_that_transformers_does(files, tmp
 
 
 def test_a_processor_s_template_serves_where_there_is_no_other(tmp_path):
-    assert chat.read_template(write(tmp_path, {})) is None
+    assert read_template(write(tmp_path, {})) is None
     edit(tmp_path / "chat_template.json", {"chat_template": "a"})
-    assert chat.read_template(tmp_path).source == "a"
+    assert read_template(tmp_path).source == "a"
 
 
 NEW = {"content": "<new>", "special": False, "normalized": False, "lstrip": True}
@@ -125,11 +129,19 @@ def test_the_files_beside_a_tokenizer_count_as_in_transformers(files, tmp_path):
         ("llama", {"tokenizer_class": "CodeLlamaTokenizer", "legacy": True}),
         ("mistral", {"legacy": False}),
         ("qwen2", {}),
+        ("qwen3", {"tokenizer_class": "Qwen2Tokenizer"}),
     ],
 )
 def test_each_class_marks_spaces_and_names_tokens_as_in_transformers(family, settings, tmp_path):
     files = {CONFIG: {"tokenizer_class": "LlamaTokenizer", "chat_template": EVERY_TOKEN} | settings}
-    assert_as_transformers(write(tmp_path, files, family, is_byte_level=family == "qwen2"))
+    assert_as_transformers(write(tmp_path, files, family, is_byte_level=family.startswith("qwen")))
+
+
+def test_gemma_s_tokens_are_named_as_in_transformers(tmp_path):
+    files = {CONFIG: {"tokenizer_class": "GemmaTokenizer", "chat_template": EVERY_TOKEN}}
+    write(tmp_path, files, "gemma3_text", is_byte_level=False)
+    spaces = {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}
+    assert_as_transformers(edit(tmp_path / "tokenizer.json", {"normalizer": spaces}).parent)
 
 
 @pytest.mark.parametrize(
@@ -141,7 +153,7 @@ def test_each_class_marks_spaces_and_names_tokens_as_in_transformers(family, set
         ({"chat_template.jinja": "{{ raise_exception('no users') }}"}, r"chat_template\.jinja failed: no users"),
         ({"chat_template.jinja": "{{ 1 + 'a' }}"}, "failed: unsupported operand"),
         ({"chat_template.jinja": ""}, "gives an empty prompt"),
-        ({"tokenizer.json": {"version": 5}}, r"tokenizer\.json cannot be read: invalid type: .* a string$"),
+        ({"tokenizer.json": {"version": 5}}, r"tokenizer\.json cannot be read: invalid type: .* a string\n"),
         ({"chat_template.jinja": "{% if %}"}, "failed: Expected an expression"),
         ({"chat_template.jinja": "{{ namespace(_a=1) }}"}, "cannot hold _a"),
         ({"chat_template.jinja": "{{ dict.clear(messages[0]) }}"}, "no attribute 'clear'"),
@@ -155,4 +167,4 @@ def test_each_class_marks_spaces_and_names_tokens_as_in_transformers(family, set
 )
 def test_what_is_not_understood_is_refused_by_name(files, message, tmp_path):
     with pytest.raises(CheckpointError, match=message):
-        generate.encode(write(tmp_path, files), Tokenizer(tmp_path), TEXT, raw=False)
+        rendered(write(tmp_path, files))

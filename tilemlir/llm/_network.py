@@ -1,0 +1,120 @@
+"""A transformer's layers over a paged cache. This only allocates arrays, and calls ops and kernels."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import tilemlir as tm
+from tilemlir import ops, quant
+from tilemlir.llm import _kernels as kernels
+from tilemlir.llm._pages import PAGE_SIZE
+from tilemlir.llm._weights import Layer, Mixture, Projection, Weights, placed
+
+
+class Tokens(NamedTuple):
+    """The tokens that a pass reads, sequence after sequence. The last three are as `ops.paged_attention` takes them."""
+
+    ids: Any
+    positions: Any
+    slots: Any
+    table: Any
+    lengths: Any
+    offsets: Any
+
+
+class Network:
+    def __init__(self, weights: Weights, activations: str | None) -> None:
+        self.weights, self.config, self.target = weights, weights.config, weights.target
+        self._quantised = None if activations == "f32" else activations
+        first = weights.layers[0].qkv[0].weight
+        self.dtype = tm.f32
+        """Of the cache, and of the operands of products."""
+        if self.target.startswith("cuda") and activations != "f32":
+            self.dtype = tm.bf16 if isinstance(first, quant.Weight) else first.dtype
+        ropes = self.config.rope, self.config.sliding_rope
+        self._frequencies = placed(np.stack([each.frequencies(self.config.head_size) for each in ropes]), self.target)
+        self._caches: list[list[Any]] = [[None, None] for _ in weights.layers]
+
+    def empty(self, *shape: int, dtype: tm.DType = tm.f32) -> Any:
+        return tm.empty(shape, dtype, like=self._frequencies)
+
+    def resize(self, pages: int) -> None:
+        """Makes the cache larger, and keeps what it holds. Within a page, the keys of one head are neighbours."""
+        shape = pages, self.config.shared_heads, PAGE_SIZE, self.config.head_size
+        for cache in self._caches:
+            for which, old in enumerate(cache):
+                if old is None or old.shape[0] < pages:
+                    new = self.empty(*shape, dtype=self.dtype).swapaxes(1, 2)
+                    if old is not None:
+                        kernels.copy_pages(old, new)
+                    cache[which] = new
+
+    def run(self, tokens: Tokens, only_caches: bool = False) -> Any:
+        """Adds the tokens to the cache. Unless that is all, it gives the rows that `predict` takes."""
+        config, now = self.config, _Activations(self, tokens.ids.shape[0])
+        kernels.embed(self.weights.embeddings, tokens.ids, now.x, config.width**0.5 if config.is_gemma else 1.0)
+        kernels.rotations(tokens.positions, self._frequencies, now.all_turns)
+        update: tuple[Any, Any] = None, None
+        for layer, (keys, values) in zip(self.weights.layers, self._caches, strict=True):
+            kernels.add_and_normalise(now.x, *update, layer.attention_gain, now.normalised, config.eps)
+            self._project(now.normalised, layer.qkv, now.qkv)
+            turns = now.turns[layer.slides]
+            kernels.rotate_and_cache(
+                now.heads, layer.head_gains, turns, tokens.slots, (keys, values), now.q, config.eps
+            )
+            if only_caches and layer is self.weights.layers[-1]:
+                return None
+            window = config.window if layer.slides else None
+            ops.paged_attention(now.q, keys, values, *tokens[3:], config.scale, window=window, out=now.attended_heads)
+            self._project(now.attended, layer.output, now.update)
+            kernels.add_and_normalise(now.x, now.update, layer.output_gain, layer.mlp_gain, now.normalised, config.eps)
+            self._mlp(layer, now)
+            update = now.update, layer.down_gain
+        kernels.add_and_normalise(now.x, *update, self.weights.gain, now.normalised, config.eps)
+        return now.normalised
+
+    def predict(self, rows: Any) -> Any:
+        """Their logits."""
+        self._project(rows, self.weights.head, logits := self.empty(rows.shape[0], self.config.words))
+        if self.config.softcap is not None:
+            kernels.cap(logits, self.config.softcap)
+        return logits
+
+    def _mlp(self, layer: Layer, now: "_Activations") -> None:
+        mlp = layer.mlp
+        if isinstance(mlp, Mixture):
+            assert self.config.experts is not None
+            self._project(now.normalised, mlp.router, now.scores)
+            kernels.route(now.scores, now.experts, now.shares, self.config.experts.is_normalised)
+            ops.moe(now.normalised, mlp.gate_up, mlp.down, now.experts, now.shares, out=now.update)
+        else:
+            self._project(now.normalised, mlp.gate_up, now.both)
+            kernels.gate(*now.halves, now.gated, self.config.is_gemma)
+            self._project(now.gated, mlp.down, now.update)
+
+    def _project(self, x: Any, projection: Projection, out: Any) -> None:
+        for weight, bias, outputs in projection:
+            activations = self._quantised if isinstance(weight, quant.Weight) else None
+            ops.linear(x, weight, bias, activations=activations, out=out if len(projection) == 1 else out[:, outputs])
+
+
+class _Activations:
+    """The arrays that all layers of a pass share, and their views."""
+
+    def __init__(self, network: Network, count: int) -> None:
+        config = network.config
+        heads, shared, size = config.heads, config.shared_heads, config.head_size
+        hidden = config.hidden * any(not isinstance(layer.mlp, Mixture) for layer in network.weights.layers)
+        self.x, self.update = network.empty(count, config.width), network.empty(count, config.width)
+        widths = config.width, (heads + 2 * shared) * size, heads * size, heads * size, 2 * hidden, hidden
+        self.normalised, self.qkv, q, self.attended, self.both, self.gated = (
+            network.empty(count, width, dtype=network.dtype) for width in widths
+        )
+        qkv, self.q, self.attended_heads = (each.reshape(count, -1, size) for each in (self.qkv, q, self.attended))
+        self.heads = qkv[:, :heads], qkv[:, heads:-shared], qkv[:, -shared:]
+        self.halves = self.both[:, :hidden], self.both[:, hidden:]
+        self.all_turns = network.empty(count, 2, 2, size // 2)
+        self.turns = self.all_turns[:, 0], self.all_turns[:, 1]
+        if (experts := config.experts) is not None:
+            self.scores, self.shares = network.empty(count, experts.total), network.empty(count, experts.chosen)
+            self.experts = network.empty(count, experts.chosen, dtype=tm.i32)

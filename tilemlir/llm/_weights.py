@@ -1,0 +1,149 @@
+"""Takes a model's tensors from their file to where its kernels run."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from tqdm.auto import tqdm
+
+import tilemlir as tm
+from tilemlir import quant
+from tilemlir.llm._checkpoint import CheckpointError
+from tilemlir.llm._configuration import Config
+from tilemlir.llm._source import Source, joined
+
+
+class Part(NamedTuple):
+    """Some of the outputs of a projection. Those of different formats cannot share one matrix."""
+
+    weight: Any
+    bias: Any
+    outputs: slice
+
+
+Projection = tuple[Part, ...]
+
+
+class Mlp(NamedTuple):
+    gate_up: Projection
+    down: Projection
+
+
+class Mixture(NamedTuple):
+    router: Projection
+    gate_up: Any
+    down: Any
+
+
+class Layer(NamedTuple):
+    slides: bool
+    attention_gain: Any
+    qkv: Projection
+    head_gains: tuple[Any, Any]
+    output: Projection
+    output_gain: Any
+    mlp_gain: Any
+    mlp: Mlp | Mixture
+    down_gain: Any
+
+
+def is_on_host(target: str) -> bool:
+    return target.partition(":")[0] in ("cpu", "interpret")
+
+
+def placed(array: NDArray[Any], target: str) -> Any:
+    """A copy where the kernels run."""
+    if not is_on_host(target):
+        return tm.to_device(array, target)
+    aligned = tm.empty(array.shape, array.dtype)
+    aligned[...] = array
+    return aligned
+
+
+def on_host(array: Any) -> NDArray[Any]:
+    return array.numpy() if isinstance(array, tm.DeviceArray) else np.array(array)
+
+
+class Weights:
+    def __init__(self, config: Config, source: Source, target: str, quantize: str | None) -> None:
+        """`quantize` applies to the layers' matrices, but not to their routers."""
+        self.config, self._source, self.target, self._quantize = config, source, target, quantize
+        self.is_quantised = False
+        shape, table, head = (config.words, config.width), "model.embed_tokens", "lm_head"
+        # Tied weights may be stored under either name. Where both are stored, each is used, as by transformers.
+        has_head = any(f"{head}.{name}" in source for name in ("weight", "qweight"))
+        if config.is_tied and has_head and f"{table}.weight" not in source:
+            table, has_head = head, False
+        self.head = self._projection({table: shape})
+        self.embeddings = self.head[0].weight
+        numbers = tqdm(range(config.depth), "loading", unit="layer", delay=1, leave=False, disable=None)
+        self.layers = [self._layer(number) for number in numbers]
+        self.gain = self._gain("model.norm", config.width)
+        if has_head or not config.is_tied:
+            self.head = self._projection({head: shape})
+        source.refuse_rest()
+        del self._source
+
+    def _layer(self, number: int) -> Layer:
+        config, prefix = self.config, f"model.layers.{number}."
+
+        def projection(block: str, inputs: int, **outputs: int) -> Projection:
+            shapes = {f"{prefix}{block}.{name}_proj": (count, inputs) for name, count in outputs.items()}
+            return self._projection(shapes, not config.biased.isdisjoint(outputs), self._quantize)
+
+        def gain(name: str, is_there: bool = True, size: int = config.width) -> Any:
+            return self._gain(prefix + name, size) if is_there else None
+
+        def head_gain(name: str) -> Any:
+            return gain(f"self_attn.{name}_norm", config.normalises_heads, config.head_size)
+
+        def mlp() -> Mlp | Mixture:
+            if (experts := config.experts) is None or not experts.are_in(number):
+                gate_up = projection("mlp", config.width, gate=config.hidden, up=config.hidden)
+                return Mlp(gate_up, projection("mlp", config.hidden, down=config.width))
+            router = self._projection({f"{prefix}mlp.gate": (experts.total, config.width)})
+            stacks = self._source.experts(name := f"{prefix}mlp.experts", experts, config.width, self._move)
+            return Mixture(router, *(self._matrix(name, each, self._quantize) for each in stacks))
+
+        queries, keys = config.heads * config.head_size, config.shared_heads * config.head_size
+        return Layer(
+            attention_gain=gain("input_layernorm"),
+            qkv=projection("self_attn", config.width, q=queries, k=keys, v=keys),
+            head_gains=(head_gain("q"), head_gain("k")),
+            output=projection("self_attn", queries, o=config.width),
+            output_gain=gain("post_attention_layernorm", config.is_gemma),
+            mlp_gain=gain("pre_feedforward_layernorm" if config.is_gemma else "post_attention_layernorm"),
+            mlp=mlp(),
+            down_gain=gain("post_feedforward_layernorm", config.is_gemma),
+            slides=config.slides(number),
+        )
+
+    def _gain(self, name: str, size: int) -> Any:
+        gain = self._source.take(f"{name}.weight", (size,)).astype(np.float32)
+        return placed(gain + self._source.gain_offset if self.config.is_gemma else gain, self.target)
+
+    def _projection(self, shapes: dict[str, Any], is_biased: bool = False, format: str | None = None) -> Projection:
+        source, parts, start = self._source, [], 0
+        matrices = source.matrices(shapes, self._move)
+        bias = joined([source.take(f"{name}.bias", shape[:1]) for name, shape in shapes.items()]) if is_biased else None
+        for matrix in matrices:
+            outputs = slice(start, start := start + matrix.shape[0])
+            own = None if bias is None else placed(bias[outputs].astype(np.float32), self.target)
+            parts.append(Part(self._matrix(next(iter(shapes)), matrix, format), own, outputs))
+        return tuple(parts)
+
+    def _matrix(self, name: str, matrix: Any, format: str | None) -> Any:
+        if format is None and isinstance(matrix, np.ndarray):
+            return placed(matrix, self.target)
+        self.is_quantised = True
+        if format is None:
+            return matrix
+        if isinstance(matrix, quant.Weight):
+            raise CheckpointError(f"{self._source.path}: {name} is quantised already, so leave out `quantize`")
+        try:
+            return quant.quantize(self._move(matrix), format)
+        except tm.ArgumentError as error:
+            raise CheckpointError(f"{self._source.path}: {name} cannot be quantised: its {error.cause}") from None
+
+    def _move(self, array: NDArray[Any]) -> Any:
+        return array if is_on_host(self.target) else placed(array, self.target)
