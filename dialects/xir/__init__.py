@@ -43,6 +43,7 @@ from tilemlir.dialects.xir.hopper_ops import (
     MbarrierWaitOp,
     ProxyFenceOp,
     SetRegistersOp,
+    SettleOp,
     TmaLoadOp,
     WgmmaOp,
 )
@@ -103,6 +104,7 @@ __all__ = [
     "ProxyFenceOp",
     "ScatterOp",
     "SetRegistersOp",
+    "SettleOp",
     "ShuffleOp",
     "SnapshotOp",
     "SquareMmaOp",

@@ -221,3 +221,14 @@ class AwaitWgmmaOp(Op):
     @property
     def running(self) -> int:
         return self._integer("running")
+
+
+@XIR.op("settle")
+class SettleOp(Op):
+    """Has `values` computed before any later instruction starts, which frees the registers of their operands."""
+
+    operand_spec = {"values": VECTOR}
+
+    @classmethod
+    def create(cls, values: ir.Value) -> Self:
+        return cls._create([values])

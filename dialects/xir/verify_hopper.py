@@ -7,7 +7,7 @@ from mlir import ir
 
 from tilemlir.dialects import build
 from tilemlir.dialects.definition import Op
-from tilemlir.dialects.verify import Attributes, invalid
+from tilemlir.dialects.verify import Attributes, expect_element, invalid
 from tilemlir.dialects.xir import gpu_ops, hopper_ops, ops
 
 MAX_TILE_RANK = 5
@@ -114,6 +114,7 @@ RULES: dict[type[Op], Callable[[Any], None]] = {
     hopper_ops.TmaLoadOp: _tma_load,
     hopper_ops.WgmmaOp: _wgmma,
     hopper_ops.AwaitWgmmaOp: _await_wgmma,
+    hopper_ops.SettleOp: lambda op: expect_element(op.operation, "its values", op.operands[0], "f32", "i32"),
     hopper_ops.MbarrierInitOp: _mbarrier,
     hopper_ops.ClusterBarrierOp: _expect_cluster,
     hopper_ops.SetRegistersOp: _set_registers,

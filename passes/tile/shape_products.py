@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 
 from mlir import ir
 
@@ -48,7 +49,8 @@ class ShapeProducts(TilePass):
     and its terms are not neighbours in memory. Each output keeps its order of terms.
 
     Loops of products that are perfectly nested become one, where cp.async would otherwise start afresh in each.
-    Operands of fp8 are widened to f16 where only that has an atom.
+    Operands of fp8 are widened to f16 where only that has an atom. Scales that a loop loads after its one product are
+    loaded before it, so that the product hides the wait.
     """
 
     name = "tile-shape-products"
@@ -67,6 +69,8 @@ class ShapeProducts(TilePass):
             graph = Graph(function)
         while hardware.async_copies and any(_transpose(node) for node in graph.all(Mma) if atoms_for(node, hardware)):
             graph = Graph(function)
+        for node in graph.all(Mma) if hardware.async_copies else ():
+            _hoist_scales(node)
 
 
 def _widen(node: Mma, hardware: Hardware) -> bool:
@@ -79,6 +83,20 @@ def _widen(node: Mma, hardware: Hardware) -> bool:
             wide = build.with_element(each.type, ir.F16Type.get())
             node.operation.operands[number] = build.op("arith.extf", each, type=wide)
     return True
+
+
+def _hoist_scales(product: Mma) -> None:
+    nodes = product.block.nodes
+    if not isinstance(product.block.owner, For) or sum(isinstance(each, Mma) for each in nodes) > 1:
+        return
+    after = takewhile(lambda each: not (each.has_effect or each.has_blocks), nodes[nodes.index(product) + 1 : -1])
+    staying: set[Node | None] = {product}
+    for node in after:
+        is_large = isinstance(node, Load) and sum(size != 1 for size in node.shape) > 1
+        if is_large or any(each.node in staying for each in node.operands):
+            staying.add(node)
+        else:
+            node.operation.move_before(product.operation)
 
 
 def _cut_terms(graph: Graph, node: Mma) -> bool:

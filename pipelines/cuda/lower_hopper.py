@@ -77,6 +77,8 @@ def hopper_rules(addresses: Addresses, capability: int) -> dict[str, Rule]:
         xir.ProxyFenceOp.name: lambda _: ptx.assemble("fence.proxy.async.shared::cta;", []),
         xir.WgmmaOp.name: wgmma,
         xir.AwaitWgmmaOp.name: await_wgmma,
+        # It only counts an event for profilers, but ptxas moves no arithmetic past it, as it does past a wait.
+        xir.SettleOp.name: lambda operation: ptx.assemble("pmevent 0;", values.elements(operation.operands[0])),
         xir.MbarrierInitOp.name: init,
         xir.ClusterBarrierOp.name: lambda _: ptx.assemble("barrier.cluster.arrive; barrier.cluster.wait;", []),
         xir.SetRegistersOp.name: set_registers,

@@ -3,18 +3,36 @@
 from mlir import ir
 
 from tilemlir.dialects import xir
+from tilemlir.passes.analysis.nodes import Node
 from tilemlir.passes.gpu.lowering.atoms import OUTPUTS, Elements, fragment, words_of_a
-from tilemlir.passes.gpu.lowering.evaluator import Evaluator
+from tilemlir.passes.gpu.lowering.evaluator import Evaluator, lanes_of
+from tilemlir.passes.gpu.lowering.sweeps import Visit
 from tilemlir.passes.gpu.schedule.forms import WARPGROUP_LANES, Operand, Product
 from tilemlir.passes.gpu.schedule.layout import Digit, Spread
+from tilemlir.passes.gpu.schedule.scaled_products import scaler_of
 from tilemlir.passes.lowering.emitter import Packet, index
 
 
 def multiply(ev: Evaluator, product: Product, seeds: Elements, held: Elements | None) -> Elements:
-    totals = Elements()
-    for row in product.sweep.layout.spreads[0].offsets[::2]:
-        totals |= _multiply_rows(ev, product, seeds, held, row)
-    return totals
+    totals, node = Elements(), next(node for node, step in ev.schedule.steps.items() if step.product is product)
+    scaler = scaler_of(ev.schedule, node)
+    *earlier, last = product.sweep.layout.spreads[0].offsets[::2]
+    for row in earlier:
+        totals |= (sums := _multiply_rows(ev, product, seeds, held, row))
+        if scaler:
+            _scale_early(ev, node, scaler, Visit(ev, product.sweep), sums)
+    return totals | _multiply_rows(ev, product, seeds, held, last)
+
+
+def _scale_early(ev: Evaluator, node: Node, scaler: Node, visit: Visit, sums: Elements) -> None:
+    """The emitter shares equal ops, so the scaler's own sweep finds these."""
+    scaled = []
+    for spot in visit.spots:
+        places, mask = lanes_of(spot.offsets, ev.emit.width), visit.mask(spot)
+        if places[0] in sums:
+            ev.supply(node.result, spot.position, mask, ev.emit.assemble([sums[place] for place in places]))
+            scaled += ev.emit.split(ev.compute(scaler, spot.position, mask))
+    xir.SettleOp.create(fragment(ev, scaled))
 
 
 def _multiply_rows(ev: Evaluator, product: Product, seeds: Elements, held: Elements | None, row: int) -> Elements:

@@ -7,8 +7,9 @@ from tilemlir.passes.analysis.expression import Access
 from tilemlir.passes.analysis.nodes import For, If, Node, Value
 from tilemlir.passes.gpu.schedule.accesses import contiguous_axis
 from tilemlir.passes.gpu.schedule.context import Context
-from tilemlir.passes.gpu.schedule.forms import Sweep
+from tilemlir.passes.gpu.schedule.forms import Product, Sweep
 from tilemlir.passes.gpu.schedule.kernel import Schedule
+from tilemlir.passes.gpu.schedule.scaled_products import scaler_of
 
 _FOR_ADDRESSES = 18
 _FOR_FRAGMENTS = {"fma": 48, "xir.mma": 40, "xir.square_mma": 24, "xir.group_mma": 8}
@@ -35,6 +36,7 @@ def registers_needed(schedule: Schedule, context: Context) -> int:
     """The most that any step has live: the tiles that it or a later one reads, and loads, which all go first."""
     inside = schedule.graph.inside(context.root) if context.root else []
     steps = [(node, schedule.steps[node]) for node in inside if node in schedule.steps]
+    in_parts = {node.result for node, step in steps if step.product and scaler_of(schedule, node)}
     lives: dict[Value, list[_Life]] = {}
     for node, step in steps:
         for sweep in step.sweeps:
@@ -42,14 +44,15 @@ def registers_needed(schedule: Schedule, context: Context) -> int:
                 if access.node:
                     (before,) = lives.get(access.node.result) or (None,)
                     lives[access.node.result] = [_of_load(node, sweep, access, before)]
-                elif access.source in schedule.homes.held:
+                elif access.source in schedule.homes.held and access.source not in in_parts:
                     lives.setdefault(access.source, []).append(_of_tile(schedule, node, access.source))
     most = 0.0
     for node, step in steps:
         own, seeds = 0, []
         if product := step.product:
-            own = _FOR_FRAGMENTS[product.atom.op if product.atom else "fma"] + product.sweep.layout.elements
-            own += 2 * len(product.sweep.layout.spreads[-1].offsets) * bool(product.promotions(node))
+            own = _FOR_FRAGMENTS[product.atom.op if product.atom else "fma"]
+            outputs = _at_once(product) if node.result in in_parts else product.sweep.layout.elements
+            own += outputs + _at_once(product) * bool(product.promotions(node))
             seeds = [each.source for each in product.sweep.expression.reads if each.source.shape == node.shape]
         live = (
             each[0].words
@@ -58,6 +61,11 @@ def registers_needed(schedule: Schedule, context: Context) -> int:
         )
         most = max(most, own + sum(live))
     return _FOR_ADDRESSES + round(most)
+
+
+def _at_once(product: Product) -> int:
+    """A lane's outputs of one wgmma."""
+    return 2 * len(product.sweep.layout.spreads[-1].offsets)
 
 
 def _of_load(reader: Node, sweep: Sweep, access: Access, before: _Life | None) -> _Life:

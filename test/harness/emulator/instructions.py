@@ -57,7 +57,7 @@ _OPCODES = {
     r"(ex2|lg2|rcp|rsqrt|sqrt|tanh)\.approx(\.ftz)?\.f32": "approximate",
     # Hints, and fences that no order between a block's lanes depends on.
     r"prefetch(?:\.\w+)?\.(?:L1|L2|tensormap)|cp\.async\.bulk\.prefetch\.\S+|createpolicy\.\S+": "nothing",
-    r"griddepcontrol\.(?:wait|launch_dependents)|nanosleep\.u32": "nothing",
+    r"griddepcontrol\.(?:wait|launch_dependents)|nanosleep\.u32|pmevent": "nothing",
     r"fence\.mbarrier_init\.release\.cluster|fence\.proxy\.async\.global": "nothing",
     r"fence(?:\.sc|\.acq_rel)?\.(?:cta|cluster|gpu|sys)|membar\.(?:cta|gl|sys)": "nothing",
     # accesses.c

@@ -62,3 +62,19 @@ show("fp8 is widened where it has no atom", matmul, *quarters, target="metal:m1"
 # CHECK-NOT: f16
 # CHECK: missed: the product does not use the matrix units, since strict
 show("but not if it is strict", matmul, *quarters, True, target="metal:m1")
+
+
+@tm.kernel
+def scaled(a, b, c, scales):
+    for m, n in tm.parallel(tm.tiles(c.shape[0]), tm.tiles(c.shape[1])):
+        acc = tm.zeros((m, n), tm.f32)
+        for k in tm.pipeline(tm.tiles(a.shape[1], 128)):
+            acc += (a[m, k] @ b[k, n]) * scales[m, k.start // 128][:, None]
+        c[m, n] = acc
+
+
+# CHECK-LABEL: == scales are loaded before the product
+# CHECK: pipelines b by TMA
+# CHECK-NEXT: -> %{{.*}} f32[256, 1]
+# CHECK: mma ->
+show("scales are loaded before the product", scaled, *quarters, tm.empty((4096, 32)), tile_sizes=(256, 128))

@@ -1,6 +1,8 @@
 """Products of fp8 on the tensor cores of emulated GPUs: exact on small numbers, and promoted into f32 on Hopper."""
 
 import contextlib
+import shutil
+import subprocess
 
 import emulator
 import numpy as np
@@ -8,6 +10,7 @@ import pytest
 from support import output, run
 
 import tilemlir as tm
+from tilemlir import ops
 
 pytestmark = pytest.mark.cuda_behaviour
 
@@ -32,7 +35,10 @@ def matmul(a, b, c, scales=None):
     for m, n in tm.parallel(tm.tiles(c.shape[0]), tm.tiles(c.shape[1])):
         total = tm.zeros((m, n), tm.f32)
         for k in tm.pipeline(tm.tiles(a.shape[1])):
-            total = tm.mma(a[m, k], b[k, n], total) if scales is None else total + scales[m, None] * (a[m, k] @ b[k, n])
+            if scales is None:
+                total = tm.mma(a[m, k], b[k, n], total)
+            else:
+                total += (a[m, k] @ b[k, n]) * scales[m, k.start // 512][:, None]
         c[m, n] = total
 
 
@@ -60,13 +66,27 @@ def test_ragged_products_run_on_atoms(on, gpu, dtype, order, sizes, atom):
         np.testing.assert_array_equal(run(kernel, a, b, c), a.astype(float) @ b.astype(float))
 
 
-@pytest.mark.parametrize("scales", [None, np.full(256, 2, np.float32)], ids=["seeded", "scaled"])
+@pytest.mark.parametrize(
+    "scales", [None, np.arange(256, dtype=np.float32)[:, None].repeat(2, 1)], ids=["seeded", "scaled"]
+)
 @pytest.mark.parametrize("terms", [128, 256])
 def test_hopper_adds_into_f32_every_128_terms(on, terms, scales):
     """A sum of 13 bits that held the first term would drop every other."""
     a, b = np.zeros((256, 1024), tm.f8e4m3.numpy), np.zeros((1024, 64), tm.f8e4m3.numpy, order="F")
     a[:, 0], b[0], a[:, 128:], b[128:] = 256, 256, 0.5, 0.25
     kernel = matmul.using(tm.Plan(tile_sizes=(256, 64, terms), local_lanes=256, pipeline_stages=2))
-    assert "wgmma" in kernel.compile(a, b, np.empty((256, 64), "f4"), scales, target="cuda:sm_90").ir("schedule")
+    code = kernel.compile(a, b, np.empty((256, 64), "f4"), scales, target="cuda:sm_90").ir("xir")
+    assert "xir.group_mma" in code and ("xir.settle" in code) == (scales is not None)
     with on("sm_90"):
-        assert (run(kernel, a, b, output((256, 64)), scales) == (65536 + 896 / 8) * (1 if scales is None else 2)).all()
+        found = run(kernel, a, b, output((256, 64)), scales)
+    assert ((65536 + 896 / 8) * (1 if scales is None else scales[:, :1]) == found).all()
+
+
+@pytest.mark.skipif(not shutil.which("ptxas"), reason="ptxas must be installed")
+def test_scaled_sums_of_256_rows_fit_in_registers(tmp_path):
+    a, scales = tm.empty((4096, 4096), tm.f8e4m3), tm.empty((4096, 32))
+    (call,) = tm.kernel_calls(ops.scaled_matmul, a, a.T, scales, scales[:32])
+    kernel = call.kernel.using(tm.Plan(tile_sizes=(256,), local_lanes=256, pipeline_stages=4))
+    (tmp_path / "kernel.ptx").write_text(kernel.compile(*call.args, target="cuda:sm_90").ir("asm"))
+    command = ["ptxas", "-v", "-arch=sm_90a", "kernel.ptx"]
+    assert " 0 bytes spill stores" in subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stderr
