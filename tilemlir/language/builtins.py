@@ -103,7 +103,7 @@ def _holds_tiles(value: Any) -> bool:
 
 def equal(left: Any, right: Any) -> Any:
     """`left == right`. Shapes compare extent by extent, which specialises nothing."""
-    if isinstance(left, tuple | list) and isinstance(right, tuple | list) and _holds_tiles([left, right]):
+    if all(issubclass(type(each), tuple | list) for each in (left, right)) and _holds_tiles([left, right]):
         is_alike = isinstance(left, tuple) == isinstance(right, tuple) and len(left) == len(right)
         return is_alike and _all(map(_equal_entries, left, right))
     if Spelling in (type(left), type(right)) and isinstance(left, str) and isinstance(right, str):

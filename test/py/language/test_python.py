@@ -60,6 +60,7 @@ def matched(x, n):
         (lambda x: f"{x.shape[0]}" == "64", (), 1),
         (lambda x: sum(x[-j] for j in (1, 2)), (), 125),
         (lambda x, n: 2**-n, (2,), 0.25),
+        (lambda x, n: 2**-n == 0.25, (2,), 1),
         (lambda x, n: isinstance(2**-n, float), (0,), 0),
     ],
 )
