@@ -14,6 +14,12 @@ _BY_NAME = {
     "causal_conv1d": (2, 19, 66),
     "full_attention": (2, 2, 37, 16),
     "paged_attention": (2, 2, 70, 16),
+    "paged_decoding": (2, 4, 2, 37, 16),
+    "varlen_prefill": (2, 4, 2, 37, 16),
+    "latent_decoding": (2, 3, 70),
+    "moe": (9, 4, 2, 24, 16),
+    "gated_delta_rule": (1, 70, 2, 16),
+    **dict.fromkeys(("top_k_top_p", "top_p", "settings_by_row"), (3, 130)),
 }
 
 

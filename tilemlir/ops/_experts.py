@@ -5,7 +5,7 @@ from typing import Any
 import tilemlir as tm
 from tilemlir.ops._calling import Shape, floats, integers, op, produce, require_shape, widened
 from tilemlir.ops._matmul import accumulator_of, multiply, product_dtype
-from tilemlir.ops._segments import count_segments, settled_offsets
+from tilemlir.ops._segments import count_segments, settled_offsets, typical_length
 from tilemlir.quant import Weight
 from tilemlir.runtime import allocation, arrays
 from tilemlir.runtime.array import refusal
@@ -37,15 +37,17 @@ def _weights_for(rows: Any, weight: Any, index: Any) -> Any:
 def _each_tile(weight: Any, groups: Any, columns: Any, work: Any) -> None:
     """Calls `work` with a group, a range of its rows, and one of columns.
 
-    `groups` is their offsets, or a matrix whose elements are the groups of the rows, in order.
+    `groups` is their offsets and their typical number of rows, or a matrix of each row's group, in order.
     """
-    if groups.ndim == 2:
+    if isinstance(groups, tuple):
+        offsets, typical = groups
+        for e in tm.parallel(weight.shape[0]):
+            start = offsets[e]
+            for m, n in tm.parallel(tm.tiles(tm.expect(offsets[e + 1] - start, typical)), tm.tiles(columns)):
+                work(e, m + start, n)
+    else:
         for t, j, m, n in tm.parallel(*groups.shape, tm.tiles(1, 1), tm.tiles(columns)):
             work(groups[t, j], m + (t * groups.shape[1] + j), n)
-    else:
-        for e in tm.parallel(weight.shape[0]):
-            for m, n in tm.parallel(tm.tiles(groups[e + 1], start=groups[e]), tm.tiles(columns)):
-                work(e, m, n)
 
 
 @tm.kernel
@@ -73,7 +75,8 @@ def grouped_linear(x: Any, weight: Any, offsets: Any, *, out: Any = None) -> Any
     count_segments(offsets, "offsets", found[0], "each group of `weight`")
 
     def run(out: Any) -> None:
-        _grouped(x, weight, settled_offsets(offsets, [(out, 0)]), None, out)
+        groups = settled_offsets(offsets, [(out, 0)]), typical_length(shape[0], found[0])
+        _grouped(x, weight, groups, None, out)
 
     return produce(run, out, (shape[0], found[1]), product_dtype(dtype, other), (), [x, *_arrays(weight), offsets])
 
@@ -110,7 +113,7 @@ def _gate_and_up(x: Any, gate_up: Any, groups: Any, hidden: Any) -> None:
     inner = hidden.shape[1]
 
     def work(e: Any, m: Any, n: Any) -> None:
-        tokens = m + (m.start // groups.shape[1] - m.start) if groups.ndim == 2 else m
+        tokens = m if isinstance(groups, tuple) else m + (m.start // groups.shape[1] - m.start)
         gate = up = tm.zeros((m, n), accumulator_of(x.dtype, gate_up.dtype))
         for k in tm.pipeline(tm.tiles(x.shape[1])):
             rows = x[tokens, k]
@@ -165,10 +168,10 @@ def moe(x: Any, gate_up: Any, down: Any, experts: Any, weights: Any, *, out: Any
             groups, choices = picks, None
             # Where few tokens would share an expert, sorting them saves nothing.
             if tokens > 1 and tokens * each * _EXPERTS_A_CHOICE > count:
-                groups, choices = (allocation.allocate(x, (n,), tm.i64) for n in (count + 1, picks.shape[0] * each))
-                _route(picks, groups, choices)
-                _gather(rows, groups, choices, answers, each)
-                rows = answers
+                offsets, choices = (allocation.allocate(x, (n,), tm.i64) for n in (count + 1, picks.shape[0] * each))
+                _route(picks, offsets, choices)
+                _gather(rows, offsets, choices, answers, each)
+                rows, groups = answers, (offsets, typical_length(step * each, count))
             _gate_and_up(rows, gate_up, groups, hidden)
             _grouped(hidden, down, groups, choices, answers)
             _mix(answers, picks, shares, result, count)

@@ -14,25 +14,32 @@ from tilemlir.ops._online_softmax import (
     produce_attention,
     stacked_heads,
 )
-from tilemlir.ops._segments import clipped, count_segments, settled_offsets
+from tilemlir.ops._segments import clipped, count_segments, settled_offsets, typical_length
 from tilemlir.runtime import arrays
 from tilemlir.runtime.array import refusal
 
 
+def _sequences(q_offsets: Any, tokens: int, count: int, out: Any, lse: Any) -> tuple[Any, int, bool]:
+    """Their offsets, their typical number of queries, and whether that is few."""
+    typical = typical_length(tokens, count)
+    return settled_offsets(q_offsets, [(out, 0), (lse, -math.inf)]), typical, typical <= FEW_QUERIES
+
+
 @tm.function
-def _each_tile(q: Any, offsets: Any, shared_heads: Any, group: Any, stacks: bool, work: Any) -> None:
+def _each_tile(q: Any, sequences: Any, shared_heads: Any, group: Any, work: Any) -> None:
     """Calls `work` for each tile of queries, with its sequence, shared head, rows, tokens, heads and queries' places.
 
-    Those are as `attend` takes them, but count from the sequence's end. With no offsets a sequence has one query.
+    Those are as `attend` takes them, but count from the sequence's end. With no `sequences`, each has one query.
     """
-    if offsets is None:
+    if sequences is None:
         for s, shared, rows in tm.parallel(q.shape[0], shared_heads, tm.tiles(int(group))):
             work(s, shared, rows, s, rows + shared * int(group), (-1, tm.full((rows,), -1, tm.i64), 0))
         return
+    offsets, typical, stacks = sequences
     stacked = int(group) if stacks else 1
     for s, first in tm.parallel(offsets.shape[0] - 1, shared_heads if stacks else q.shape[1]):
         start = offsets[s]
-        count = offsets[s + 1] - start
+        count = tm.expect(offsets[s + 1] - start, typical)
         for rows in tm.parallel(tm.tiles(count * stacked)):
             head, query = stacked_heads(rows, first, stacked)
             places = rows.start // stacked, rows.index // stacked, (rows.start + rows.size - 1) // stacked + 1
@@ -41,13 +48,13 @@ def _each_tile(q: Any, offsets: Any, shared_heads: Any, group: Any, stacks: bool
 
 @tm.kernel
 def _varlen(
-    q: Any, k: Any, v: Any, q_offsets: Any, k_offsets: Any, out: Any, lse: Any, scoring: Any, group: int, stacks: bool
+    q: Any, k: Any, v: Any, sequences: Any, k_offsets: Any, typical_keys: int, outputs: Any, scoring: Any, group: int
 ) -> None:
-    dtype = accumulator_of(q.dtype, v.dtype)
+    dtype, (out, lse) = accumulator_of(q.dtype, v.dtype), outputs
 
     def work(s: Any, shared: Any, rows: Any, token: Any, head: Any, places: Any) -> None:
         start, asking = clipped(k_offsets[s], 0, k.shape[0]), q[token, head, :]
-        keys = clipped(k_offsets[s + 1], start, k.shape[0]) - start
+        keys = tm.expect(clipped(k_offsets[s + 1], start, k.shape[0]) - start, typical_keys)
 
         def read(n: Any) -> Any:
             return multiply(asking, k[n + start, shared, :].T, tm.zeros((rows, n), dtype)), v[n + start, shared, :]
@@ -57,7 +64,7 @@ def _varlen(
         if lse is not None:
             lse[token, head] = sums
 
-    _each_tile(q, q_offsets, k.shape[1], group, stacks, work)
+    _each_tile(q, sequences, k.shape[1], group, work)
 
 
 @op
@@ -82,19 +89,19 @@ def varlen_attention(
     """
     asking, width, group = _checked_shapes(q, {"k": k, "v": v}, ("tokens",))
     scoring = checked_scoring(causal, scale, window, softcap, sinks, *asking[1:])
-    sequences = count_segments(q_offsets, "q_offsets")
-    count_segments(k_offsets, "k_offsets", sequences, "each sequence of `q_offsets`")
+    count = count_segments(q_offsets, "q_offsets")
+    count_segments(k_offsets, "k_offsets", count, "each sequence of `q_offsets`")
 
     def run(out: Any, lse: Any) -> None:
-        offsets = settled_offsets(q_offsets, [(out, 0), (lse, -math.inf)])
-        _varlen(q, k, v, offsets, k_offsets, out, lse, scoring, group, asking[0] <= FEW_QUERIES * sequences)
+        sequences, keys = _sequences(q_offsets, asking[0], count, out, lse), arrays.describe(k, "k").shape[0]
+        _varlen(q, k, v, sequences, k_offsets, typical_length(keys, count), (out, lse), scoring, group)
 
     return produce_attention(run, out, return_lse, (*asking[:2], width), (), [q, k, v, q_offsets, k_offsets, sinks])
 
 
 @tm.kernel
 def _paged(
-    q: Any, caches: Any, table: Any, lengths: Any, offsets: Any, outputs: Any, scoring: Any, group: int, stacks: bool
+    q: Any, caches: Any, table: Any, lengths: Any, sequences: Any, outputs: Any, scoring: Any, group: int
 ) -> None:
     """Where `is_latent`, the values are the keys' first part, and are read once."""
     (k, v, k_scale, v_scale, is_latent), (out, lse) = caches, outputs
@@ -123,7 +130,7 @@ def _paged(
         if lse is not None:
             lse[token, head] = sums
 
-    _each_tile(q, offsets, k.shape[2], group, stacks, work)
+    _each_tile(q, sequences, k.shape[2], group, work)
 
 
 @op
@@ -152,12 +159,12 @@ def paged_attention(
     """
     asking, width, group = _checked_shapes(q, {"k_cache": k_cache, "v_cache": v_cache}, ("pages", "page size"))
     scoring = checked_scoring(True, scale, window, softcap, sinks, *asking[1:])
-    sequences = asking[0] if q_offsets is None else count_segments(q_offsets, "q_offsets")
-    if len(found := integers(table, "table").shape) != 2 or found[0] != sequences:
+    count = asking[0] if q_offsets is None else count_segments(q_offsets, "q_offsets")
+    if len(found := integers(table, "table").shape) != 2 or found[0] != count:
         each = "token of `q`, since there are no `q_offsets`" if q_offsets is None else "sequence of `q_offsets`"
-        raise refusal("table", f"must have the shape ({sequences}, pages), with a row for each {each}, not {found}")
+        raise refusal("table", f"must have the shape ({count}, pages), with a row for each {each}, not {found}")
     integers(lengths, "lengths")
-    require_shape(lengths, "lengths", (sequences,))
+    require_shape(lengths, "lengths", (count,))
     keys, values = arrays.read(k_cache, "k_cache"), arrays.read(v_cache, "v_cache")
     if not keys.shape[1]:
         raise refusal("k_cache", f"has the shape {keys.shape}, whose pages hold no keys")
@@ -166,8 +173,8 @@ def paged_attention(
     caches = k_cache, v_cache, *scales, is_latent and 0 < width < asking[2]
 
     def run(out: Any, lse: Any) -> None:
-        offsets = None if q_offsets is None else settled_offsets(q_offsets, [(out, 0), (lse, -math.inf)])
-        _paged(q, caches, table, lengths, offsets, (out, lse), scoring, group, asking[0] <= FEW_QUERIES * sequences)
+        sequences = None if q_offsets is None else _sequences(q_offsets, asking[0], count, out, lse)
+        _paged(q, caches, table, lengths, sequences, (out, lse), scoring, group)
 
     inputs = [q, k_cache, v_cache, table, lengths, q_offsets, sinks, *(each for each in scales if not is_number(each))]
     return produce_attention(run, out, return_lse, (*asking[:2], width), (), inputs)

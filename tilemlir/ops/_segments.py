@@ -18,6 +18,11 @@ def count_segments(offsets: Any, name: str, wanted: int | None = None, each: str
     return shape[0] - 1
 
 
+def typical_length(rows: int, segments: int) -> int:
+    """For `tm.expect`. It is a power of four, so that few lengths need code of their own."""
+    return 1 << (rows // max(1, segments)).bit_length() // 2 * 2
+
+
 def clipped(value: Any, low: Any, high: Any) -> Any:
     return tm.clip(value.astype(tm.i64), low, high)
 
@@ -25,7 +30,7 @@ def clipped(value: Any, low: Any, high: Any) -> Any:
 @tm.kernel
 def _settle(offsets: Any, settled: Any, outputs: Any) -> None:
     rows, count = outputs[0][0].shape[0], offsets.shape[0]
-    for m in tm.parallel(tm.tiles(max(rows, 1), 64)):
+    for m in tm.parallel(tm.tiles(max(rows, 1), 128)):
         first = clipped(offsets[0], 0, rows)
         last = clipped(offsets[count - 1], first, rows)
         if m.start == 0:
@@ -33,11 +38,11 @@ def _settle(offsets: Any, settled: Any, outputs: Any) -> None:
             for s in tm.serial(tm.tiles(count, 256)):
                 rising = tm.scan(clipped(offsets[s], reached, last), tm.maximum)
                 settled[s], reached = rising, tm.max(rising)
-        if m.start < first or m.start + m.size > last:
-            is_padding = (m.index < first) | (m.index >= last)
+        row = m.start if m.start < first else max(m.start, last)
+        while row < min(m.start + m.size, rows):
             for out, fill in outputs:
-                for *head, n in tm.serial((*out.shape[1:-1], tm.tiles(out.shape[-1], 64))):
-                    tm.store(out, (m, *head, n), fill, where=is_padding[:, None])
+                out[row, ...] = fill
+            row = last if row + 1 == first else row + 1
 
 
 def settled_offsets(offsets: Any, outputs: Sequence[tuple[Any, float]]) -> Any:

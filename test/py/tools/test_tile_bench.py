@@ -176,3 +176,12 @@ def test_avx2_holds_the_peers_to_avx2(tmp_path):
     assert "Haswell" in document["versions"].get("OpenBLAS", "Haswell")
     assert [each["threads"] for each in document["rows"]] == [1, 2]
     assert all("local_lanes=16" not in each["times"]["tilemlir"]["plan"] for each in document["rows"])
+
+
+def test_a_token_outside_the_nucleus_fails_the_check():
+    data = Data(OPS["top_k_top_p"].build(3, 130))
+    (logits,) = data.inputs("torch")[0]
+    data.check(logits.argmax(1))
+    for wrong in (logits.argsort(1)[:, -50], data.blank_outputs("torch")):
+        with pytest.raises(BenchError, match="can be drawn"):
+            data.check(wrong)

@@ -1,6 +1,6 @@
 """The computations that are timed, each as tilemlir's user and as PyTorch's user writes it."""
 
-from tilemlir.tools.bench.cases import extremes, library, models, rewritten, scaled, serving, user
+from tilemlir.tools.bench.cases import engine, extremes, library, models, rewritten, scaled, serving, user
 from tilemlir.tools.bench.cases.case import Case, Function, Op, Shape, as_tuple, blank_value
 
 __all__ = ["OPS", "Case", "Function", "Op", "Shape", "as_tuple", "blank_value"]
@@ -14,4 +14,4 @@ class _AllOps(dict[str, Op]):
         return rewritten.op_named(name)
 
 
-OPS = _AllOps({**library.OPS, **user.OPS, **models.OPS, **serving.OPS, **scaled.OPS, **extremes.OPS})
+OPS = _AllOps({**library.OPS, **user.OPS, **models.OPS, **serving.OPS, **scaled.OPS, **engine.OPS, **extremes.OPS})
