@@ -155,6 +155,16 @@ def sample(logits: Any, seed: int, *settings: Any) -> Any:
     return found.argmax(-1)
 
 
+def cross_entropy(logits: Any, labels: Any, ignore_index: int = -100) -> Any:
+    is_word = (labels >= 0) & (labels < logits.shape[-1])
+    picked = np.where(np.arange(logits.shape[-1]) == labels[..., None], logits, 0).sum(-1)
+    return np.where(labels == ignore_index, 0, np.where(is_word, np.logaddexp.reduce(logits, -1) - picked, np.nan))
+
+
+def linear_cross_entropy(x: Any, weight: Any, labels: Any, ignore_index: int = -100) -> Any:
+    return cross_entropy(x @ weight.T, labels, ignore_index).sum() / (labels != ignore_index).sum()
+
+
 def cumsum(x: Any) -> Any:
     return x.cumsum(-1)
 
@@ -205,6 +215,7 @@ def arguments_for(name: str, shape: tuple[int, ...], dtype: Any = np.float32) ->
         "gelu_residual": [shape, shape],
         "rope": [shape, half, half],
         "matmul": [shape, (width, 19)],
+        "linear_cross_entropy": [shape, (19, width)],
         "linear": [shape, (19, width), (19,)],
         "attention": [(*leading[:-1], 1, *leading[-1:], width), keys, keys],
         "varlen_attention": [(rows, 2, width), (37, 1, width), (37, 1, width)],
@@ -229,6 +240,8 @@ def arguments_for(name: str, shape: tuple[int, ...], dtype: Any = np.float32) ->
         "paged_attention": [random.integers(0, 9, (rows, 3), np.int32), random.integers(1, 49, rows, np.int32)],
         "grouped_linear": [offsets],
         "moe": [random.integers(0, 3, (rows, 2)), random.random((rows, 2)).astype(kind)],
+        "cross_entropy": [np.where(random.random(leading) < 0.2, -100, random.integers(0, max(1, width), leading))],
+        "linear_cross_entropy": [random.integers(0, 19, leading)],
         "sample": [7, 0.8, None, 0.001],
     }
     return [each.astype(kind) for each in arrays] + extras.get(name, [])

@@ -181,7 +181,9 @@ class _Derivation:
                 "the gradient needs scratch for each program, and their number is loaded: they run one after the other"
             )
             remarks.emit(remarks.Remark(cause, True, root.location))
-            back = Reverser(memory, root, self._is_reproducible).nest(_counted(prepared))
+            back = Reverser(memory, root, self._is_reproducible).nest(
+                _in_order(prepared, lambda loop, _: not is_launch_time(loop.count))
+            )
         return [(values_of([back])[0], root)]
 
     def _placed(self, memory: Memory, back: Term, forward: Term, is_repeated: bool) -> list[Term]:
@@ -193,6 +195,13 @@ class _Derivation:
             each.info.array for each, _ in statements_in([back]) if each.is_fetch and not each.info.array.is_tape
         }
         stores = values_of(each for each, _ in statements_in([forward]) if each.op == "store")
+        if self._is_reproducible:  # Atomics have no fixed order, so programs that would need them run in turn.
+            for depth in range(max(len(context) for _, context in statements_in([back])), -1, -1):
+                with remarks.collected() as missed:
+                    ordered = _in_order(back, lambda _, own, depth=depth: own >= depth)  # type: ignore[misc]
+                    found = Placer(ordered, changing, stores, self._holds, is_repeated).roots()
+                if not missed:
+                    return found
         return Placer(back, changing, stores, self._holds, is_repeated).roots()
 
     def _expression(self, term: Term) -> Expression:
@@ -307,16 +316,15 @@ def _are_separate(roots: Sequence[Term], known: frozenset[Term] = frozenset()) -
     return True
 
 
-def _counted(root: Term) -> Term:
-    """With the nests from the first whose count is loaded run in order."""
+def _in_order(root: Term, begins: Callable[[Loop, int], bool]) -> Term:
+    """With its nests run in order, from the first for which `begins` holds of the loop and its depth."""
 
-    def change(statement: Term, is_serial: bool) -> Term:
+    def change(statement: Term, depth: int, is_serial: bool) -> Term:
         if statement.op != "for" or (loop := Loop.of(statement)).kind != "parallel":
             return statement
-        is_serial |= not is_launch_time(loop.count)
-        return loop._replace(kind="independent" if is_serial else "parallel").around(
-            change(each, is_serial) for each in statement.args[1:]
-        )
+        is_serial |= begins(loop, depth)
+        body = (change(each, depth + 1, is_serial) for each in statement.args[1:])
+        return loop._replace(kind="independent" if is_serial else "parallel").around(body)
 
-    found = change(root, False)
+    found = change(root, 0, False)
     return found if found.args[0].info == "parallel" else Loop("parallel", constant(1), variable()).around([found])

@@ -202,7 +202,7 @@ class Block:
         if term.op == "store" and term.info.tag.is_last and not array.is_scratch and number_of(mask) == 1:
             inner = value.args[0] if value.op == "arith.truncf" else value
             stored = cast(load_at(term, array), inner.element)
-            if parts := rules.of_normalised(inner, stored, cast(g, wide(inner.element))):
+            if parts := rules.of_normalised(inner, stored, cast(g, wide(inner.element)), self._reverser.is_active):
                 self.add(parts)
                 return
         self.add([(value, masked(g, mask))])

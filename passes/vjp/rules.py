@@ -127,7 +127,9 @@ def _quotient(term: Term, g: Term) -> Parts:
         yield from ((numerator, part := _over(g, denominator)), (denominator, apply("negf", _mul(part, term))))
 
 
-def of_normalised(term: Term, stored: Term, g: Term) -> list[tuple[Term, Term]] | None:
+def of_normalised(
+    term: Term, stored: Term, g: Term, is_active: Callable[[Term], bool]
+) -> list[tuple[Term, Term]] | None:
     """For a loop's result over a broadcast divisor. With the `stored` quotient, that result need not be made again."""
     if term.op not in ("arith.divf", "arith.mulf"):
         return None
@@ -137,12 +139,13 @@ def of_normalised(term: Term, stored: Term, g: Term) -> list[tuple[Term, Term]] 
         return None
     if term.op == "arith.divf":
         return [(total, _over(g, factor)), (factor, apply("negf", _over(_mul(g, stored), factor)))]
-    source = factor.args[0]
-    choices = source.args[1:] if source.op == "arith.select" else [source]
-    if all(number_of(each) == 0 or (each.op == "arith.divf" and number_of(each.args[0])) for each in choices):
-        inverse = select(compare("une", factor, 0), apply("divf", 1, factor))
-        return [(total, _mul(g, factor)), (factor, _mul(g, stored, inverse))]
-    return None
+    quotient, kept = unmasked(factor.args[0])
+    if quotient.op == "arith.select" and number_of(quotient.args[1]) == 0:
+        quotient, kept = quotient.args[2], all_of([negation(quotient.args[0]), *([kept] if kept else [])])
+    if quotient.op != "arith.divf" or is_active(quotient.args[0]):
+        return None
+    part = apply("negf", apply("divf", of_view(factor, _mul(g, stored)), quotient.args[1]))
+    return [(total, _mul(g, factor)), (quotient.args[1], masked(part, kept))]
 
 
 def of_product(term: Term, g: Term) -> Parts:

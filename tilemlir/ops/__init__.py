@@ -10,6 +10,7 @@ from tilemlir.ops import (
     _elementwise,
     _experts,
     _linear,
+    _losses,
     _matmul,
     _ordering,
     _ragged_attention,
@@ -26,6 +27,8 @@ swiglu = _public(_elementwise.swiglu)
 grouped_linear = _public(_experts.grouped_linear)
 moe = _public(_experts.moe)
 linear = _linear.linear
+cross_entropy = _public(_losses.cross_entropy)
+linear_cross_entropy = _public(_losses.linear_cross_entropy)
 matmul = _public(_matmul.matmul)
 argmax = _public(_ordering.argmax)
 cumsum = _public(_ordering.cumsum)
@@ -43,12 +46,14 @@ scaled_matmul = _public(_scaled_matmul.scaled_matmul)
 __all__ = [
     "argmax",
     "attention",
+    "cross_entropy",
     "cumsum",
     "gated_delta_rule",
     "gelu_residual",
     "grouped_linear",
     "layernorm",
     "linear",
+    "linear_cross_entropy",
     "matmul",
     "moe",
     "paged_attention",

@@ -80,6 +80,33 @@ def stacked_heads(rows: Any, first: Any, stacked: int) -> tuple[Any, Any]:
 
 
 @tm.function
+def key_range(first: Any, end: Any, keys: Any, scoring: Scoring) -> Any:
+    """The tiles of the keys that some queries may keep, whose own keys are those from `first` to `end`."""
+    oldest = 0 if scoring.window is None else max(0, first + 1 - scoring.window)
+    start = oldest - oldest % _REPRODUCIBLE_TILE if scoring.is_aligned else oldest
+    return tm.tiles(min(keys, end) if scoring.causal else keys, start=start)
+
+
+def kept_keys(n: Any, each: Any, scoring: Scoring, mask: Any) -> tuple[Any, Any]:
+    """Which of a range's keys each query keeps, and what its mask adds to their scores. Either may be None."""
+    kept, added = n.index <= each[:, None] if scoring.causal else None, None
+    if scoring.window is not None:
+        kept = kept & (n.index > (each - scoring.window)[:, None])
+    if mask is not None:
+        if (allowed := mask(n)).dtype != tm.bool:
+            added, allowed = allowed, allowed != -math.inf
+        kept = allowed if kept is None else allowed & kept
+    return kept, added
+
+
+def scaled(products: Any, kept: Any, added: Any, scoring: Scoring) -> Any:
+    scale, softcap = scoring.scale, scoring.softcap
+    scores = products * scale if softcap is None else tm.tanh(products * (scale / softcap)) * softcap
+    scores = scores if added is None else scores + added.astype(scores.dtype)
+    return scores if kept is None else tm.where(kept, scores, -math.inf)
+
+
+@tm.function
 def attend(
     read: Any, rows: Any, head: Any, own: Any, keys: Any, width: int, dtypes: Any, scoring: Any, mask: Any = None
 ) -> Any:
@@ -88,39 +115,30 @@ def attend(
     `read` gives the products with a range of keys, and their values, and `mask` that part of the mask. `own` is the key
     of the first row's query, of each row's, and one more than the last's. `dtypes` are of the weights and their sums.
     """
-    (causal, scale, window, softcap, sinks, is_aligned), (first, each, end), (narrow, dtype) = scoring, own, dtypes
+    scoring, (first, each, end), (narrow, dtype) = Scoring(*scoring), own, dtypes
     top, total = tm.full((rows,), -math.inf, dtype), tm.zeros((rows,), dtype)
-    result = tm.zeros((rows, width), dtype)
-    oldest = 0 if window is None else max(0, first + 1 - window)
-    start = oldest - oldest % _REPRODUCIBLE_TILE if is_aligned else oldest
-    for n in tm.pipeline(tm.tiles(min(keys, end) if causal else keys, start=start)):
+    result, sinks = tm.zeros((rows, width), dtype), scoring.sinks
+    for n in tm.pipeline(key_range(first, end, keys, scoring)):
         scores, values = read(n)
-        scores = scores * scale if softcap is None else tm.tanh(scores * (scale / softcap)) * softcap
-        kept = n.index <= each[:, None] if causal else None
-        if window is not None:
-            kept = kept & (n.index > (each - window)[:, None])
-        if mask is not None:
-            if (allowed := mask(n)).dtype != tm.bool:
-                scores, allowed = scores + allowed.astype(dtype), allowed != -math.inf
-            kept = allowed if kept is None else allowed & kept
-        if mask is not None or is_aligned:
+        kept, added = kept_keys(n, each, scoring, mask)
+        if mask is not None or scoring.is_aligned:
             values = only_kept(values, kept)
-        scores = scores if kept is None else tm.where(kept, scores, -math.inf)
+        scores = scaled(scores, kept, added, scoring)
         previous, top = top, tm.maximum(top, tm.max(scores, axis=1))
-        base = _finite(top)
+        base = finite(top)
         weights, fading = tm.exp(scores - base[:, None]), tm.exp(previous - base)
         total = total * fading + tm.sum(weights, axis=1)
         result = multiply(weights.astype(narrow), values, result * fading[:, None])
     if sinks is None:
         return result * tm.where(total == 0, 0, 1 / total)[:, None], top + tm.log(total)
     sink = sinks[head].astype(dtype)
-    base = _finite(tm.maximum(top, sink))
+    base = finite(tm.maximum(top, sink))
     fading = tm.exp(top - base)
     total = total * fading + tm.exp(sink - base)
     return result * tm.where(total == 0, 0, fading / total)[:, None], base + tm.log(total)
 
 
-def _finite(top: Any) -> Any:
+def finite(top: Any) -> Any:
     return tm.where(top == -math.inf, 0, top)
 
 

@@ -1,97 +1,136 @@
-"""The backward kernels of attention.
-
-They make each tile of scores again, so memory grows linearly with length. One has a program for each tile of queries
-and the other for each tile of keys, so every gradient has one writer, and equal calls give equal bits.
-"""
+"""The gradients of all forms of attention. `tm.vjp` makes their kernels."""
 
 import math
 from typing import Any
 
+import torch
+
 import tilemlir as tm
+from tilemlir.ops import _attention, _ragged_attention
+from tilemlir.ops._calling import runs_on_a_gpu
 from tilemlir.ops._matmul import multiply
-from tilemlir.ops._online_softmax import default_scale, only_kept
-from tilemlir.torch._gradients import wide_empty
-from tilemlir.torch._library import Arguments, refuse
+from tilemlir.ops._online_softmax import Scoring, checked_scoring, finite, kept_keys, key_range, only_kept, scaled
+from tilemlir.runtime import settings
+from tilemlir.torch._gradients import backwards, settled, stretched, wide_empty
+from tilemlir.torch._library import Arguments
+
+# Programs that each have a whole head may leave this share of the threads' time idle.
+_IDLE_SHARE = 0.2
 
 
 @tm.kernel
-def _for_queries(
-    grad: Any, result: Any, qkv: Any, mask: Any, notes: Any, grad_q: Any, causal: bool, scale: float, group: int
-) -> None:
-    """Also notes each query's largest score, the reciprocal of its sum of weights, and its `grad . result`."""
-    (q, k, v), dtype = qkv, notes.dtype
-    queries, keys = q.shape[-2], k.shape[-2]
-    for *batch, head, m in tm.parallel((*q.shape[:-2], tm.tiles(queries))):
-        asking, incoming, shared = q[*batch, head, m, :], grad[*batch, head, m, :], head // group
-        seen = min(keys, m.start + m.size + keys - queries) if causal else keys
+def _weighted(qkv: Any, mask: Any, lse: Any, sums: Any, totals: Any, scoring: Any, group: int, form: Any) -> None:
+    """Attention whose scores are measured from their known log-sum-exp, so that its gradient needs no maximum.
 
-        def scores_of(n: Any, batch: Any = batch, head: Any = head, m: Any = m, asking: Any = asking) -> Any:
-            scores = multiply(asking, k[*batch, head // group, n, :].T, tm.zeros((m, n), dtype)) * scale
-            if causal:
-                scores = tm.where(n.index <= (m.index + (keys - queries))[:, None], scores, -math.inf)
-            return scores if mask is None else tm.where(mask[*batch, head, m, n], scores, -math.inf)
+    It is never run, only differentiated. With `by_head`, a program owns a head's keys too, and that takes five products
+    and not seven. With `normalises` the totals are not taken for 1, as a huge added mask would leave them.
+    """
+    (q, k, v), (is_stretched, by_head, normalises), group = qkv, form, int(group)
+    queries, keys, dtype = q.shape[-2], k.shape[-2], lse.dtype
 
-        top, total = tm.full((m,), -math.inf, dtype), tm.zeros((m,), dtype)
-        for n in tm.serial(tm.tiles(seen)):
-            scores = scores_of(n)
-            previous, top = top, tm.maximum(top, tm.max(scores, axis=1))
-            base = tm.where(top == -math.inf, 0, top)
-            total = total * tm.exp(previous - base) + tm.sum(tm.exp(scores - base[:, None]), axis=1)
-        largest, share = tm.where(top == -math.inf, 0, top), tm.where(total == 0, 0, 1 / total)
-        along = tm.sum(incoming.astype(dtype) * result[*batch, head, m, :], axis=1)
-        for place, note in enumerate((largest, share, along)):
-            notes[place, *batch, head, m] = note
-        if grad_q is not None:
-            found = tm.zeros((m, int(q.shape[-1])), dtype)
-            for n in tm.serial(tm.tiles(seen)):
-                scores, key, value = scores_of(n), k[*batch, shared, n, :], v[*batch, shared, n, :]
-                if mask is not None:
-                    key, value = only_kept(key, scores != -math.inf), only_kept(value, scores != -math.inf)
-                weights = tm.exp(scores - largest[:, None]) * share[:, None]
-                slopes = multiply(incoming, value.T, tm.zeros((m, n), dtype)) - along[:, None]
-                found = multiply((weights * slopes).astype(q.dtype), key, found)
-            grad_q[*batch, head, m, :] = found * scale
+    def work(batch: Any, head: Any, shared: Any, m: Any) -> None:
+        def allowed(n: Any) -> Any:
+            places = zip((*batch, head, m, n), is_stretched, [0] * (q.ndim - 2) + [slice(1)] * 2, strict=True)
+            return mask[tuple(fixed if is_fixed else own for own, is_fixed, fixed in places)]
+
+        asking, base, past = q[*batch, head, m, :], finite(lse[*batch, head, m]), keys - queries
+        result, total = tm.zeros((m, int(v.shape[-1])), dtype), tm.zeros((m,), dtype)
+        for n in tm.pipeline(key_range(m.start + past, m.start + m.size + past, keys, scoring)):
+            kept, added = kept_keys(n, m.index + past, scoring, None if mask is None else allowed)
+            key, value = k[*batch, shared, n, :], v[*batch, shared, n, :]
+            if mask is not None:
+                key, value = only_kept(key, kept), only_kept(value, kept)
+            scores = scaled(multiply(asking, key.T, tm.zeros((m, n), dtype)), kept, added, scoring)
+            weights = tm.exp(scores - base[:, None])
+            result, total = multiply(weights.astype(q.dtype), value, result), total + tm.sum(weights, axis=1)
+        if scoring.sinks is not None:
+            total += tm.exp(scoring.sinks[head].astype(dtype) - base)
+        sums[*batch, head, m, :] = result * tm.where(total == 0, 0, 1 / total)[:, None] if normalises else result
+        totals[*batch, head, m] = tm.where(total == 0, 0, tm.log(total)) if normalises else total
+
+    if by_head:
+        for *batch, shared in tm.parallel(k.shape[:-2]):
+            for member, m in tm.serial((group, tm.tiles(queries))):
+                work(batch, shared * group + member, shared, m)
+    else:
+        for *batch, head, m in tm.parallel((*q.shape[:-2], tm.tiles(queries))):
+            work(batch, head, head // group, m)
 
 
 @tm.kernel
-def _for_keys(
-    grad: Any, qkv: Any, mask: Any, notes: Any, grad_k: Any, grad_v: Any, causal: bool, scale: float, group: int
-) -> None:
-    (q, k, v), dtype = qkv, notes.dtype
-    queries, keys = q.shape[-2], k.shape[-2]
-    for *batch, shared, n in tm.parallel((*k.shape[:-2], tm.tiles(keys))):
-        key, value = k[*batch, shared, n, :], v[*batch, shared, n, :]
-        for_key, for_value = tm.zeros((n, int(k.shape[-1])), dtype), tm.zeros((n, int(v.shape[-1])), dtype)
-        first = max(0, n.start + queries - keys) if causal else 0
-        for member, rest in tm.serial((group, tm.tiles(queries - first))):
-            head, m = shared * group + member, rest + first
-            asking, incoming = q[*batch, head, m, :], grad[*batch, head, m, :]
-            largest, share, along = (notes[place, *batch, head, m] for place in range(3))
-            scores = multiply(key, asking.T, tm.zeros((n, m), dtype)) * scale
-            if causal:
-                scores = tm.where(n.index[:, None] <= m.index + (keys - queries), scores, -math.inf)
-            if mask is not None:
-                scores = tm.where(mask[*batch, head, m, n].T, scores, -math.inf)
-            weights = tm.exp(scores - largest) * share
-            for_value = multiply(weights.astype(q.dtype), incoming, for_value)
-            slopes = multiply(value, incoming.T, tm.zeros((n, m), dtype)) - along
-            if mask is not None:
-                slopes = tm.where(scores == -math.inf, 0, slopes)
-            for_key = multiply((weights * slopes).astype(q.dtype), asking, for_key)
-        if grad_k is not None:
-            grad_k[*batch, shared, n, :] = for_key * scale
-        if grad_v is not None:
-            grad_v[*batch, shared, n, :] = for_value
+def _of_totals(grad: Any, result: Any, grad_lse: Any, out: Any) -> None:
+    """The gradient of each query's total weight, where that is 1."""
+    for *batch, m in tm.parallel((*out.shape[:-1], tm.tiles(out.shape[-1]))):
+        along = tm.sum(grad[*batch, m, :].astype(out.dtype) * result[*batch, m, :], axis=1)
+        out[*batch, m] = -along if grad_lse is None else grad_lse[*batch, m] - along
 
 
-def attention(
-    wanted: Arguments, grad: Any, result: Any, q: Any, k: Any, v: Any, causal: bool, scale: float | None, mask: Any
+def _has_heads_enough(k: Any) -> bool:
+    heads, threads = math.prod(k.shape[:-2]), tm.get_num_threads()
+    is_even = heads >= (1 - _IDLE_SHARE) * tm.cdiv(heads, threads) * threads
+    return is_even and not runs_on_a_gpu(k) and not settings.CURRENT.get().reproducible
+
+
+def _of_scoring(wanted: Arguments) -> Scoring:
+    return Scoring(*(wanted.get(field) if field == "sinks" else None for field in Scoring._fields))  # type: ignore[arg-type]
+
+
+def attention(wanted: Arguments, grad: Any, q: Any, k: Any, v: Any, causal: bool, scale: Any, mask: Any) -> None:
+    """For a graph that was traced with no gradient in sight, and so did not keep the log-sum-exps."""
+    result = _attention.attention(q, k, v, causal, scale, mask, return_lse=True)
+    attention_with_lse(wanted, (grad, None), result, q, k, v, mask, causal=causal, scale=scale)
+
+
+def attention_with_lse(
+    wanted: Arguments, grad: Any, result: Any, q: Any, k: Any, v: Any, mask: Any, **options: Any
 ) -> None:
-    if mask is not None and mask.is_floating_point():
-        refuse("argument 'mask' holds floats, and tilemlir::attention has a backward only for a mask of bools")
-    options = causal, default_scale(q.shape[-1]) if scale is None else scale, q.shape[-3] // k.shape[-3]
-    mask = None if mask is None else mask.expand(*q.shape[:-1], k.shape[-2])
-    notes = wide_empty((3, *q.shape[:-1]), q, k, v)
-    _for_queries(grad, result, (q, k, v), mask, notes, wanted.get("q"), *options)
-    if "k" in wanted or "v" in wanted:
-        _for_keys(grad, (q, k, v), mask, notes, wanted.get("k"), wanted.get("v"), *options)
+    scoring = checked_scoring(*map(options.get, Scoring._fields[:5]), q.shape[-3], q.shape[-1])
+    (of_sums, of_totals), (sums, lse) = grad, result
+    lse = lse.double() if torch.float64 in (k.dtype, v.dtype) else lse
+    normalises, grad_mask, is_stretched = mask is not None and mask.is_floating_point(), wanted.get("mask"), None
+    if mask is not None:
+        mask, grad_mask = (None if each is None else each[(None,) * (q.ndim - each.ndim)] for each in (mask, grad_mask))
+        is_stretched = tuple(extent == 1 for extent in mask.shape)
+    totals = wide_empty(lse.shape, lse)
+    if not normalises:
+        _of_totals(of_sums, sums, of_totals, of_totals := totals)
+    form = is_stretched, _has_heads_enough(k), normalises
+    backwards(
+        _weighted,
+        ((q, k, v), mask, lse, sums, totals, scoring, q.shape[-3] // k.shape[-3], form),
+        sums=of_sums,
+        totals=of_totals,
+        qkv=tuple(map(wanted.get, "qkv")),
+        mask=grad_mask,
+        scoring=_of_scoring(wanted),
+    )
+
+
+def varlen_attention(
+    wanted: Arguments, grad: Any, result: Any, q: Any, k: Any, v: Any, q_offsets: Any, k_offsets: Any, **options: Any
+) -> None:
+    scoring = checked_scoring(*map(options.get, Scoring._fields[:5]), *q.shape[1:])
+    backwards(
+        _ragged_attention._varlen,
+        (q, k, v, settled(q_offsets, q), k_offsets, *result, scoring, q.shape[1] // k.shape[1], False),
+        out=grad[0],
+        lse=grad[1],
+        scoring=_of_scoring(wanted),
+        **{name: wanted.get(name) for name in "qkv"},
+    )
+
+
+def paged_attention(wanted: Arguments, grad: Any, result: Any, q: Any, q_offsets: Any, **given: Any) -> None:
+    scoring = checked_scoring(True, *map(given.get, Scoring._fields[1:5]), *q.shape[1:])
+    k, v, heads = given["k_cache"], given["v_cache"], given["k_cache"].shape[2:3]
+    scales = (None if given[name] is None else given[name].expand(heads) for name in ("k_scale", "v_scale"))
+    caches, offsets = (k, v, *scales, False), None if q_offsets is None else settled(q_offsets, q)
+    with stretched(wanted.get("k_scale"), heads, q) as of_k, stretched(wanted.get("v_scale"), heads, q) as of_v:
+        backwards(
+            _ragged_attention._paged,
+            (q, caches, given["table"], given["lengths"], offsets, result, scoring, q.shape[1] // heads[0], False),
+            outputs=grad,
+            q=wanted.get("q"),
+            caches=(wanted.get("k_cache"), wanted.get("v_cache"), of_k, of_v, None),
+            scoring=_of_scoring(wanted),
+        )

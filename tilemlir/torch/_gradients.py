@@ -1,4 +1,4 @@
-"""The backward kernels of the row ops and the products.
+"""The gradients of the row ops, the products and the losses.
 
 Each op's function writes the gradients in `wanted`, by the names of the arguments, given `grad`, that of a result which
 is not empty. PyTorch only allocates, views and copies. No sum uses atomics, so equal calls give equal bits.
@@ -6,16 +6,17 @@ is not empty. PyTorch only allocates, views and copies. No sum uses atomics, so 
 
 import contextlib
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
 
 import tilemlir as tm
-from tilemlir.ops import _matmul
+from tilemlir.ops import _losses, _matmul
 from tilemlir.ops._calling import along, blocks, inner_axis, lines, widened
 from tilemlir.ops._elementwise import GELU_CUBIC, GELU_SCALE
 from tilemlir.ops._rows import normalised, probabilities, weighted
+from tilemlir.ops._segments import settled_offsets
 from tilemlir.torch._library import Arguments
 
 # How many rows one program of a norm sums its weights' gradients over.
@@ -28,6 +29,16 @@ def wide_empty(shape: Any, *sources: Any) -> Any:
     return sources[0].new_empty(shape, dtype=torch.float64 if is_double else torch.float32)
 
 
+def backwards(kernel: tm.Kernel, arguments: Sequence[Any], **gradients: Any) -> None:
+    """Stores the gradients of a kernel's inputs. Those and the outputs' go by the names of the arguments."""
+    tm.vjp(kernel, accumulate=False)(*arguments, **{f"grad_{name}": each for name, each in gradients.items()})
+
+
+def settled(offsets: Any, rows: Any) -> Any:
+    """The offsets as the forward took them."""
+    return settled_offsets(offsets, [(rows.new_empty(len(rows), 1), 0)])
+
+
 @tm.kernel
 def _sum_leading(terms: Any, out: Any) -> None:
     count = terms.ndim - out.ndim
@@ -38,7 +49,7 @@ def _sum_leading(terms: Any, out: Any) -> None:
         out[*batch, n] = total
 
 
-def _sum_into(terms: Any, out: Any) -> None:
+def sum_into(terms: Any, out: Any) -> None:
     """Sums over the axes along which `out` broadcasts to `terms`."""
     summed, kept = _split_axes(out.shape, terms.shape)
     if not summed:
@@ -56,13 +67,13 @@ def _split_axes(shape: Any, full: Any) -> tuple[list[int], list[int]]:
 
 
 @contextlib.contextmanager
-def _stretched(out: Any, shape: Any, grad: Any) -> Iterator[Any]:
+def stretched(out: Any, shape: Any, grad: Any) -> Iterator[Any]:
     """Where to write the gradient of an argument that was broadcast to `shape`. It ends up summed into `out`."""
     if out is None or out.numel() == math.prod(shape):
         yield None if out is None else out.view(shape)
     else:
         yield (terms := wide_empty(shape, grad, out))
-        _sum_into(terms, out)
+        sum_into(terms, out)
 
 
 @tm.kernel
@@ -134,7 +145,7 @@ def _rope(grad: Any, x: Any, cos: Any, sin: Any, grad_x: Any, grad_cos: Any, gra
 
 def rope(wanted: Arguments, grad: Any, x: Any, cos: Any, sin: Any) -> None:
     half = (*x.shape[:-1], x.shape[-1] // 2)
-    with _stretched(wanted.get("cos"), half, grad) as grad_cos, _stretched(wanted.get("sin"), half, grad) as grad_sin:
+    with stretched(wanted.get("cos"), half, grad) as grad_cos, stretched(wanted.get("sin"), half, grad) as grad_sin:
         _rope(grad, x, cos.expand(half), sin.expand(half), wanted.get("x"), grad_cos, grad_sin)
 
 
@@ -157,7 +168,7 @@ def _swiglu(grad: Any, gate: Any, up: Any, grad_gate: Any, grad_up: Any) -> None
 
 
 def swiglu(wanted: Arguments, grad: Any, gate: Any, up: Any) -> None:
-    with _stretched(wanted.get("up"), gate.shape, grad) as grad_up:
+    with stretched(wanted.get("up"), gate.shape, grad) as grad_up:
         _swiglu(grad, gate, up.expand(gate.shape), wanted.get("gate"), grad_up)
 
 
@@ -174,7 +185,7 @@ def gelu_residual(wanted: Arguments, grad: Any, x: Any, residual: Any) -> None:
     if "x" in wanted:
         _gelu(grad, x, wanted["x"])
     if "residual" in wanted:
-        _sum_into(grad, wanted["residual"])
+        sum_into(grad, wanted["residual"])
 
 
 def _product_into(left: Any, right: Any, out: Any) -> None:
@@ -210,3 +221,61 @@ def linear(wanted: Arguments, grad: Any, x: Any, weight: Any, bias: Any) -> None
         _matmul.matmul(grad.T, x.reshape(shape), out=wanted["weight"])
     if "bias" in wanted:
         _sum_leading(grad, wanted["bias"])
+
+
+@tm.kernel
+def _sums_from_the_end(grad: Any, grad_x: Any, axis: Any) -> None:
+    for place in tm.parallel(lines(grad.shape, axis)):
+        grad_x[along(place, axis)] = tm.flip(tm.cumsum(tm.flip(grad[along(place, axis)], 0), 0), 0)
+
+
+def cumsum(wanted: Arguments, grad: Any, x: Any, axis: int) -> None:
+    _sums_from_the_end(grad, wanted["x"], inner_axis(axis, tuple(x.shape)))
+
+
+@tm.kernel
+def _put_back(grad: Any, indices: Any, grad_x: Any) -> None:
+    for *row, k in tm.parallel((*grad.shape[:-1], tm.tiles(grad.shape[-1]))):
+        grad_x[*row, indices[*row, k]] = grad[*row, k]
+
+
+def ordering(wanted: Arguments, grad: Any, result: Any, x: Any, axis: int, **_: Any) -> None:
+    """Of `sort` and `topk`."""
+    grad_x = wanted["x"] if grad[0].shape == x.shape else wanted["x"].zero_()
+    _put_back(*(each.movedim(axis, -1) for each in (grad[0], result[1], grad_x)))
+
+
+def cross_entropy(wanted: Arguments, grad: Any, logits: Any, labels: Any, ignore_index: int) -> None:
+    _losses._cross_entropy(logits, labels, ignore_index, None, grad, wanted["logits"])
+
+
+@tm.kernel
+def _scaled(source: Any, grad: Any, share: Any, out: Any) -> None:
+    for where in tm.parallel(blocks(out.shape)):
+        out[where] = source[where] * (grad[()] * share[()])
+
+
+def linear_cross_entropy(wanted: Arguments, grad: Any, x: Any, weight: Any, labels: Any, ignore_index: int) -> None:
+    """For a graph that was traced with no gradient in sight, and so did not find the slopes with the loss."""
+    found = losses_and_slopes(x, weight, labels, ignore_index, "x" in wanted, "weight" in wanted)
+    linear_cross_entropy_with_slopes(wanted, (grad,), found)
+
+
+def losses_and_slopes(x: Any, weight: Any, labels: Any, ignore_index: int, by_x: bool, by_weight: bool) -> Any:
+    """Making the gradients while each chunk's logits are at hand saves computing those again."""
+    _, ignored = _losses.checked_layer(x, weight, labels, ignore_index)
+    found = loss, of_x, of_weight, share = allocate_slopes(x, weight, by_x, by_weight)
+    rows = of_x.view(math.prod(x.shape[:-1]), x.shape[-1]) if by_x else None
+    _losses.in_chunks(x, weight, labels, ignored, loss, (rows, of_weight if by_weight else None, share))
+    return found
+
+
+def allocate_slopes(x: Any, weight: Any, by_x: bool, by_weight: bool) -> tuple[Any, ...]:
+    shapes = (), x.shape if by_x else (0,), weight.shape if by_weight else (0,), ()
+    return tuple(wide_empty(shape, x, weight) for shape in shapes)
+
+
+def linear_cross_entropy_with_slopes(wanted: Arguments, grad: Any, result: Any, **_: Any) -> None:
+    for name, slopes in zip(("x", "weight"), result[1:], strict=False):
+        if name in wanted:
+            _scaled(slopes, grad[0], result[3], wanted[name])

@@ -22,6 +22,8 @@ class Backward:
     differentiable: Collection[str]
     reads_results: bool = False
     """If not, they are not kept for it."""
+    notes: int = 0
+    """How many of the last results are there only for it."""
 
 
 def define(name: str, allocate: Callable[..., Any], run: Callable[..., Any], backward: Backward | None) -> Any:
@@ -42,6 +44,9 @@ def define(name: str, allocate: Callable[..., Any], run: Callable[..., Any], bac
                 problem = f"requires a gradient, and {name} has no backward{' for it' if backward else ''}"
                 refuse(f"argument {key!r} {problem}: use .detach() or torch.no_grad()")
         if backward is not None:
+            if backward.notes:
+                ctx.mark_non_differentiable(*results[-backward.notes :])
+                ctx.set_materialize_grads(False)
             ctx.settings = settings.CURRENT.get()
             ctx.others = [None if isinstance(each, torch.Tensor) else each for each in inputs]
             tensors = [each if isinstance(each, torch.Tensor) else None for each in inputs]

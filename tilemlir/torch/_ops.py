@@ -2,7 +2,7 @@
 
 import inspect
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import torch
@@ -14,6 +14,7 @@ from tilemlir.ops import (
     _delta_rule,
     _elementwise,
     _experts,
+    _losses,
     _matmul,
     _ordering,
     _ragged_attention,
@@ -25,7 +26,7 @@ from tilemlir.ops._calling import Setting, flag, is_number, number
 from tilemlir.ops._matmul import product_dtype
 from tilemlir.ops._ordering import resized, sums_dtype
 from tilemlir.runtime.tensors import dtype_of, torch_dtype
-from tilemlir.torch import _attention_gradients, _gradients
+from tilemlir.torch import _attention_gradients, _expert_gradients, _gradients
 from tilemlir.torch._library import Arguments, Backward, define, parameters_of, refuse, register
 
 _IMPLEMENTATIONS = {
@@ -35,6 +36,7 @@ _IMPLEMENTATIONS = {
         _delta_rule,
         _elementwise,
         _experts,
+        _losses,
         _matmul,
         _ordering,
         _ragged_attention,
@@ -79,6 +81,9 @@ def call(name: str, args: Sequence[Any], kwargs: Arguments) -> Any:
             arguments[key] = _as_tensor(arguments[key], key, first)
         if not is_optional or arguments[key] is not None:
             _require_tensor(arguments[key], key)
+    if out is None and name == "linear_cross_entropy" and _records(arguments):
+        wanted = arguments["x"].requires_grad, arguments["weight"].requires_grad
+        return torch.ops.tilemlir.linear_cross_entropy_with_slopes.default(*arguments.values(), *wanted)[0]
     if out is None:
         results = getattr(torch.ops.tilemlir, name).default(*arguments.values())
         return results[0] if name in _SECOND_RESULTS and not is_pair else results
@@ -97,10 +102,22 @@ def call(name: str, args: Sequence[Any], kwargs: Arguments) -> Any:
     return out
 
 
+def _records(arguments: Arguments) -> bool:
+    """Whether a backward may follow. Some ops then take a form that keeps more for it."""
+    return bool(torch.is_grad_enabled()) and any(
+        isinstance(each, Tensor) and each.requires_grad for each in arguments.values()
+    )
+
+
 def _form_of_attention(arguments: dict[str, Any], is_pair: bool) -> tuple[str, dict[str, Any]]:
     plain, mask = {key: arguments[key] for key in list(arguments)[:6]}, arguments["mask"]
     is_added = isinstance(mask, Tensor) and mask.is_floating_point()
-    if is_pair or is_added or any(each is not None for key, each in arguments.items() if key not in plain):
+    if (
+        is_pair
+        or is_added
+        or _records(arguments)
+        or any(each is not None for key, each in arguments.items() if key not in plain)
+    ):
         return "attention_with_lse", arguments
     return "attention", plain
 
@@ -130,7 +147,7 @@ def _require_tensor(value: Any, name: str) -> None:
 
 
 def _op(gradients: Callable[..., None] | None = None) -> Callable[[Callable[..., Any]], None]:
-    """`gradients` takes `wanted`, `grad`, the op's arguments, and `result` if it names that."""
+    """`gradients` takes `wanted`, `grad`, `result` if it names that, and the op's arguments. Several are a tuple."""
 
     def decorate(allocate: Callable[..., Any]) -> None:
         name, parameters = allocate.__name__, inspect.signature(allocate).parameters
@@ -161,15 +178,16 @@ def _op(gradients: Callable[..., None] | None = None) -> Callable[[Callable[...,
     return decorate
 
 
-def _backward(gradients: Callable[..., None], arrays: Arguments) -> Backward:
+def _backward(gradients: Callable[..., None], arrays: Collection[str], notes: int = 0) -> Backward:
     def write(arguments: Arguments, results: Sequence[Any], grads: Sequence[Any], wanted: Arguments) -> None:
-        if grads[0].numel():
-            gradients(wanted, grads[0], *results, **arguments)
+        if any(each is not None and each.numel() for each in grads):
+            given = (each[0] if len(each) == 1 else tuple(each) for each in (grads, results) if each)
+            gradients(wanted, *given, **arguments)
         else:
             for each in wanted.values():
                 each.zero_()
 
-    return Backward(write, arrays, "result" in inspect.signature(gradients).parameters)
+    return Backward(write, arrays, "result" in inspect.signature(gradients).parameters, notes)
 
 
 def _dtype(rule: Callable[..., Any], **arrays: Any) -> Any:
@@ -228,7 +246,7 @@ def _with_lse(q: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
     return q.new_empty((*q.shape[:-1], v.shape[-1])), q.new_empty(q.shape[:-1], dtype=_dtype(summing_dtype, q=q))
 
 
-@_op()
+@_op(_attention_gradients.attention_with_lse)
 def attention_with_lse(
     q: Tensor,
     k: Tensor,
@@ -243,7 +261,7 @@ def attention_with_lse(
     return _with_lse(q, v)
 
 
-@_op()
+@_op(_attention_gradients.varlen_attention)
 def varlen_attention(
     q: Tensor,
     k: Tensor,
@@ -259,7 +277,7 @@ def varlen_attention(
     return _with_lse(q, v)
 
 
-@_op()
+@_op(_attention_gradients.paged_attention)
 def paged_attention(
     q: Tensor,
     k_cache: Tensor,
@@ -284,17 +302,17 @@ def scaled_matmul(
     return a.new_empty((*a.shape[:1], *b.shape[1:2]), dtype=torch.bfloat16)
 
 
-@_op()
+@_op(_expert_gradients.grouped_linear)
 def grouped_linear(x: Tensor, weight: Tensor, offsets: Tensor) -> Tensor:
     return x.new_empty((*x.shape[:1], *weight.shape[1:2]), dtype=_dtype(product_dtype, x=x, weight=weight))
 
 
-@_op()
+@_op(_expert_gradients.moe)
 def moe(x: Tensor, gate_up: Tensor, down: Tensor, experts: Tensor, weights: Tensor) -> Tensor:
     return x.new_empty(x.shape)
 
 
-@_op()
+@_op(_expert_gradients.gated_delta_rule)
 def gated_delta_rule(
     q: Tensor, k: Tensor, v: Tensor, g: Tensor, beta: Tensor, state: Tensor | None, scale: float | None
 ) -> tuple[Tensor, Tensor]:
@@ -309,7 +327,7 @@ def sample(
     return logits.new_empty(logits.shape[:-1], dtype=torch.int64)
 
 
-@_op()
+@_op(_gradients.cumsum)
 def cumsum(x: Tensor, axis: int = -1) -> Tensor:
     return x.new_empty(x.shape, dtype=_dtype(sums_dtype, x=x))
 
@@ -319,12 +337,37 @@ def argmax(x: Tensor, axis: int = -1) -> Tensor:
     return x.new_empty(resized(tuple(x.shape), axis), dtype=torch.int64)
 
 
-@_op()
+@_op(_gradients.ordering)
 def sort(x: Tensor, descending: bool, axis: int = -1) -> tuple[Tensor, Tensor]:
     return x.new_empty(x.shape), x.new_empty(x.shape, dtype=torch.int64)
 
 
-@_op()
+@_op(_gradients.ordering)
 def topk(x: Tensor, k: int, axis: int = -1) -> tuple[Tensor, Tensor]:
     shape = resized(tuple(x.shape), axis, k)
     return x.new_empty(shape), x.new_empty(shape, dtype=torch.int64)
+
+
+@_op(_gradients.cross_entropy)
+def cross_entropy(logits: Tensor, labels: Tensor, ignore_index: int) -> Tensor:
+    return logits.new_empty(logits.shape[:-1], dtype=_dtype(summing_dtype, logits=logits))
+
+
+@_op(_gradients.linear_cross_entropy)
+def linear_cross_entropy(x: Tensor, weight: Tensor, labels: Tensor, ignore_index: int) -> Tensor:
+    return x.new_empty((), dtype=_dtype(_losses.loss_dtype, x=x, weight=weight))
+
+
+def _with_slopes(
+    x: Tensor, weight: Tensor, labels: Tensor, ignore_index: int, by_x: bool, by_weight: bool
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    loss, of_x, of_weight, share = _gradients.allocate_slopes(x, weight, by_x, by_weight)
+    return loss, of_x, of_weight, share
+
+
+define(
+    "tilemlir::linear_cross_entropy_with_slopes",
+    _with_slopes,
+    _gradients.losses_and_slopes,
+    _backward(_gradients.linear_cross_entropy_with_slopes, ("x", "weight"), notes=3),
+)

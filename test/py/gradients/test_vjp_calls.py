@@ -125,16 +125,24 @@ def test_adding_to_an_output_needs_no_old_values(interpreter):
     np.testing.assert_allclose(dx, 2 * x * (x + 2))
 
 
-def test_atomics_are_explained_and_not_reproducible():
+def test_atomics_are_explained_and_reproducible_mode_has_none():
     table, places, rows = normal(4, 3), np.array([1, 1]), np.zeros((2, 3), np.float32)
     given, gradients = (table, places, places, rows, rows.copy()), {"grad_rows": rows + 1, "grad_table": table * 0}
     remarks = tm.vjp(gather_and_scatter).explain(*given, **gradients).remarks
     assert any(each.missed and "added with atomics" in each.message for each in remarks)
 
     @tm.kernel
-    def embed(table, places, rows):
+    def in_turn(table, places, rows):
         for r in tm.parallel(places.shape[0]):
+            rows[r, :] = table[places[r], :]
+
+    @tm.kernel
+    def embed(table, places, rows):
+        for r in tm.parallel(tm.tiles(places.shape[0])):
             rows[r, :] = table[places[r], :]  # here
 
+    with tm.reproducible(), tm.target("interpret"):
+        tm.vjp(in_turn)(table, places, rows, **gradients)
+    assert gradients["grad_table"][:, 0].tolist() == [0, 2, 0, 0]
     with tm.reproducible(), refused("needs atomics"):
         tm.vjp(embed)(table, places, rows, **gradients)

@@ -143,11 +143,3 @@ def test_under_compile(name, options):
     torch.compiler.reset()
     for results in torch.compile(both, fullgraph=True, backend="aot_eager")(*map(to_torch, arguments)):
         assert_right(name, tuple(each.numpy() for each in as_tuple(results)), arguments, **options)
-
-
-@pytest.mark.cpu_only
-@pytest.mark.parametrize(("name", "options"), [each for each in TRACED if each[0] != "sample"])
-def test_a_gradient_is_never_dropped(name, options):
-    first, *others = map(to_torch, arguments_for(name, SHAPE))
-    with pytest.raises(tm.ArgumentError, match=r"requires a gradient, and .* has no backward"):
-        getattr(ops, name)(first.requires_grad_(), *others, **{key: to_torch(each) for key, each in options.items()})

@@ -172,13 +172,14 @@ def test_large_inputs(name, prepare, device):
     check(name, SMALL[name], device, prepare=prepare)
 
 
-@pytest.mark.parametrize("call", [ops.cumsum, ops.sort, partial(ops.topk, k=2)], ids=["cumsum", "sort", "topk"])
-def test_an_op_with_no_backward_refuses(call, device):
-    x = normal((3, 5), device).requires_grad_()
-    with refused("'x' requires a gradient, and tilemlir::.* has no backward", tm.ArgumentError):
-        call(x)  # here
-    with torch.no_grad():
-        torch.testing.assert_close(call(x), call(x.detach()))
+@pytest.mark.parametrize("axis", [-1, 1])
+@pytest.mark.parametrize("name", ["cumsum", "sort", "topk"])
+def test_scans_and_orderings(name, axis, device):
+    x, arguments = normal((3, 13, 37), device).requires_grad_(), (4,) * (name == "topk")
+    results = getattr(ops, name)(x, *arguments, axis=axis), getattr(torch, name)(x.double(), *arguments, dim=axis)
+    results = [each if name == "cumsum" else each[0] for each in results]
+    grad = normal(results[0].shape, device, seed=1)
+    assert_close(*(torch.autograd.grad(each, x, grad.to(each.dtype))[0] for each in results), 2e-6)
 
 
 def test_indices_have_no_gradient_to_lose(device):
