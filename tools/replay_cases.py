@@ -17,10 +17,7 @@ Case = tuple[str, Callable[[], object]]
 """A name, and a function that calls kernels."""
 
 _RAGGED = (17, 130)
-_WITHOUT_GRADIENTS = (
-    *("argmax", "cumsum", "sort", "topk", "sample"),
-    *("varlen_attention", "paged_attention", "grouped_linear", "moe", "gated_delta_rule"),
-)
+_WITHOUT_GRADIENTS = ("argmax", "sample", "scaled_matmul")
 # Of SmolLM2-135M.
 _WORDS, _WIDTH, _HIDDEN, _HEADS, _SHARED_HEADS, _HEAD_SIZE = 49152, 576, 1536, 9, 3, 64
 
@@ -51,7 +48,7 @@ def _with_gradients(name: str) -> None:
         with torch.no_grad():
             getattr(ops, name)(*arguments)
     else:
-        result = getattr(ops, name)(*arguments)
+        result = references.as_tuple(getattr(ops, name)(*arguments))[0]
         result.backward(torch.ones_like(result))
 
 

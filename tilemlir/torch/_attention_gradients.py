@@ -71,6 +71,11 @@ def _has_heads_enough(k: Any) -> bool:
     return is_even and not runs_on_a_gpu(k) and not settings.CURRENT.get().reproducible
 
 
+def _scoring(given: Arguments, heads: int, size: int) -> Scoring:
+    scale, window, softcap, sinks = map(given.get, ("scale", "window", "softcap", "sinks"))
+    return checked_scoring(given.get("causal", True), scale, window, softcap, sinks, heads, size)
+
+
 def _of_scoring(wanted: Arguments) -> Scoring:
     return Scoring(*(wanted.get(field) if field == "sinks" else None for field in Scoring._fields))  # type: ignore[arg-type]
 
@@ -84,7 +89,7 @@ def attention(wanted: Arguments, grad: Any, q: Any, k: Any, v: Any, causal: bool
 def attention_with_lse(
     wanted: Arguments, grad: Any, result: Any, q: Any, k: Any, v: Any, mask: Any, **options: Any
 ) -> None:
-    scoring = checked_scoring(*map(options.get, Scoring._fields[:5]), q.shape[-3], q.shape[-1])
+    scoring = _scoring(options, q.shape[-3], q.shape[-1])
     (of_sums, of_totals), (sums, lse) = grad, result
     lse = lse.double() if torch.float64 in (k.dtype, v.dtype) else lse
     normalises, grad_mask, is_stretched = mask is not None and mask.is_floating_point(), wanted.get("mask"), None
@@ -109,7 +114,7 @@ def attention_with_lse(
 def varlen_attention(
     wanted: Arguments, grad: Any, result: Any, q: Any, k: Any, v: Any, q_offsets: Any, k_offsets: Any, **options: Any
 ) -> None:
-    scoring = checked_scoring(*map(options.get, Scoring._fields[:5]), *q.shape[1:])
+    scoring = _scoring(options, *q.shape[1:])
     backwards(
         _ragged_attention._varlen,
         (q, k, v, settled(q_offsets, q), k_offsets, *result, scoring, q.shape[1] // k.shape[1], False),
@@ -121,7 +126,7 @@ def varlen_attention(
 
 
 def paged_attention(wanted: Arguments, grad: Any, result: Any, q: Any, q_offsets: Any, **given: Any) -> None:
-    scoring = checked_scoring(True, *map(given.get, Scoring._fields[1:5]), *q.shape[1:])
+    scoring = _scoring(given, *q.shape[1:])
     k, v, heads = given["k_cache"], given["v_cache"], given["k_cache"].shape[2:3]
     scales = (None if given[name] is None else given[name].expand(heads) for name in ("k_scale", "v_scale"))
     caches, offsets = (k, v, *scales, False), None if q_offsets is None else settled(q_offsets, q)

@@ -23,7 +23,8 @@ from tilemlir.tools.bench.results import Figure, Results, Row, Timing
 from tilemlir.tools.bench.shapes import standard
 
 _PACKAGES = ("tilemlir", "xtc-mlir-python-bindings", "llvmlite", "numpy", "torch")
-_ON_REQUEST = ("patch",)  # Figures that download a model.
+# Figures that download a model, or that take minutes.
+_ON_REQUEST = ("patch", "row_gradients", "user_gradients", "attention_gradients", "variant_gradients", "training")
 _NOT_RUN = "not run"
 # Each has a module `rivals` in a folder of its name.
 _QUEUE_TARGETS = ("vulkan", "metal")

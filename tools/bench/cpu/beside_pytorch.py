@@ -11,7 +11,7 @@ import torch
 from torch.nn import functional
 
 from tilemlir import ops
-from tilemlir.tools.bench import BenchError
+from tilemlir.tools.bench import BenchError, training
 from tilemlir.tools.bench.cpu import environment
 from tilemlir.tools.bench.cpu.figures import versus
 from tilemlir.tools.bench.device import Choices
@@ -92,4 +92,9 @@ def _generate(model: Any, tokens: Any) -> tuple[Any, float, float]:
     return torch.cat(logits).float(), middle - start, (end - middle) / _DECODED
 
 
+def _training(name: str, choices: Choices) -> list[Figure]:
+    return training.FIGURES[name](training.Place(choices, "cpu", torch.float32, pause=environment.pause))
+
+
 FIGURES: dict[str, Callable[[Choices], list[Figure]]] = {"threads": _threads, "patch": _patch}
+FIGURES |= {name: functools.partial(_training, name) for name in training.FIGURES}

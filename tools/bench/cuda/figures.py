@@ -12,7 +12,7 @@ import torch
 
 import tilemlir as tm
 from tilemlir import ops
-from tilemlir.tools.bench import BenchError
+from tilemlir.tools.bench import BenchError, training
 from tilemlir.tools.bench.cases import Shape
 from tilemlir.tools.bench.cuda import contenders, environment, timing
 from tilemlir.tools.bench.cuda.data import Data
@@ -114,4 +114,15 @@ def _first_call(side: str, op: str, shape: Shape, dtype: str) -> float:
     return seconds
 
 
+def _training(name: str, choices: Choices) -> list[Figure]:
+    with environment.worker() as worker:
+        return worker.run(functools.partial(_trained, name, choices), 4 * _SECONDS)
+
+
+def _trained(name: str, choices: Choices) -> list[Figure]:
+    dtype = getattr(torch, getattr(tm, choices.dtype).numpy_name)
+    return training.FIGURES[name](training.Place(choices, environment.device(), dtype, environment.synchronize))
+
+
 FIGURES: dict[str, Callable[[Choices], list[Figure]]] = {"launch": _launch, "compile": _compile}
+FIGURES |= {name: functools.partial(_training, name) for name in training.FIGURES}
