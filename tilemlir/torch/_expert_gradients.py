@@ -7,6 +7,7 @@ import torch
 import tilemlir as tm
 from tilemlir.ops import _delta_rule, _experts
 from tilemlir.ops._calling import runs_on_a_gpu, widened
+from tilemlir.ops._matmul import accumulator_of, multiply
 from tilemlir.ops._online_softmax import default_scale
 from tilemlir.torch._gradients import backwards, settled, sum_into, wide_empty
 from tilemlir.torch._library import Arguments
@@ -19,11 +20,16 @@ def grouped_linear(wanted: Arguments, grad: Any, x: Any, weight: Any, offsets: A
     if "x" in wanted:
         _experts.grouped_linear(grad, weight.mT, offsets, out=wanted["x"])
     if "weight" in wanted:
-        _of_weights(x, weight, settled(offsets, x), grad, wanted["weight"])
+        _of_weights(x, settled(offsets, x), grad, wanted["weight"])
 
 
-def _of_weights(x: Any, weight: Any, offsets: Any, grad: Any, out: Any) -> None:
-    backwards(_experts._grouped, (x, weight, offsets, None, grad), out=grad, weight=out)
+@tm.kernel
+def _of_weights(x: Any, offsets: Any, grad: Any, out: Any) -> None:
+    for e, n, k in tm.parallel(out.shape[0], tm.tiles(out.shape[1]), tm.tiles(out.shape[2])):
+        total = tm.zeros((n, k), accumulator_of(x.dtype, grad.dtype))
+        for m in tm.pipeline(tm.tiles(offsets[e + 1], start=offsets[e])):
+            total = multiply(grad[m, n].T, x[m, k], total)
+        out[e, n, k] = total
 
 
 @tm.kernel
@@ -63,14 +69,14 @@ def moe(wanted: Arguments, grad: Any, x: Any, gate_up: Any, down: Any, experts: 
     _experts.grouped_linear(rows, gate_up, offsets, out=both)
     if "down" in wanted:
         _activated(both, shares, hidden)
-        _of_weights(hidden, down, offsets, incoming, wanted["down"])
+        _of_weights(hidden, offsets, incoming, wanted["down"])
     of_both, of_shares = torch.empty_like(both), torch.empty_like(shares)
     _experts.grouped_linear(incoming, down.mT, offsets, out=hidden)
     backwards(_activated, (both, shares, hidden), hidden=hidden, both=of_both, shares=of_shares)
     if "weights" in wanted:
         unordered(of_shares, wanted["weights"].view(count, 1))
     if "gate_up" in wanted:
-        _of_weights(rows, gate_up, offsets, of_both, wanted["gate_up"])
+        _of_weights(rows, offsets, of_both, wanted["gate_up"])
     if "x" in wanted:
         _experts.grouped_linear(of_both, gate_up.mT, offsets, out=rows)
         sum_into(unordered(rows, torch.empty_like(rows)).view(len(x), each, -1), wanted["x"][:, None])
