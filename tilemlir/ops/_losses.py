@@ -63,12 +63,16 @@ def cross_entropy(logits: Any, labels: Any, ignore_index: int = -100, *, out: An
 
 
 @tm.kernel
-def _product(a: Any, b: Any, out: Any, adds: bool) -> None:
+def _product(a: Any, b: Any, out: Any, adds: int) -> None:
+    """`adds` is a number, so that one compilation serves the first chunk and the later ones."""
     for m, n in tm.parallel(tm.tiles(out.shape[0]), tm.tiles(out.shape[1])):
         total = tm.zeros((m, n), accumulator_of(a.dtype, b.dtype))
         for k in tm.pipeline(tm.tiles(a.shape[1])):
             total = multiply(a[m, k], b[k, n], total)
-        out[m, n] = out[m, n] + total if adds else total
+        if adds:
+            out[m, n] += total
+        else:
+            out[m, n] = total
 
 
 @tm.kernel
@@ -114,7 +118,7 @@ def in_chunks(x: Any, weight: Any, labels: Any, ignored: int, out: Any, slopes: 
         if of_x is not None:
             _product(own, weight, of_x[part], False)
         if own is not None and of_weight is not None:
-            _product(own.T, x[part], of_weight, start > 0)
+            _product(own.T, x[part], of_weight, start)
     _mean(losses, labels, ignored, out, share)
 
 

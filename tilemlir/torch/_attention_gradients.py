@@ -10,6 +10,7 @@ from tilemlir.ops import _attention, _ragged_attention
 from tilemlir.ops._calling import runs_on_a_gpu
 from tilemlir.ops._matmul import multiply
 from tilemlir.ops._online_softmax import Scoring, checked_scoring, finite, kept_keys, key_range, only_kept, scaled
+from tilemlir.ops._segments import typical_length
 from tilemlir.runtime import settings
 from tilemlir.torch._gradients import backwards, settled, stretched, wide_empty
 from tilemlir.torch._library import Arguments
@@ -111,15 +112,20 @@ def attention_with_lse(
     )
 
 
+def _sequences(offsets: Any, q: Any) -> tuple[Any, int, bool]:
+    """Heads are not stacked, so that a tile of queries is a range."""
+    return settled(offsets, q), typical_length(len(q), len(offsets) - 1), False
+
+
 def varlen_attention(
     wanted: Arguments, grad: Any, result: Any, q: Any, k: Any, v: Any, q_offsets: Any, k_offsets: Any, **options: Any
 ) -> None:
     scoring = _scoring(options, *q.shape[1:])
+    typical_keys = typical_length(len(k), len(k_offsets) - 1)
     backwards(
         _ragged_attention._varlen,
-        (q, k, v, settled(q_offsets, q), k_offsets, *result, scoring, q.shape[1] // k.shape[1], False),
-        out=grad[0],
-        lse=grad[1],
+        (q, k, v, _sequences(q_offsets, q), k_offsets, typical_keys, result, scoring, q.shape[1] // k.shape[1]),
+        outputs=grad,
         scoring=_of_scoring(wanted),
         **{name: wanted.get(name) for name in "qkv"},
     )
@@ -129,11 +135,11 @@ def paged_attention(wanted: Arguments, grad: Any, result: Any, q: Any, q_offsets
     scoring = _scoring(given, *q.shape[1:])
     k, v, heads = given["k_cache"], given["v_cache"], given["k_cache"].shape[2:3]
     scales = (None if given[name] is None else given[name].expand(heads) for name in ("k_scale", "v_scale"))
-    caches, offsets = (k, v, *scales, False), None if q_offsets is None else settled(q_offsets, q)
+    caches, sequences = (k, v, *scales, False), None if q_offsets is None else _sequences(q_offsets, q)
     with stretched(wanted.get("k_scale"), heads, q) as of_k, stretched(wanted.get("v_scale"), heads, q) as of_v:
         backwards(
             _ragged_attention._paged,
-            (q, caches, given["table"], given["lengths"], offsets, result, scoring, q.shape[1] // heads[0], False),
+            (q, caches, given["table"], given["lengths"], sequences, result, scoring, q.shape[1] // heads[0]),
             outputs=grad,
             q=wanted.get("q"),
             caches=(wanted.get("k_cache"), wanted.get("v_cache"), of_k, of_v, None),
