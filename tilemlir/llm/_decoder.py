@@ -67,7 +67,7 @@ class Decoder:
             if set(penalties) != {1}:
                 scores = network.empty(*logits.shape)
                 kernels.penalise(logits, rows, placed(np.array(penalties, np.float32), network.target), scores)
-            kernels.append(logits, ops.sample(scores, seeds, *settings), rows, self._recent)
+            kernels.append(logits, ops.sample(scores, seeds, *settings), network.empty(count), rows, self._recent)
 
     def run(self, texts: Sequence[tuple[Text, int] | None], steps: int) -> list[list[int]]:
         """The tokens that follow each text. It comes with its stream of random numbers, and None is an idle row."""

@@ -22,6 +22,8 @@ from tilemlir.runtime.recording import refuse_in_graph
 from tilemlir.runtime.table import Table
 
 _MOST_ROWS = 64
+_MOST_TOKENS = 1 << 16
+"""No prompt joins others that would then have more."""
 _CHUNK, _CUDA_CHUNK = 512, 2048
 _LEAST_TABLE_PAGES = 64
 _MOST_DECODERS = 8
@@ -45,10 +47,11 @@ class Engine:
     """Threads, and streams that are read in turn, may share it."""
 
     def __init__(self, network: Network) -> None:
-        self._network, self._pages = network, Pages(self._resize)
+        self._network, self._pages = network, Pages(network.resize)
         self.chunk = _CUDA_CHUNK if network.target.startswith("cuda") else _CHUNK
         self.tokens_read = 0
         self._decoders: Table[object, Decoder] = Table(_MOST_DECODERS)
+        self._recorded_pages = 0
         self._lock = threading.Lock()
         self._finished: deque[tuple[Text, bool]] = deque()
         """With whether others may use its pages. A stream can be collected at any time, so this takes no lock."""
@@ -59,7 +62,7 @@ class Engine:
         shares = not settings.CURRENT.get().reproducible
         try:
             while waiting or running:
-                new = dict(waiting.popleft() for _ in range(min(len(waiting), _MOST_ROWS - len(running))))
+                new = dict(_admitted(waiting, running.values()))
                 running |= new
                 with self._turn():
                     self._read_prompts([each for each in new.values() if each.left], shares)
@@ -112,10 +115,6 @@ class Engine:
                 self._pages.release(text)
             yield
 
-    def _resize(self, pages: int) -> None:
-        self._decoders.clear()
-        self._network.resize(pages)
-
     def _read_prompts(self, requests: Sequence[Request], shares: bool) -> None:
         """All but the last token of each, which is left to the first step of decoding."""
         for each in requests if shares else ():
@@ -123,6 +122,8 @@ class Engine:
         self._pages.reserve((each, len(each.tokens) + min(each.left, MOST_STEPS) - 1) for each in requests)
         for pieces in self._chunks([(each, len(each.tokens) - 1) for each in requests]):
             self._read(pieces, only_caches=True)
+        for each in requests if shares else ():
+            self._pages.publish(each)
 
     def _chunks(self, wanted: Sequence[tuple[Text, int]]) -> Iterator[list[Piece]]:
         """Where a text is cut does not depend on the others, and so neither do its bits in reproducible mode."""
@@ -167,10 +168,22 @@ class Engine:
         is_eager = is_on_host(self._network.target) or any(each.is_new for each in live)
         steps = min(1 if is_eager else MOST_STEPS, *(each.left for each in live))
         self._pages.reserve((each, len(each.tokens) + steps - 1) for each in live)
+        if self._recorded_pages != self._pages.count:  # The cache has moved.
+            self._recorded_pages = self._pages.count
+            self._decoders.clear()
         samplings, pages = tuple(each.sampling for each in rows), _table_pages(live)
         key = samplings, pages, settings.CURRENT.get()
         decoder = self._decoders.get(key) or self._decoders.add(key, Decoder(self._network, samplings, pages))
         return decoder.run([(each, each.stream) if each.left else None for each in rows], steps)
+
+
+def _admitted(waiting: deque[tuple[int, Request]], running: Iterable[Request]) -> Iterator[tuple[int, Request]]:
+    lengths = [len(each.tokens) for each in running]
+    while waiting and len(lengths) < _MOST_ROWS:
+        lengths.append(len(waiting[0][1].tokens))
+        if len(lengths) > 1 and sum(lengths) > _MOST_TOKENS:
+            return
+        yield waiting.popleft()
 
 
 def _table_pages(texts: Iterable[Text]) -> int:

@@ -33,7 +33,12 @@ _FAMILY_KEYS = {
         *("rope.freq_base_swa", "final_logit_softcapping"),
     ),
 }
-_NEUTRAL = {"attention.causal": (True,), "expert_count": (0,), "expert_used_count": (0,)}
+_NEUTRAL = {
+    "attention.causal": (True,),
+    "expert_count": (0,),
+    "expert_used_count": (0,),
+    "expert_shared_feed_forward_length": (0,),
+}
 """Any other key of the architecture is refused."""
 _LAYERS_OF_GEMMA_27B = 62
 

@@ -109,9 +109,11 @@ def penalise(logits: Any, rows: Any, penalties: Any, out: Any) -> None:
 
 
 @tm.kernel
-def append(logits: Any, drawn: Any, rows: Any, recent: Any) -> None:
+def append(logits: Any, drawn: Any, tops: Any, rows: Any, recent: Any) -> None:
     """Adds a token to each row. `recent` keeps the last few, each at the remainder of its position."""
     for row in tm.parallel(logits.shape[0]):
-        token, length = tm.where(tm.abs(tm.max(logits[row, :])) < math.inf, drawn[row], NO_TOKEN), rows.lengths[row]
+        tops[row] = tm.max(logits[row, :])
+    for row in tm.parallel(logits.shape[0]):
+        token, length = tm.where(tm.abs(tops[row]) < math.inf, drawn[row], NO_TOKEN), rows.lengths[row]
         rows.text[row, length] = recent[row, length % int(recent.shape[1])] = token
         rows.lengths[row] = length + 1

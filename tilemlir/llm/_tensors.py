@@ -1,6 +1,7 @@
 """Reads the weights of a checkpoint, from one safetensors file or from shards."""
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Iterator, Mapping
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -61,38 +62,71 @@ class Tensors(Source):
         if f"{prefix}.gate_up_proj" in self:
             gate_up = self.take(f"{prefix}.gate_up_proj", (total, 2 * inner, width))
             return gate_up, self.take(f"{prefix}.down_proj", (total, width, inner))
-        if self._method is not None:
+        if self._method in ("gptq", "awq"):
             raise self._quantisation.error("quant_method", "which is not supported for experts")
 
-        def stack(names: tuple[str, ...], shape: Shape) -> NDArray[Any]:
-            parts = [self.take(f"{prefix}.{n}.{name}_proj.weight", shape) for n in range(total) for name in names]
-            return joined(parts).reshape(total, -1, shape[1])
+        def stack(names: tuple[str, ...], shape: Shape) -> Any:
+            layers = (f"{prefix}.{n}.{name}_proj" for n in range(total) for name in names)
+            if self._method is None:
+                return joined([self.take(f"{each}.weight", shape) for each in layers]).reshape(total, -1, shape[1])
+            with self._fitting(prefix):
+                parts = zip(*(self._scaled(each, shape) for each in layers), strict=True)
+                values, scales = (joined(each).reshape(total, -1, each[0].shape[1]) for each in parts)
+                return self._from_scaled(values, scales, move)
 
         return stack(("gate", "up"), (inner, width)), stack(("down",), (width, inner))
 
+    def refuse_rest(self, prefixes: tuple[str, ...] = ("",)) -> None:
+        """AutoGPTQ stores a bias of zeros for a layer that has none."""
+        for name in [name for name in self._left if name.endswith("_proj.bias") and self._method == "gptq"]:
+            path = self._left[name]
+            if self.take(name).any():
+                self._left[name] = path
+        super().refuse_rest(prefixes)
+
     def _matrix(self, name: str, shape: Shape, move: Move) -> Any:
         """Which layers are quantised shows in their tensors."""
-        try:
+        with self._fitting(name):
             if self._method == "fp8" and f"{name}.weight_scale_inv" in self:
-                values = self.take(f"{name}.weight", shape, ("F8_E4M3",))
-                scales, block = self.take(f"{name}.weight_scale_inv"), self._quantisation.get("weight_block_size")
-                return quant.from_scaled(move(values), scales, block)
+                return self._from_scaled(*self._scaled(name, shape), move)
             if self._method not in ("gptq", "awq") or f"{name}.qweight" not in self:
                 return self.take(f"{name}.weight", shape)
             words, zeros = (self.take(f"{name}.{part}", None, ("I32",)) for part in ("qweight", "qzeros"))
             parts = move(words), zeros, self.take(f"{name}.scales")
-            if self._method == "awq":
-                weight = quant.from_awq(*parts)
-            else:
-                has_groups = f"{name}.g_idx" in self or self._quantisation.get("desc_act")
-                weight = quant.from_gptq(
-                    *parts, self.take(f"{name}.g_idx", None, ("I32", "I64")) if has_groups else None
-                )
-        except ArgumentError as error:
-            raise CheckpointError(f"{self.path}: the tensors of {name} do not fit together: {error.cause}") from None
+            weight = (
+                quant.from_awq(*parts) if self._method == "awq" else quant.from_gptq(*parts, self._groups(name, shape))
+            )
         if weight.shape != shape:
             raise CheckpointError(f"{self.path}: {name} has the shape {weight.shape}, and config.json says {shape}")
         return weight
+
+    def _groups(self, name: str, shape: Shape) -> NDArray[Any]:
+        if f"{name}.g_idx" in self or self._quantisation.get("desc_act"):
+            return self.take(f"{name}.g_idx", None, ("I32", "I64"))
+        is_whole_row = self._quantisation.get("group_size") == -1
+        return np.arange(shape[1]) // (shape[1] if is_whole_row else self._quantisation.integer("group_size", 128))
+
+    def _scaled(self, name: str, shape: Shape) -> tuple[NDArray[Any], NDArray[Any]]:
+        """fp8 values, and the scales of each row's blocks."""
+        values, (rows, columns) = self.take(f"{name}.weight", shape, ("F8_E4M3",)), self._block()
+        scales = self.take(f"{name}.weight_scale_inv", (-(-shape[0] // rows), -(-shape[1] // columns)))
+        return values, scales[np.arange(shape[0]) // rows]
+
+    def _from_scaled(self, values: NDArray[Any], scales: NDArray[Any], move: Move) -> quant.Weight:
+        return quant.from_scaled(move(values), scales, (1, self._block()[1]))
+
+    def _block(self) -> list[int]:
+        block = self._quantisation.sequence("weight_block_size")
+        if len(block) != 2 or not all(type(each) is int and 0 < each < 2**31 for each in block):
+            raise self._quantisation.error("weight_block_size", "and must be two positive integers")
+        return block
+
+    @contextlib.contextmanager
+    def _fitting(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except ArgumentError as error:
+            raise CheckpointError(f"{self.path}: the tensors of {name} do not fit together: {error.cause}") from None
 
     def _take_fp8(self, path: Path, name: str) -> NDArray[Any]:
         """The library gives NumPy no fp8, so these come as bytes, a file at a time."""

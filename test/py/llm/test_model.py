@@ -5,6 +5,7 @@ import itertools
 import shutil
 import subprocess
 import sys
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import huggingface_hub
@@ -19,6 +20,7 @@ import tilemlir as tm
 from tilemlir import llm
 from tilemlir.examples.generate import MODEL, PROMPT
 from tilemlir.llm import _engine, _pages
+from tilemlir.runtime.lock import without_collection
 
 TEMPLATE = "{% for each in messages %}w1 {{ each.content }} w2 {% endfor %}w1 {{ extra }}"
 
@@ -69,6 +71,7 @@ def test_chunks_turns_and_a_growing_cache_change_no_token(folder, model, monkeyp
     expected = model.generate(prompts, 20, stop=end)
     assert len({len(each) for each in expected}) > 1
     monkeypatch.setattr(_engine, "_MOST_ROWS", 3)
+    monkeypatch.setattr(_engine, "_MOST_TOKENS", 60)
     monkeypatch.setattr(_pages, "_LEAST_PAGES", 1)
     small = llm.load(folder, activations="f32")
     small._engine.chunk = 15
@@ -109,6 +112,15 @@ def test_streams_may_be_read_in_turn_abandoned_or_run_on_threads(model):
         assert next(model.stream(PROMPTS[2][::-1], 30)) is not None
     gc.collect()
     assert model._engine._pages.count == _pages._LEAST_PAGES
+
+
+def test_a_model_s_memory_goes_with_it_at_once(folder):
+    model = llm.load(folder)
+    model.generate(PROMPTS[0], 2)
+    weights = weakref.ref(model._engine._network.weights.embeddings)
+    with without_collection():
+        del model
+        assert weights() is None
 
 
 def test_text_gives_text_and_ends_at_a_stop(model):

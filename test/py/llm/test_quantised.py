@@ -14,15 +14,13 @@ def layers_matrices(model):
     return {name: each.data for name, each in found if "_proj" in name and each.ndim > 1}
 
 
-@pytest.mark.parametrize("family", ["llama", "qwen3_moe"])
-def test_quantize_rounds_the_layers_matrices(family, tmp_path):
-    reference = peer(save(tmp_path, family))
+def test_quantize_rounds_the_layers_matrices(tmp_path):
+    reference = peer(save(tmp_path, "qwen3_moe"))
     for matrix in layers_matrices(reference).values():
         matrix.copy_(quant.quantize(matrix, "Q4_0").dequantize())
     assert_as(reference, model := llm.load(tmp_path, quantize="Q4_0"))
-    if family == "llama":
-        rounded = llm.load(tmp_path, quantize="Q4_0", activations="int8").logits(PROMPTS[2])
-        assert 1e-4 < np.abs(rounded - model.logits(PROMPTS[2])).mean() < 0.05
+    rounded = llm.load(tmp_path, quantize="Q4_0", activations="int8").logits(PROMPTS[2])
+    assert 1e-4 < np.abs(rounded - model.logits(PROMPTS[2])).mean() < 0.05
 
 
 def test_a_matrix_that_the_format_does_not_suit_is_named(tmp_path):
@@ -51,6 +49,7 @@ def stored(method, outputs, inputs, random):
     else:
         groups = random.permutation(groups)
         tensors = {"qweight": words(codes.T).T, "qzeros": words(zeros - 1), "g_idx": torch.tensor(groups).int()}
+        tensors["bias"] = torch.zeros(outputs)
     return tensors | {"scales": torch.tensor(scales)}, torch.tensor(
         (codes - zeros[groups]) * scales[groups].astype(float)
     ).T
@@ -77,3 +76,21 @@ def test_a_quantised_checkpoint_has_the_logits_of_its_decoded_weights(settings, 
     with pytest.raises(llm.CheckpointError, match=r"q_proj\.weight"):
         llm.load(tmp_path)
     assert_as(reference, llm.load(edit(tmp_path / "config.json", {"quantization_config": settings}).parent))
+
+
+def test_experts_may_be_fp8(tmp_path):
+    reference, path, random = (
+        peer(save(tmp_path, "qwen3_moe")),
+        tmp_path / "model.safetensors",
+        np.random.default_rng(0),
+    )
+    tensors, experts = safetensors.torch.load(path.read_bytes()), reference.model.layers[1].mlp.experts
+    for number in range(len(experts.down_proj)):
+        matrices = (*experts.gate_up_proj[number].chunk(2), experts.down_proj[number])
+        for name, matrix in zip(("gate", "up", "down"), matrices, strict=True):
+            parts, decoded = stored("fp8", *matrix.shape, random)
+            tensors |= {f"model.layers.1.mlp.experts.{number}.{name}_proj.{part}": each for part, each in parts.items()}
+            matrix.copy_(decoded)
+    safetensors.torch.save_file(tensors, path)
+    edit(tmp_path / "config.json", {"quantization_config": {"quant_method": "fp8", "weight_block_size": [64, 64]}})
+    assert_as(reference, llm.load(tmp_path))
