@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from ops_oracle import assert_right, check
+from ops_oracle import assert_right, check, expected
 from support import assert_same, normal, numpy_dtype
 
 import tilemlir as tm
@@ -31,7 +31,7 @@ def test_lengths(target, length, dtype):
 
 
 @pytest.mark.parametrize("spread", [0, 0.05, 100], ids=["equal keys", "close keys", "any keys"])
-def test_no_decay_is_stable(target, spread):
+def test_no_decay_is_stable(spread):
     q, k, v, g, beta, _ = arrays(128)
     check("gated_delta_rule", abs(q), unit(1 + spread * k), v, 0 * g, np.ones_like(beta))
 
@@ -42,6 +42,16 @@ def test_decays_that_forget_everything(target):
     check("gated_delta_rule", q, k, v, g, beta)
 
 
+def test_equal_keys_are_stable_in_16_bits():
+    """A GPU then takes longer chunks, and solves them with less precision."""
+    q, k, v, g, beta, _ = arrays(128, tm.bf16)
+    arguments = abs(q), np.full_like(k, 24**-0.5), v, 0 * g, np.ones_like(beta)
+    for found, wanted in zip(ops.gated_delta_rule(*arguments), expected("gated_delta_rule", *arguments), strict=True):
+        # The roundings of a chunk's 64 updates add up, since no key is orthogonal to another.
+        assert abs(found - wanted).max() < 8 * 2**-8 * abs(wanted).max()
+
+
+@pytest.mark.heavy
 def test_a_state_is_carried_on_in_place(target):
     *inputs, state = arrays(131)
     first, out = state.copy(), np.empty_like(inputs[2])
@@ -50,6 +60,7 @@ def test_a_state_is_carried_on_in_place(target):
     assert_right("gated_delta_rule", (out, state), [*inputs, first])
 
 
+@pytest.mark.heavy
 def test_reproducible_decoding_gives_the_bits_of_prefill():
     *inputs, state = arrays(70)
     with tm.reproducible():

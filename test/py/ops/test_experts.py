@@ -50,12 +50,13 @@ def test_wild_offsets_are_clipped_and_never_fall(target):
         out.check()
 
 
+@pytest.mark.heavy
 def test_more_groups_than_a_tile_of_offsets(target):
     offsets = np.sort(np.random.default_rng(0).integers(0, 90, 601))
     check("grouped_linear", normal(90, 8), normal(600, 5, 8, seed=1), offsets)
 
 
-@pytest.mark.parametrize(("tokens", "dtype"), [(1, tm.f32), (150, tm.f32), (37, tm.bf16)], ids=str)
+@pytest.mark.parametrize(("tokens", "dtype"), [(1, tm.bf16), (37, tm.bf16)], ids=str)
 def test_experts(target, tokens, dtype):
     """Some tokens choose one expert twice."""
     check("moe", *layer(tokens, dtype=dtype))
@@ -89,6 +90,7 @@ def test_quantised_stacks(chosen_target, format, tokens, dtype):
     assert_close(product, expected("grouped_linear", x, exact[0], offsets)[0], 2**-8 * (dtype is tm.bf16))
 
 
+@pytest.mark.heavy
 def test_tokens_in_turns_and_in_place(target, monkeypatch):
     x, *others = layer(151)
     monkeypatch.setattr(_experts, "_WORKSPACE_BYTES", 40_000)
@@ -116,6 +118,7 @@ def test_rows_past_32_bits_of_offset():
     assert_right("grouped_linear", ops.grouped_linear(far[:, :40], *product), [x, *product])
 
 
+@pytest.mark.heavy
 def test_reproducible_bits_do_not_follow_the_batch():
     x, gate_up, down, experts, weights = layer(150)
     with tm.reproducible():

@@ -38,6 +38,7 @@ def paged(lengths, queries=None, slots=16, dtype=np.float32, heads=(6, 2), size=
     return q, k, v, table, np.array(lengths, np.int32), queries and offsets(*queries)
 
 
+@pytest.mark.heavy
 def test_an_empty_sequence_leaves_its_neighbours_alone(target):
     result, lse = check("varlen_attention", *packed([5, 4, 0, 3], [5, 0, 7, 3]), return_lse=True)
     assert not result[5:9].any() and (lse[5:9] == -np.inf).all()
@@ -66,9 +67,11 @@ def test_decoding(target, slots, dtype):
     check("paged_attention", *paged([131, 1, 0, 48, 17], None, slots, dtype))
 
 
-@pytest.mark.parametrize("queries", [[1, 0, 37, 1], [600, 1]], ids=["short prompts", "a long prompt"])
+@pytest.mark.parametrize(
+    "queries", [[1, 0, 37, 1], pytest.param([530], marks=pytest.mark.heavy)], ids=["short prompts", "a long prompt"]
+)
 def test_prompts_beside_decoding(target, queries):
-    check("paged_attention", *paged([610, 90, 37, 5][: len(queries)], queries, heads=(4, 2)), return_lse=True)
+    check("paged_attention", *paged([540, 90, 37, 5][: len(queries)], queries, heads=(4, 2)), return_lse=True)
 
 
 @pytest.mark.parametrize("queries", [None, [20, 1, 2]], ids=["decode", "prefill"])
@@ -81,6 +84,7 @@ def test_pages_before_the_window_are_not_read(target, queries):
     assert_same(ops.paged_attention(*arguments, **options)[0], wanted)
 
 
+@pytest.mark.heavy
 def test_caches_with_heads_first_and_scales(target):
     q, k, v, *rest = paged([131, 1, 48], dtype=tm.f16)
     k, v = (each.swapaxes(1, 2).copy().swapaxes(1, 2) for each in (k, v))
@@ -134,6 +138,7 @@ def test_wild_integers_reach_nothing_outside(target, name):
         assert np.isfinite(out.array).all()
 
 
+@pytest.mark.heavy
 def test_reproducible_bits_follow_no_neighbour_chunk_or_page_size():
     with tm.reproducible():
         q, k, v, table, lengths, starts = paged([300, 10], [200, 10])

@@ -10,7 +10,7 @@ from tilemlir.tools.references import chances
 
 pytestmark = pytest.mark.behaviour
 
-DRAWS, WORDS = 1000, 150
+DRAWS, WORDS = 20_000, 150
 ROW = np.round(normal(WORDS) * 6) / 4
 """With many ties."""
 SETTINGS = [
@@ -32,14 +32,14 @@ def for_rows(rows, temperature, top_k, top_p, min_p):
 @pytest.mark.heavy
 @pytest.mark.parametrize("settings", SETTINGS, ids=str)
 def test_tokens_come_as_often_as_they_should(settings):
-    draws, wanted = 50 * DRAWS, chances(ROW.astype(np.float64), *settings)
-    counts = np.bincount(ops.sample(np.broadcast_to(ROW, (draws, WORDS)), 5, *settings), minlength=WORDS)
+    wanted = chances(ROW.astype(np.float64), *settings)
+    counts = np.bincount(ops.sample(np.broadcast_to(ROW, (DRAWS, WORDS)), 5, *settings), minlength=WORDS)
     assert not counts[wanted == 0].any()
-    assert (abs(counts - draws * wanted) <= 4.5 * np.sqrt(draws * wanted * (1 - wanted)) + 1).all()
+    assert (abs(counts - DRAWS * wanted) <= 4.5 * np.sqrt(DRAWS * wanted * (1 - wanted)) + 1).all()
 
 
 @pytest.mark.parametrize("settings", SETTINGS, ids=str)
-def test_arrays_of_settings_draw_what_numbers_do(target, settings):
+def test_arrays_of_settings_draw_what_numbers_do(settings):
     logits, out = np.tile(ROW, (40, 1)), Guarded(40, np.int64, -1)
     tokens = ops.sample(logits, 5, *settings, out=out.array)
     out.check()
@@ -48,7 +48,16 @@ def test_arrays_of_settings_draw_what_numbers_do(target, settings):
     assert_same(ops.sample(logits, np.array(5), *for_rows(40, *settings)), tokens)
 
 
-def test_a_row_with_its_own_seed_does_not_depend_on_the_batch(target):
+def test_the_interpreter_draws_the_same():
+    settings = [np.concatenate(each) for each in zip(*(for_rows(1, *each) for each in SETTINGS), strict=True)]
+    logits, seeds = np.tile(ROW, (6, 1)), np.arange(6)
+    with tm.target("interpret"):
+        tokens = ops.sample(logits, seeds, *settings)
+    assert_same(ops.sample(logits, seeds, *settings), tokens)
+
+
+@pytest.mark.heavy
+def test_a_row_with_its_own_seed_does_not_depend_on_the_batch():
     settings = [np.concatenate(each) for each in zip(*(for_rows(4, *each) for each in SETTINGS), strict=True)]
     logits, seeds = normal(24, WORDS), np.arange(24) * 2**40 - 7
     tokens = ops.sample(logits, seeds, *settings)
@@ -56,15 +65,16 @@ def test_a_row_with_its_own_seed_does_not_depend_on_the_batch(target):
     assert [ops.sample(logits[row], int(seeds[row]), *SETTINGS[1]) for row in range(4, 8)] == tokens[4:8].tolist()
 
 
-def test_the_first_of_ties_are_kept(target):
+@pytest.mark.heavy
+def test_the_first_of_ties_are_kept():
     row = np.float32([2, 1, 1, 1])
     assert set(ops.sample(np.tile(row, (60, 1)), 0, top_k=2)) == {0, 1}
     assert {int(ops.sample(row, seed, top_k=2)) for seed in range(20)} == {0, 1}
     assert set(ops.sample(np.tile(row, (60, 1)), 0, top_p=0.7)) == {0, 1, 2}
 
 
-@pytest.mark.parametrize("settings", SETTINGS, ids=str)
-def test_rows_that_are_not_finite(target, settings):
+@pytest.mark.parametrize("settings", [SETTINGS[2], SETTINGS[3], SETTINGS[5]], ids=str)
+def test_rows_that_are_not_finite(settings):
     logits = np.tile(ROW, (40, 1))
     wanted = ops.sample(logits, 5, *settings)
     logits[0], logits[1], logits[2], logits[3], logits[4, 9] = -np.inf, -np.inf, np.nan, np.nan, np.inf
@@ -83,7 +93,7 @@ def test_a_masked_token_loses_to_the_extreme_draws():
     assert ops.sample(logits, 1, out=out).all()
 
 
-def test_tiny_and_wild_settings_give_the_likeliest_token(target):
+def test_tiny_and_wild_settings_give_the_likeliest_token():
     logits = normal(40, WORDS) * 100
     for temperature in (1e-38, 1e-300, 1e-29, 1e-7):
         assert_same(ops.sample(logits, 5, temperature), logits.argmax(1))

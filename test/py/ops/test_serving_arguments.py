@@ -19,6 +19,7 @@ def to_torch(value):
 
 
 @pytest.mark.parametrize("name", SERVING_OPS)
+@pytest.mark.heavy
 def test_repeated_calls_and_tensors(name):
     arguments = arguments_for(name, SHAPE)
     wanted = as_tuple(check(name, *arguments))
@@ -38,6 +39,7 @@ def test_arrays_on_the_device(name, chosen_target):
 
 
 @pytest.mark.parametrize("name", SERVING_OPS)
+@pytest.mark.heavy
 def test_any_strides(name):
     def scattered(value):
         if not isinstance(value, np.ndarray):
@@ -53,6 +55,7 @@ def test_any_strides(name):
 
 
 @pytest.mark.parametrize("name", [name for name in SERVING_OPS if name != "sample"])
+@pytest.mark.heavy
 def test_out_may_overlap_the_first_input(name):
     first, *others = arguments_for(name, SHAPE)
     x = first.copy()
@@ -63,6 +66,7 @@ def test_out_may_overlap_the_first_input(name):
 
 
 @pytest.mark.parametrize("name", SERVING_OPS)
+@pytest.mark.heavy
 def test_no_tokens(target, name):
     arguments = arguments_for(name, (0, 24))
     assert as_tuple(getattr(ops, name)(*arguments))[0].size == 0
