@@ -17,6 +17,7 @@ from tilemlir.passes.tile.fuse_pointwise import FusePointwise
 from tilemlir.passes.tile.gather_atomics import GatherAtomics
 from tilemlir.passes.tile.map_lanes import MapLanes
 from tilemlir.passes.tile.merge_nests import MergeNests
+from tilemlir.passes.tile.order_products import OrderProducts
 from tilemlir.passes.tile.order_root import OrderRoot
 from tilemlir.passes.tile.prove_bounds import ProveBounds
 from tilemlir.passes.tile.set_sizes import SetSizes
@@ -28,7 +29,15 @@ from tilemlir.passes.tile.split_rows import SplitRows
 PREPARE: tuple[Pass, ...] = (Simplify(), ProveBounds(), FormFma())
 """What comes first."""
 
-RESHAPE: tuple[Pass, ...] = (CutPrograms(), MergeNests(), CarrySums(), ShapeProducts(), SplitRows(), Simplify())
+RESHAPE: tuple[Pass, ...] = (
+    OrderProducts(),
+    CutPrograms(),
+    MergeNests(),
+    CarrySums(),
+    ShapeProducts(),
+    SplitRows(),
+    Simplify(),
+)
 """What suits the programs to the target, before the planner."""
 
 REWRITE: tuple[Pass, ...] = (

@@ -66,9 +66,7 @@ class _Callable(ABC):
         interface.check(call.sizes)
         if (guard := interface.conditions.broken_guard(call.sizes)) is not None:
             raise self._differs(call, f"fixed sizes, for the code relies on {interface.conditions.guard_text(*guard)}")
-        if settings.CURRENT.get().reproducible and not contents.is_reproducible:
-            cause = f"{interface.name} was compiled outside tm.reproducible(), so it cannot be called inside"
-            raise ArgumentError(cause, caller_location())
+        settings.require_mode(contents.is_reproducible, f"{interface.name} was compiled")
         checks.check_arrays(interface, call)
         checks.check_properties(interface, call, self._executable.properties, target.alignment, self._ADVICE)
         checks.check_root_tiles(interface, call, contents.pinned, self.plan)

@@ -166,7 +166,7 @@ class Kernel:
         self._program.check(trace, call)
         checks.check_arrays(trace, call)
 
-    def _interpret(self, call: Call, reproducible: bool) -> None:
+    def _interpret(self, call: Call, reproducible: bool | str) -> None:
         if call.device != HOST:
             targets.raise_misplaced(call, "the interpreter takes arrays on the CPU: pass copies")
 

@@ -48,7 +48,7 @@ class Program:
         """For a kernel that was made of another: the call that makes it again."""
         self._traces: Table[object, tuple[tuple[Trace, State], ...]] = Table(_MAX_SIGNATURES)
 
-    def trace(self, call: Call, reproducible: bool, has_f64: bool = True) -> tuple[Trace, State]:
+    def trace(self, call: Call, reproducible: bool | str, has_f64: bool = True) -> tuple[Trace, State]:
         """A trace that fits the call, whose checks the call has passed, and the Python state that it relies on."""
         key = (call.signature, reproducible, has_f64)
         found = self._find(key, call)
@@ -64,7 +64,7 @@ class Program:
         found[0].check(call.sizes)
         return found
 
-    def _record(self, call: Call, reproducible: bool, has_f64: bool) -> tuple[Trace, State]:
+    def _record(self, call: Call, reproducible: bool | str, has_f64: bool) -> tuple[Trace, State]:
         with settings.changed(inside_kernel=True):
             trace, state, _ = record(self.function, call.abstract_arguments(), reproducible, has_f64)
         refuse_without_effect(trace)
@@ -73,7 +73,9 @@ class Program:
     def check(self, trace: Trace, call: Call) -> None:
         """Refuses arrays for a cause that only this kind of program has."""
 
-    def interpret(self, call: Call, values: Sequence[Any], reproducible: bool, check: Callable[[Trace], None]) -> None:
+    def interpret(
+        self, call: Call, values: Sequence[Any], reproducible: bool | str, check: Callable[[Trace], None]
+    ) -> None:
         """`check` sees the trace before anything is written."""
         from tilemlir.language.interpreter import interpret
 

@@ -25,7 +25,9 @@ _ROUNDS = 4
 _SECONDS_A_TURN = 0.02
 
 
-def record_key(function: Callable[..., object], call: Call, variant: Variant, pinned: Plan, reproducible: bool) -> str:
+def record_key(
+    function: Callable[..., object], call: Call, variant: Variant, pinned: Plan, reproducible: bool | str
+) -> str:
     """Users keep their records, so this must not change with the compiler, or when the function moves in its file."""
     properties = [[each.unit_strides, each.align, each.alias_group, each.typical] for each in variant.properties]
     arguments = call.arguments(lambda array: f"{array.dtype.name}[{len(array.shape)}]")

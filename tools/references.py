@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tilemlir.dtypes import DType
+from tilemlir.dtypes import DType, f8e4m3
 
 
 def rmsnorm(x: Any, weight: Any, eps: float = 1e-5) -> Any:
@@ -108,6 +108,11 @@ def paged_attention(
 
 def _slices(offsets: Any) -> list[slice]:
     return [slice(*ends) for ends in pairwise(offsets)]
+
+
+def scaled_matmul(a: Any, b: Any, a_scale: Any, b_scale: Any) -> Any:
+    """With a scale for each row and each column."""
+    return (a * a_scale) @ (b * b_scale)
 
 
 def grouped_linear(x: Any, weight: Any, offsets: Any) -> Any:
@@ -215,6 +220,7 @@ def arguments_for(name: str, shape: tuple[int, ...], dtype: Any = np.float32) ->
         "gelu_residual": [shape, shape],
         "rope": [shape, half, half],
         "matmul": [shape, (width, 19)],
+        "scaled_matmul": [(rows, width), (width, 19), (rows, 1), (1, 19)],
         "linear_cross_entropy": [shape, (19, width)],
         "linear": [shape, (19, width), (19,)],
         "attention": [(*leading[:-1], 1, *leading[-1:], width), keys, keys],
@@ -226,6 +232,8 @@ def arguments_for(name: str, shape: tuple[int, ...], dtype: Any = np.float32) ->
     }
     kind = dtype.numpy if isinstance(dtype, DType) else dtype
     arrays = [np.random.default_rng(seed).standard_normal(each) for seed, each in enumerate(shapes.get(name, [shape]))]
+    if name == "scaled_matmul":
+        return [each.astype(f8e4m3.numpy if place < 2 else kind) for place, each in enumerate(arrays)]
     if name == "moe":
         arrays[1:] = [each / math.sqrt(max(1, width)) for each in arrays[1:]]
     if name == "gated_delta_rule":

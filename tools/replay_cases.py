@@ -31,12 +31,16 @@ def cases(is_gpu: bool) -> Iterator[Case]:
             inputs = [_tensor(each.shape, each.dtype or dtype) for each in case.inputs]
             yield f"bench-{op.name}-{'x'.join(map(str, shape))}", functools.partial(case.ours, *inputs)
     for name in ops.__all__:
-        yield f"op-{name}", functools.partial(_with_gradients, name)
+        yield f"op-{name}", functools.partial(_plain if name == "scaled_matmul" else _with_gradients, name)
     yield from _model()
 
 
 def _tensor(shape: tuple[int, ...], dtype: tm.DType = tm.f32) -> Any:
     return torch.empty(shape, dtype=getattr(torch, dtype.numpy_name))
+
+
+def _plain(name: str) -> None:
+    getattr(ops, name)(*references.arguments_for(name, _RAGGED))
 
 
 def _with_gradients(name: str) -> None:

@@ -66,7 +66,11 @@ def _problem(op: str, target: str, dtype: tm.DType, shape: tuple[int, ...]) -> s
     except tm.Error as error:
         return error.cause
     for found, wanted in zip(results, references.expected(op, *arguments), strict=True):
-        allowed = _TOLERANCES[dtype] * np.abs(wanted).max() if references.is_float(found) else 0
+        allowed = (
+            _TOLERANCES[tm.bf16 if found.dtype == tm.bf16 else dtype] * np.abs(wanted).max()
+            if references.is_float(found)
+            else 0
+        )
         if not (error_found := np.abs(found.astype(np.float64) - wanted).max()) <= allowed:
             return f"the largest error is {error_found:.2g}, and at most {allowed:.2g} is allowed"
     return None

@@ -22,6 +22,7 @@ from tilemlir.dialects.definition import (
 )
 
 TILE = Dialect("tile")
+MMA_ORDERS = ("strict", "native", "hopper")
 POLICIES = ("unordered_tree", "ordered_tree", "fold_left", "fold_right")
 MAX_REDUCED_TILES = 8
 MAX_PRINTED_VALUES = 16
@@ -503,6 +504,9 @@ class MmaOp(Op):
     The lengths are those of the batch axes, M, N and K. `a` and `b` share an element type, which is extended to the
     accumulator's: `f32`, `f64`, `i32` or `i64`. Three optional unit attributes refine it: `unsigned` zero-extends,
     `strict` asks for one fused multiply-add a term in ascending k, and `tf32` allows rounding `f32` operands to TF32.
+
+    With an `f32` accumulator and narrower operands, the unit `native` asks for the target's matrix instruction in
+    ascending k, whatever the plan, and `hopper` for the bits that this gives on Hopper.
     """
 
     operand_spec = {"a": TENSOR, "b": TENSOR, "acc": TENSOR, "lengths": I64.many}

@@ -266,7 +266,11 @@ def _mma(op: ops.MmaOp, shapes: Shapes) -> None:
     expect_element(op.operation, "'a'", a, *_MMA_OPERANDS[str(acc.type.element_type)])
     expect_element(op.operation, "'b'", b, a.type.element_type)
     attributes = Attributes(op.operation)
-    attributes.unit("strict")
+    orders = [each for each in ops.MMA_ORDERS if attributes.unit(each)]
+    if orders[1:] or (
+        orders not in ([], ["strict"]) and (a.type.element_type.width > 16 or str(acc.type.element_type) != "f32")
+    ):
+        raise invalid(op.operation, "one order, and 'native' or 'hopper' only for narrow floats into f32", orders)
     attributes.unit("tf32")
     attributes.unit(names.UNROLLED)
     attributes.integers(names.OUTPUT_BLOCK, 2, range(1, _MAX_CHOICE + 1))

@@ -299,6 +299,11 @@ class Mma(Node):
         return self.attribute("strict") is not None
 
     @property
+    def order(self) -> str | None:
+        """The one in which it must add its terms, if any."""
+        return next((each for each in tile.ops.MMA_ORDERS if self.attribute(each) is not None), None)
+
+    @property
     def is_unsigned(self) -> bool:
         return self.attribute("unsigned") is not None
 

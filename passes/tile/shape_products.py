@@ -62,7 +62,7 @@ class ShapeProducts(TilePass):
         graph = Graph(function)
         if [node for node in graph.all(Mma) if _widen(node, hardware)]:
             graph = Graph(function)
-        while any(_cut_terms(graph, node) for node in graph.all(Mma)):
+        while any(_cut_terms(graph, node, hardware) for node in graph.all(Mma)):
             Simplify().run_on_kernel(function)
             graph = Graph(function)
         while hardware.async_copies and any(_join_loops(loop, hardware) for loop in graph.all(For)):
@@ -99,9 +99,17 @@ def _hoist_scales(product: Mma) -> None:
             node.operation.move_before(product.operation)
 
 
-def _cut_terms(graph: Graph, node: Mma) -> bool:
+def _most_bytes(node: Mma, hardware: Hardware) -> int:
+    """Of a row's terms. Reproducible mode fixes 128 terms a trip, which leaves room for too few of TMA's stages."""
+    loop, sources = node.block.owner, (transposed_source(each)[0].node for each in node.operands[:2])
+    is_plain = isinstance(loop, For) and node.accumulator in loop.carries and node.order in ("native", "hopper")
+    is_plain &= all(isinstance(each, Load) and each.block is node.block for each in sources)
+    return _TRIP_BYTES if is_plain and hardware.has_tma else _DEEPEST_BYTES
+
+
+def _cut_terms(graph: Graph, node: Mma, hardware: Hardware) -> bool:
     rank, terms = len(node.shape), node.a.shape[-1]
-    if terms * node.a.itemsize <= _DEEPEST_BYTES or not node.root:
+    if terms * node.a.itemsize <= _most_bytes(node, hardware) or not node.root:
         return False
     cut = Cut(rank - 1, max(1, _TRIP_BYTES // node.a.itemsize))
     slicer, wanted = InPlace(node), [(node.a, cut), (node.b, cut._replace(axis=rank - 2))]
@@ -184,7 +192,7 @@ def _join_loops(inner: For, hardware: Hardware) -> bool:
 
 
 def _like(node: Mma, a: ir.Value, b: ir.Value, seed: ir.Value, lengths: Sequence[ir.Value]) -> ir.Value:
-    flags = {"unsigned": node.is_unsigned, "strict": node.is_strict, "tf32": node.allows_tf32}
+    flags = {"unsigned": node.is_unsigned, "tf32": node.allows_tf32} | ({node.order: True} if node.order else {})
     return tile.MmaOp.create(a, b, seed, lengths, **flags).result
 
 

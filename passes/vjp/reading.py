@@ -26,7 +26,7 @@ from tilemlir.passes.vjp.terms import (
 )
 
 _PLAIN = {nodes.Iota: "iota", nodes.Reshape: "reshape", nodes.Sort: "sort", nodes.Mma: "mma"}
-_FLAGS = ("unsigned", "strict", "tf32", "peaked")
+_FLAGS = ("unsigned", "strict", "native", "hopper", "tf32", "peaked")
 
 
 def arrays_of(graph: Graph, scratch: int) -> dict[Value, Array]:

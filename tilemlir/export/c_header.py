@@ -120,7 +120,7 @@ class _Header:
 
     def _manual(self, function: str) -> Iterator[str]:
         contents = self._contents
-        mode = " in reproducible mode" * contents.is_reproducible
+        mode = " in reproducible mode" * bool(contents.is_reproducible)
         yield from _comment(
             f"{function} runs the kernel {contents.interface.name}, compiled{mode} for {self._cpu.name} and arguments"
             f" like ({contents.example}). It returns TILEMLIR_OK or another of the codes below."

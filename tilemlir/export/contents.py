@@ -22,7 +22,7 @@ class Contents:
     executable: Executable
     pinned: Plan
     """The user's own choices."""
-    is_reproducible: bool
+    is_reproducible: bool | str
 
     def require_runnable(self) -> None:
         """Raises a `TargetError` if this machine cannot run the code."""

@@ -37,7 +37,7 @@ class GradientProgram(Program):
         self.parameters = Parameters(self.name, inspect.Signature([*own.values(), *added]))
         self.parameters.are_elementwise = forward.parameters.are_elementwise
 
-    def _record(self, call: Call, reproducible: bool, has_f64: bool) -> tuple[Trace, State]:
+    def _record(self, call: Call, reproducible: bool | str, has_f64: bool) -> tuple[Trace, State]:
         arguments = call.abstract_arguments()
         with settings.changed(inside_kernel=True):
             forward, state, _ = record(self.function, {key: arguments[key] for key in self._own}, reproducible, has_f64)
@@ -83,7 +83,9 @@ class GradientProgram(Program):
                 )
                 raise refusal(call.names[overlap.written], f"{problem}: give it an array of its own")
 
-    def interpret(self, call: Call, values: Sequence[Any], reproducible: bool, check: Callable[[Trace], None]) -> None:
+    def interpret(
+        self, call: Call, values: Sequence[Any], reproducible: bool | str, check: Callable[[Trace], None]
+    ) -> None:
         trace, _ = self.trace(call, reproducible)
         check(trace)
         with compiling():

@@ -1,6 +1,7 @@
 """What the compiler and the runtime know about an NVIDIA GPU: one that is present, or one that a target names."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from tilemlir.errors import TargetError
 from tilemlir.hardware.atoms import BITS, FP8, Atom
@@ -78,3 +79,22 @@ _OPERANDS = ("f16", "bf16", "tf32", "i8", "u8", *FP8)
 # On fp8, mma.sync is two of f16: where a GPU has an instruction of its own, that sums with fewer bits than f32.
 MMA_SYNC = tuple(_row("mma.sync", "xir.mma", 16, 8, each, 512 if each in FP8 else 1024) for each in _OPERANDS)
 WGMMA = tuple(_row("wgmma", "xir.group_mma", 64, 256, each, 4096) for each in _OPERANDS)
+
+
+class Sums(NamedTuple):
+    """How tensor cores add products to an f32, as MMA-Sim (arXiv 2511.10909) found. See docs/numerics.md."""
+
+    terms: int
+    """Of one step."""
+    kept_bits: int
+    """Those that each term keeps below the step's largest exponent."""
+    result_bits: int
+    """Those of the sum's fraction."""
+    run: int | None = None
+    """The terms that we have it sum from zero, before an addition in f32."""
+
+
+HOPPER_SUMS = {2: Sums(16, 25, 23), 1: Sums(32, 13, 13, WGMMA[-1].longest_run)}
+"""By the bytes of a factor."""
+ZERO_EXPONENT = -133
+"""What a term that is zero counts as."""

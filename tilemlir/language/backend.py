@@ -7,7 +7,8 @@ The language has already checked, converted and broadcast the operands, so a bac
   exp exp2 log log2 sqrt rsqrt tanh sigmoid erf sin cos floor ceil round. An operand is a scalar or has the result's
   shape. Only select, cast and bitcast see floats of 16 bits or fewer, or four-bit integers. A bitcast keeps the
   width.
-- iota; reindex source [axes, steps, offsets]; reshape source; sort keys; mma a, b, acc [strict, tf32].
+- iota; reindex source [axes, steps, offsets]; reshape source; sort keys; mma a, b, acc [order, tf32].
+  The order is None, "strict", "native" or "hopper".
 - expect value, typical; print *values [pieces].
 - gather source, *indices [axes, steps]; load fill, *indices [array, axes, steps]; store and atomic_add, atomic_max,
   atomic_min value, mask, *indices [array, axes, steps]. The array is the number of a parameter. An atomic

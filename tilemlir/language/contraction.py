@@ -29,8 +29,7 @@ def mma(a: Tile, b: Tile, acc: Operand = 0, strict: bool = False, precision: str
         raise TraceError('precision="tf32" needs f32 operands, and cannot be strict')
     if wider := _WIDER.get(left.storage):
         left, right = convert(left, wider), convert(right, wider)
-    strict = bool(strict) or session.reproducible
-    session.precise |= strict
+    session.precise |= bool(strict)
     (rows, terms), columns = left.axes[-2:], right.axes[-1]
     session.affects_rounding(terms)
     batch = broadcast_axes(left.axes[:-2], right.axes[:-2], seed.axes[:-2])
@@ -42,7 +41,15 @@ def mma(a: Tile, b: Tile, acc: Operand = 0, strict: bool = False, precision: str
         broadcast_to(right, (*batch, terms, columns)),
         broadcast_to(convert(seed, dtype), (*batch, rows, columns), "the accumulator"),
     ]
-    return emit("mma", operands, dtype, operands[2].axes, strict, bool(precision) and not strict)
+    order = "strict" if strict else _order(session.reproducible, left.storage, dtype)
+    return emit("mma", operands, dtype, operands[2].axes, order, bool(precision) and not order)
+
+
+def _order(mode: bool | str, operands: DType, sums: DType) -> str | None:
+    """That in which reproducible mode adds the terms. Sums of integers are the same in any."""
+    if not mode or sums.kind != "float":
+        return None
+    return mode if isinstance(mode, str) and operands.itemsize <= 2 and sums is dtypes.f32 else "strict"
 
 
 def _check_operands(left: Tile, right: Tile) -> None:

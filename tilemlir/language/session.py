@@ -61,7 +61,12 @@ class Scope:
 
 class Session:
     def __init__(
-        self, backend: Backend, launch: LaunchTable, reproducible: bool, notes: list[Any] | None, has_f64: bool = True
+        self,
+        backend: Backend,
+        launch: LaunchTable,
+        reproducible: bool | str,
+        notes: list[Any] | None,
+        has_f64: bool = True,
     ) -> None:
         self.has_f64 = has_f64
         """Whether the target has. If not, loose floats are plain f32."""
@@ -77,7 +82,7 @@ class Session:
         self.backend = backend
         self.launch = launch
         self.reproducible = reproducible
-        self.precise = reproducible
+        self.precise = bool(reproducible)
         self.tracing = notes is None
         self.parameters: list[Parameter] = []
         self.extents: list[tuple[int, ...]] = []

@@ -99,7 +99,7 @@ class Trace(Interface):
     automatic: tuple[Automatic, ...]
     """The sizes left to the planner, in source order. Reproducible mode has fixed the others."""
     precise: bool
-    reproducible: bool
+    reproducible: bool | str
     probe: "Probe | None"
     """For a kernel whose subscripts do not plainly keep its programs apart."""
     kinds: Mapping[int, type | None]

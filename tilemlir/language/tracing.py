@@ -26,7 +26,7 @@ _EFFECTS = frozenset((*WRITES, *NESTS, "if", "print", "assume"))
 
 
 def trace(
-    function: Callable[..., object], arguments: Mapping[str, object], reproducible: bool, has_f64: bool = True
+    function: Callable[..., object], arguments: Mapping[str, object], reproducible: bool | str, has_f64: bool = True
 ) -> Trace:
     """Trace `function`. Each argument is an ArraySpec, an int, a float, a compile-time value or a tuple of these."""
     return record(function, arguments, reproducible, has_f64).trace
@@ -43,7 +43,7 @@ class Recording(NamedTuple):
 def record(
     function: Callable[..., object],
     arguments: Mapping[str, object],
-    reproducible: bool,
+    reproducible: bool | str,
     has_f64: bool = True,
     is_rehearsal: bool = False,
 ) -> Recording:

@@ -113,6 +113,10 @@ class Engine:
                 if shares:
                     self._pages.publish(text)
                 self._pages.release(text)
+            if (dtype := self._network.wanted_dtype()) is not self._network.dtype:
+                self._network.dtype = dtype
+                self._pages.forget()
+                self._resize(self._pages.count)
             yield
 
     def _read_prompts(self, requests: Sequence[Request], shares: bool) -> None:

@@ -9,6 +9,7 @@ from tilemlir import ops, quant
 from tilemlir.llm import _kernels as kernels
 from tilemlir.llm._pages import PAGE_SIZE
 from tilemlir.llm._weights import Layer, Mixture, Projection, Weights, placed
+from tilemlir.runtime import settings
 
 
 class Tokens(NamedTuple):
@@ -27,23 +28,27 @@ class Network:
         self.weights, self.config, self.target = weights, weights.config, weights.target
         self._quantised = None if activations == "f32" else activations
         first = weights.layers[0].qkv[0].weight
-        self.dtype = tm.f32
+        self._narrow = tm.f32 if activations == "f32" else tm.bf16 if isinstance(first, quant.Weight) else first.dtype
+        self.dtype = self.wanted_dtype()
         """Of the cache, and of the operands of products."""
-        if self.target.startswith("cuda") and activations != "f32":
-            self.dtype = tm.bf16 if isinstance(first, quant.Weight) else first.dtype
         ropes = self.config.rope, self.config.sliding_rope
         self._frequencies = placed(np.stack([each.frequencies(self.config.head_size) for each in ropes]), self.target)
         self._caches: list[list[Any]] = [[None, None] for _ in weights.layers]
+
+    def wanted_dtype(self) -> tm.DType:
+        """To have Hopper's bits, every target rounds where CUDA does."""
+        is_as_cuda = self.target.startswith("cuda") or settings.CURRENT.get().reproducible == "hopper"
+        return self._narrow if is_as_cuda else tm.f32
 
     def empty(self, *shape: int, dtype: tm.DType = tm.f32) -> Any:
         return tm.empty(shape, dtype, like=self._frequencies)
 
     def resize(self, pages: int) -> None:
-        """Makes the cache larger, and keeps what it holds. Within a page, the keys of one head are neighbours."""
+        """Grows or converts the cache, and keeps what it holds. In a page, a head's keys are neighbours."""
         shape = pages, self.config.shared_heads, PAGE_SIZE, self.config.head_size
         for cache in self._caches:
             for which, old in enumerate(cache):
-                if old is None or old.shape[0] < pages:
+                if old is None or old.shape[0] < pages or old.dtype != self.dtype:
                     new = self.empty(*shape, dtype=self.dtype).swapaxes(1, 2)
                     if old is not None:
                         kernels.copy_pages(old, new)

@@ -62,6 +62,11 @@ class Pages:
                 del self._by_digest[self._digests.pop(page)]
             self._give(page, text)
 
+    def forget(self) -> None:
+        """Lets no later text find a page that has been filled so far."""
+        self._by_digest.clear()
+        self._digests.clear()
+
     def publish(self, text: Text) -> None:
         """Lets later texts find the pages that this one has filled."""
         for number, page in enumerate(text.pages[: text.cached // PAGE_SIZE], 1):

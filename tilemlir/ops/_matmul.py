@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import tilemlir as tm
-from tilemlir.dtypes import integer_range
+from tilemlir.dtypes import integer_range, is_tiny_float
 from tilemlir.language.promotion import promote, summing_dtype
 from tilemlir.ops._calling import broadcast, op, produce, require_shape, with_axes
 from tilemlir.runtime.allocation import indexable
@@ -18,11 +18,11 @@ _MOST_TERMS_OF_BYTES = 1 << 15
 
 
 def product_dtype(first: tm.DType, second: tm.DType, bias: tm.DType | None = None) -> tm.DType:
-    """The promoted dtype of floats, and that of the sums of integers. A bias only makes those floats."""
+    """The promoted dtype of floats, and that of the sums of fp8 or integers. A bias only makes those floats."""
     dtype = promote(first, second)
     if dtype.kind != "float" and bias is not None:
         dtype = promote(dtype, bias)
-    return dtype if dtype.kind == "float" else summing_dtype(dtype)
+    return dtype if dtype.kind == "float" and not is_tiny_float(dtype) else summing_dtype(dtype)
 
 
 def accumulator_of(first: tm.DType, second: tm.DType) -> tm.DType:
@@ -32,7 +32,9 @@ def accumulator_of(first: tm.DType, second: tm.DType) -> tm.DType:
 def multiply(a: Any, b: Any, total: Any) -> Any:
     """`tm.mma` on operands that may differ in dtype. Widening them to the accumulator's loses nothing."""
     if a.dtype != b.dtype or a.dtype == tm.bool:
-        a, b = a.astype(total.dtype), b.astype(total.dtype)
+        is_fp8_beside_float = a.dtype.kind == b.dtype.kind == "float" and 1 in (a.dtype.itemsize, b.dtype.itemsize)
+        common = promote(a.dtype, b.dtype) if is_fp8_beside_float else total.dtype
+        a, b = a.astype(common), b.astype(common)
     return tm.mma(a, b, total)
 
 

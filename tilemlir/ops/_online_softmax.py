@@ -47,7 +47,9 @@ def checked_scoring(causal: Any, scale: Any, window: Any, softcap: Any, sinks: A
     if sinks is not None:
         floats(sinks, "sinks")
         require_shape(sinks, "sinks", (heads,))
-    return Scoring(causal, scale, window, softcap, sinks, window is not None and settings.CURRENT.get().reproducible)
+    return Scoring(
+        causal, scale, window, softcap, sinks, window is not None and bool(settings.CURRENT.get().reproducible)
+    )
 
 
 def group_size(heads: int, shared: int, name: str) -> int:
@@ -128,7 +130,7 @@ def attend(
         base = finite(top)
         weights, fading = tm.exp(scores - base[:, None]), tm.exp(previous - base)
         total = total * fading + tm.sum(weights, axis=1)
-        result = multiply(weights.astype(narrow), values, result * fading[:, None])
+        result = multiply(weights.astype(tm.f16 if narrow.itemsize == 1 else narrow), values, result * fading[:, None])
     if sinks is None:
         return result * tm.where(total == 0, 0, 1 / total)[:, None], top + tm.log(total)
     sink = sinks[head].astype(dtype)

@@ -12,7 +12,15 @@ from tilemlir.runtime.array import refusal
 from tilemlir.runtime.arrays import describe
 
 # Each float holds all the integers up to this.
-_LAST_EXACT = {tm.bf16: 2**8, tm.f16: 2**11, tm.f32: 2**24, tm.f64: 2**53}
+_LAST_EXACT = {
+    tm.f8e8m0: -1,
+    tm.f8e5m2: 2**3,
+    tm.f8e4m3: 2**4,
+    tm.bf16: 2**8,
+    tm.f16: 2**11,
+    tm.f32: 2**24,
+    tm.f64: 2**53,
+}
 
 
 @tm.kernel
@@ -22,7 +30,7 @@ def _cumsum(x: Any, out: Any, axis: Any) -> None:
 
 
 def sums_dtype(dtype: tm.DType) -> tm.DType:
-    return dtype if dtype.kind == "float" else summing_dtype(dtype)
+    return dtype if dtype.kind == "float" and dtype.itemsize > 1 else summing_dtype(dtype)
 
 
 @op

@@ -109,7 +109,7 @@ def _paged(
     dtype = accumulator_of(q.dtype, q.dtype if v.dtype.itemsize == 1 else v.dtype)
 
     def decoded(tile: Any) -> Any:
-        return tile.astype(q.dtype) if tile.dtype.itemsize == 1 else tile
+        return tile.astype(q.dtype) if tile.dtype.itemsize == 1 < q.dtype.itemsize else tile
 
     def work(s: Any, shared: Any, rows: Any, token: Any, head: Any, places: Any) -> None:
         keys, split = clipped(lengths[s], 0, table.shape[1] * slots), width if is_latent else 0

@@ -154,10 +154,11 @@ class Replayer:
         ).results
 
     def _mma(self, operation: Operation, operands: Values) -> Values:
-        (strict, tf32), (a, b, acc) = operation.attributes, operands
+        (order, tf32), (a, b, acc) = operation.attributes, operands
         lengths = [*self._lengths(operation.results[0]), self._lengths(operation.operands[0])[-1]]
         unsigned = self._trace.types[operation.operands[0]].dtype.kind == "uint"
-        return [tile.MmaOp.create(a, b, acc, lengths, unsigned=unsigned, strict=strict, tf32=tf32).result]
+        flags = {"unsigned": unsigned, "tf32": tf32} | ({order: True} if order else {})
+        return [tile.MmaOp.create(a, b, acc, lengths, **flags).result]
 
     def _print(self, operation: Operation, operands: Values) -> Values:
         lengths = [length for value in operation.operands for length in self._lengths(value)]

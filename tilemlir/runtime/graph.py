@@ -25,7 +25,7 @@ class Graph:
         self._is_open = False
         self._steps: list[tuple[Step, Recorder | None]] = []
         self._replays: list[Callable[[], None]] | None = None
-        self._is_reproducible = True
+        self._modes: set[bool | str] = set()
         self._storages: dict[int, tuple[Any, int]] = {}
         """Those of the tensors, each with its address. A tensor can be given another, and a storage can be resized."""
         self._written_tensors: dict[int, Any] = {}
@@ -59,15 +59,14 @@ class Graph:
             raise LaunchError(f"this graph {state}, so it cannot be called", caller_location())
         if current.inside_kernel:
             refuse_inside_kernel()
-        if current.reproducible and not self._is_reproducible:
-            cause = "this graph was recorded outside tm.reproducible(), so it cannot be called inside"
-            raise ArgumentError(cause, caller_location())
+        for mode in self._modes if current.reproducible else ():
+            settings.require_mode(mode, "this graph was recorded")
         if self._storages:
             self._check_tensors()
         if current.is_recorded and not (recording := RECORDING.get()).runs:
             if recording.defer is not None:
                 for step, _ in self._steps:
-                    recording.defer(step, self._is_reproducible)
+                    recording.defer(step, len(self._modes) == 1 and next(iter(self._modes)))
             return
         for tensor in self._written_tensors.values():
             tensors.mark_written(tensor)
@@ -80,12 +79,12 @@ class Graph:
     def __reduce__(self) -> NoReturn:
         raise ArgumentError("a graph holds addresses, so it cannot be pickled or copied", caller_location())
 
-    def _add(self, step: Step, is_reproducible: bool) -> None:
+    def _add(self, step: Step, is_reproducible: bool | str) -> None:
         if not self._is_open:
             cause = "this thread or task was started inside the `with` block of a graph, which has ended"
             raise LaunchError(cause, caller_location())
         self._steps.append((step, step.recorder()))
-        self._is_reproducible &= is_reproducible
+        self._modes.add(is_reproducible)
         arrays = step.call.arrays
         for array in arrays.values():
             if array.kind == "torch":

@@ -9,8 +9,8 @@ from tilemlir.errors import LaunchError
 from tilemlir.runtime import settings
 from tilemlir.runtime.caller import caller_location
 
-# Takes a `Step`, and whether it is reproducible.
-Defer = Callable[[Any, bool], None]
+# Takes a `Step`, and its reproducible mode.
+Defer = Callable[[Any, bool | str], None]
 
 
 class Recording(NamedTuple):

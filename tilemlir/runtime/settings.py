@@ -19,7 +19,8 @@ INTERPRET = "interpret"
 
 class Settings(NamedTuple):
     target: str | None = None
-    reproducible: bool = False
+    reproducible: bool | str = False
+    """True with strict products, and otherwise the `mma` of `tm.reproducible`."""
     inside_kernel: bool = False
     """Whether a kernel's body is being traced or interpreted."""
     is_recorded: bool = False
@@ -45,10 +46,23 @@ def changed(**fields: Any) -> Iterator[None]:
 
 
 @contextmanager
-def reproducible(enabled: bool = True) -> Iterator[None]:
-    """Makes the results of the kernels that this thread or task calls depend on their inputs alone."""
-    with changed(reproducible=bool(enabled)):
+def reproducible(enabled: bool = True, *, mma: str = "strict") -> Iterator[None]:
+    """Makes the results of the kernels that this thread or task calls depend on their inputs alone.
+
+    `mma` says how products of 16-bit floats and fp8 are summed: by one FMA a term ("strict"), by the target's matrix
+    instruction in one order ("native"), or as Hopper's sums them, on every target ("hopper").
+    """
+    if not isinstance(mma, str) or mma not in ("strict", "native", "hopper"):
+        raise ArgumentError(f'mma is "strict", "native" or "hopper", not {mma!r}', caller_location())
+    with changed(reproducible=bool(enabled) and (mma == "strict" or mma)):
         yield
+
+
+def require_mode(had: bool | str, subject: str) -> None:
+    """Refuses to call in reproducible mode what was fixed in another. `subject` is such as "f was compiled"."""
+    if (mode := CURRENT.get().reproducible) and mode != had:
+        call = "tm.reproducible()" if mode is True else f'tm.reproducible(mma="{mode}")'
+        raise ArgumentError(f"{subject} outside {call}, so it cannot be called inside", caller_location())
 
 
 def set_num_threads(count: int) -> None:

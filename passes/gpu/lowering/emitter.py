@@ -1,7 +1,6 @@
 """The emitter for code in which a vector is some of one lane's elements, so that vectors of many widths meet."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from math import gcd
 
 from mlir import ir
@@ -23,14 +22,6 @@ class LaneEmitter(Emitter):
         self._divisors: dict[ir.Value, int] = {}
         self._bounds: dict[ir.Value, int] = {}
         self._elements: dict[ir.Value, Sequence[Packet]] = {}
-
-    @contextmanager
-    def vectors_of(self, width: int) -> Iterator[None]:
-        outer, self.width = self.width, width
-        try:
-            yield
-        finally:
-            self.width = outer
 
     def promise(self, packet: Packet, divisor: int, is_natural: bool = False) -> Packet:
         """Say what divides the run-time part of a scalar, and whether that part is a small natural number."""
@@ -116,12 +107,6 @@ class LaneEmitter(Emitter):
 
     def split(self, packet: Packet) -> list[Packet]:
         return [self.extract(packet, lane) for lane in range(self.width)]
-
-    def recast(self, packet: Packet, element: str, width: int) -> Packet:
-        """The bits of a vector of the current width, as `width` other elements."""
-        value = self.vector(packet)
-        with self.vectors_of(width):
-            return Packet(element, self._op("vector.bitcast", (value,), element, True), 0, True)
 
     def narrow_index(self, packet: Packet) -> Packet:
         """A number that fits in 32 bits, which is what a lane computes in."""

@@ -11,7 +11,7 @@ from tilemlir.passes.gpu.lowering.exponentials import scaled_maximum
 from tilemlir.passes.gpu.lowering.sweeps import Carries, Origins, Visit, declare, sweep_over, walk
 from tilemlir.passes.gpu.schedule.forms import Method, Step
 from tilemlir.passes.gpu.schedule.layout import Digit
-from tilemlir.passes.gpu.schedule.reductions import exchanged_digits
+from tilemlir.passes.gpu.schedule.reductions import exchanged_digits, tree_levels
 from tilemlir.passes.lowering import elementwise
 from tilemlir.passes.lowering.addressing import Mask, linear
 from tilemlir.passes.lowering.combiners import choose, combine
@@ -20,6 +20,8 @@ from tilemlir.passes.lowering.emitter import ONE, ZERO, Offset, Packet, index
 
 # Lanes that combine the same two values get the same bits from these, whichever comes first.
 _SYMMETRIC = ("addf", "mulf", "maximumf", "minimumf", "addi", "muli", "andi", "ori", "maxsi", "minsi", "maxui", "minui")
+
+Partials = dict[tuple[Offset, ...], Carries]
 
 
 def _load(load: Node, visit: Visit) -> None:
@@ -66,13 +68,11 @@ class Reducer:
         for number, value in enumerate(self.node.results):
             results.define(value, [total[number] for total in totals])
 
-    def _accumulate(
-        self, origins: Origins, initial: dict[tuple[Offset, ...], Carries], identity: Carries | None
-    ) -> dict[tuple[Offset, ...], Carries]:
+    def _accumulate(self, origins: Origins, initial: Partials, identity: Carries | None) -> Partials:
         """Take all of a lane's contributions into one accumulator for each of its offsets on the kept axes."""
         emit, backwards = self.emit, self.form.backwards
 
-        def regroup(packets: Sequence[Packet]) -> dict[tuple[Offset, ...], Carries]:
+        def regroup(packets: Sequence[Packet]) -> Partials:
             return {key: list(packets[n * self.count :][: self.count]) for n, key in enumerate(initial)}
 
         def trip(origins: Origins, carries: Carries) -> Carries:
@@ -120,15 +120,31 @@ class Reducer:
         self._define(results, list(totals.values()))
 
     def _exchanged(self, origins: Origins) -> None:
-        emit, layout = self.emit, self.sweep.layout
+        emit = self.emit
         given = zip(self.node.identity or (), self.node.results, strict=True)
         identity = [elementwise.constant(emit, number, result.element) for number, result in given]
         with emit.vectors_of(self.form.results.layout.width):
             results = self._results(origins)
             places = [lanes_of(spot.offsets, emit.width) for spot in results.spots]
+        if (levels := tree_levels(self.node, self.sweep.layout, self.ev.schedule.hardware.packet_width)) is None:
+            partials = self._in_any_order(origins, identity, results, places)
+        else:
+            partials = self._level_by_level(origins, identity, levels)
+        declare(self.ev, self.form.results, [self.node])
+        with emit.vectors_of(self.form.results.layout.width):
+            totals = (
+                [emit.assemble(lanes) for lanes in zip(*(partials[place] for place in each), strict=False)]
+                for each in places
+            )
+            self._define(results, list(map(self._combine, self._seeds(results), totals)))
+
+    def _in_any_order(
+        self, origins: Origins, identity: Carries, results: Visit, places: Sequence[Sequence[tuple[int, ...]]]
+    ) -> Partials:
+        emit, layout = self.emit, self.sweep.layout
         is_across = layout.lane_axis in self.axes
         keys = [place for each in places for place in each] if is_across else [spot.offsets for spot in results.spots]
-        partials: dict[tuple[Offset, ...], Carries] = {}
+        partials: Partials = {}
         for key, total in self._accumulate(origins, dict.fromkeys(keys, identity), identity).items():
             lanes = [list(each) for each in zip(*map(emit.split, total), strict=True)]
             partials.update(
@@ -141,13 +157,30 @@ class Reducer:
             partials = {place: self._exchange(own, bit) for place, own in partials.items()}
         if above:
             partials = dict(zip(partials, self._among_packets(list(partials.values()), above), strict=True))
-        declare(self.ev, self.form.results, [self.node])
-        with emit.vectors_of(self.form.results.layout.width):
-            totals = (
-                [emit.assemble(lanes) for lanes in zip(*(partials[place] for place in each), strict=False)]
-                for each in places
-            )
-            self._define(results, list(map(self._combine, self._seeds(results), totals)))
+        return partials
+
+    def _level_by_level(self, origins: Origins, identity: Carries, levels: Sequence[Digit]) -> Partials:
+        """An ordered tree. Positions that do not exist hold the identity, so an odd last node moves up unchanged."""
+        emit, visit, (axis,) = self.emit, Visit(self.ev, self.sweep, origins), self.axes
+        declare(self.ev, self.sweep, self.members)
+        nodes: dict[tuple[tuple[int, ...], int], Carries] = {}
+        for spot, *packets in zip(visit.spots, *visit.produce(self.members, self.node.tiles), strict=True):
+            padded = choose(emit, visit.mask(spot, self.axes).lanes(emit), packets, identity)
+            for place, *scalars in zip(lanes_of(spot.offsets, emit.width), *map(emit.split, padded), strict=True):
+                nodes[(*place[:axis], *place[axis + 1 :]), place[axis]] = scalars
+        width = self.ev.schedule.hardware.packet_width
+        for divisor, _, stride in levels:
+            if not divisor:
+                nodes = {
+                    (place, at): self._combine(own, nodes[place, at | stride]) if (place, at | stride) in nodes else own
+                    for (place, at), own in nodes.items()
+                    if not at & stride
+                }
+            elif divisor < width:
+                nodes = {key: self._exchange(own, divisor) for key, own in nodes.items()}
+            elif divisor == (above := exchanged_digits(self.sweep.layout, self.axes, width)[1])[0].divisor:
+                nodes = dict(zip(nodes, self._among_packets(list(nodes.values()), above), strict=True))
+        return {place: total for (place, _), total in nodes.items()}
 
     def _halve(self, parts: list[Carries]) -> Carries:
         while len(parts) > 1:

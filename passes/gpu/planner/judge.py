@@ -7,6 +7,7 @@ from tilemlir.passes.analysis.nodes import Count, Value
 from tilemlir.passes.analysis.typical import Typical
 from tilemlir.passes.gpu.planner.counting import BlockCounter
 from tilemlir.passes.gpu.schedule.kernel import schedule_kernel, usual_block
+from tilemlir.passes.gpu.schedule.units import order_refusal
 from tilemlir.passes.planner.judge import UNEVEN_WAIT, Judge
 from tilemlir.passes.planner.report import Candidate, Rejection
 from tilemlir.plan import Plan
@@ -23,7 +24,7 @@ class GpuJudge(Judge):
         if reason := self._apply(plan) or self._refusal(plan):
             return Rejection(plan, reason)
         schedule = schedule_kernel(self.graph, self._fuse(plan.fusion or frozenset()), hardware, plan)
-        if reason := schedule.refusal():
+        if reason := schedule.refusal() or next(filter(None, map(order_refusal, schedule.contexts.values())), None):
             return Rejection(plan, reason)
         size = max(
             ceil(sum(each.size_in_bytes for each in context.snapshots) / context.lanes)

@@ -1,6 +1,7 @@
 """Chooses how a reduction runs."""
 
 from collections.abc import Mapping
+from itertools import pairwise
 from math import prod
 
 from tilemlir.passes.analysis.expression import Expression
@@ -14,17 +15,21 @@ from tilemlir.passes.gpu.schedule.layout import Digit, Layout
 from tilemlir.passes.lowering.compensation import compensation_period
 
 _MOST_EARLY_ELEMENTS = 16
+_EXACT = ("maximumf", "minimumf", "addi", "muli", "andi", "ori", "xori", "maxsi", "minsi", "maxui", "minui")
 
 
 def plan_reduction(context: Context, node: Reduce, expression: Expression) -> Reduction:
     shape, axes, policy = node.shape, node.axes, node.policy
     kept = [axis for axis in range(len(shape)) if axis not in axes]
+    levels = None
     if policy in ("fold_left", "fold_right"):
         axis = context.preferred_axis(shape, expression)
         method, layout = Method.SEQUENTIAL, context.blocked(shape, axis if axis in kept else None, expression, axes)
     else:
-        is_free = policy == "unordered_tree" and node.identity is not None
-        method, layout = Method.EXCHANGED if is_free else Method.TREE, context.layout_for(shape, expression)
+        layout = context.layout_for(shape, expression)
+        levels = tree_levels(node, layout, context.hardware.packet_width)
+        is_exchanged = node.identity is not None and (_is_free(node) or levels is not None)
+        method = Method.EXCHANGED if is_exchanged else Method.TREE
     seeds, outputs = Reading(len(kept)), node.result.shape
     for seed in node.seeds:
         seeds.read(seed)
@@ -41,12 +46,45 @@ def plan_reduction(context: Context, node: Reduce, expression: Expression) -> Re
     if method is Method.TREE:
         sizes = (prod(outputs), max(1, prod(shape[axis] for axis in axes)))
     elif packets := prod(digit.radix for digit in exchanged_digits(layout, axes, context.hardware.packet_width)[1]) - 1:
-        sizes = (after.elements << after.used_bits.bit_count(), packets + 1)
+        shared = next((each.stride for each in levels or () if each.divisor >= context.hardware.packet_width), None)
+        nodes = len({each // shared for each in spreads[0][1].offsets}) if shared else 1
+        sizes = (nodes * after.elements << after.used_bits.bit_count(), packets + 1)
     if sizes:
         reduction.partials = [
             context.allocate(Snapshot(each.element, (sizes[1], 1), 1, max(1, prod(sizes)))) for each in node.results
         ]
     return reduction
+
+
+def _is_free(node: Reduce) -> bool:
+    """Whether any order is allowed, or gives the same bits."""
+    first, *others = node.blocks[0].nodes[:-1] or [node]
+    is_direct = not others and set(first.operands) == set(node.blocks[0].arguments)
+    return node.policy == "unordered_tree" or (
+        is_direct and first.name[6:] in _EXACT and node.blocks[0].yields == first.results
+    )
+
+
+def tree_levels(node: Reduce, layout: Layout, width: int) -> list[Digit] | None:
+    """For each level of an ordered tree, the bit of a lane's number that tells a pair apart, or 0 if a lane has both.
+
+    None unless each bit of a position comes from one place, and those that tell packets apart are neighbours.
+    """
+    if _is_free(node) or node.axes[1:]:
+        return None
+    spread = layout.spreads[node.axes[0]]
+    bits = {
+        stride << place: divisor << place
+        for divisor, radix, stride in spread.digits
+        for place in range(radix.bit_length() - 1)
+    }
+    if spread.period or any(each.bit_count() != 1 for each in bits) or any(each & sum(bits) for each in spread.offsets):
+        return None
+    count = (sum(bits) + max(spread.offsets, default=0)).bit_length()
+    levels = [Digit(bits.get(1 << place, 0), 2, 1 << place) for place in range(count)]
+    above = [each for each in levels if each.divisor >= width]
+    are_neighbours = all(high[::2] == (2 * low.divisor, 2 * low.stride) for low, high in pairwise(above))
+    return levels if are_neighbours and spread.offsets else None
 
 
 def exchanged_digits(layout: Layout, axes: tuple[int, ...], width: int) -> tuple[list[int], list[Digit]]:

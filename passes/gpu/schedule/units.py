@@ -19,10 +19,11 @@ _MOST_OUTPUTS_ON_WARPGROUPS = 128
 _MOST_TERMS = 512
 _REGISTER_FILE = 65536
 _WARPGROUP_ROWS = 64
+_UNWANTED = "the plan has mma_atoms=False"
 
 
 def choose_unit(context: Context, node: Mma, plan: Plan) -> Unit:
-    found = _on_matrix_unit(context, node) if plan.mma_atoms is not False else "the plan has mma_atoms=False"
+    found = _on_matrix_unit(context, node) if plan.mma_atoms is not False else _UNWANTED
     if isinstance(found, Unit) and found.atom:
         context.homes.notes.did(node, f"the product runs on the matrix units, by {found.atom.name}")
         return found
@@ -30,6 +31,15 @@ def choose_unit(context: Context, node: Mma, plan: Plan) -> Unit:
     message = f"the product does not use the matrix units, since {found}"
     context.homes.notes.missed(node, message, 8 if is_narrow and context.hardware.atoms else 1)
     return Unit(None, _fma_layout(context, node.shape))
+
+
+def order_refusal(context: Context) -> str | None:
+    """FMAs would give a product that asks for the matrix instruction's order other bits."""
+    for node, unit in context.units.items():
+        if unit.atom is None and node.order not in (None, "strict"):
+            found = _on_matrix_unit(context, node)
+            return f'mma="{node.order}" needs the matrix units, but {found if isinstance(found, str) else _UNWANTED}'
+    return None
 
 
 def _fma_layout(context: Context, shape: tuple[int, ...]) -> Layout:
@@ -55,9 +65,11 @@ def _on_matrix_unit(context: Context, node: Mma) -> Unit | str:
     outer, terms = round_up(m, min(granule, 64)) + round_up(n, min(granule, 64)), round_up(a.shape[-1], granule)
     if a.itemsize * outer * terms * context.programs > hardware.shared_bytes:
         return "its operands do not fit in shared memory: use smaller tiles"
-    by_rows = _is_worked_by_rows(context, node)
-    if atoms[0].reads_shared_memory and context.root and (layout := _on_warpgroups(context, m, n, by_rows)):
+    by_rows, is_only = _is_worked_by_rows(context, node), bool(node.order and atoms[0].longest_run)
+    if atoms[0].reads_shared_memory and context.root and (layout := _on_warpgroups(context, m, n, by_rows, is_only)):
         return Unit(atoms[0], layout)
+    if is_only:
+        return "only a warpgroup's instruction sums fp8 in the order asked for, and this tile does not suit one"
     down, across = 1, 1
     while down * across * context.hardware.packet_width < context.lanes and max(m / down, n / across) > 16:
         if m / down > 16 and (by_rows or m / down >= n / across):
@@ -70,10 +82,10 @@ def _on_matrix_unit(context: Context, node: Mma) -> Unit | str:
     return Unit(atoms[-1], layout)
 
 
-def _on_warpgroups(context: Context, m: int, n: int, by_rows: bool) -> Layout | None:
+def _on_warpgroups(context: Context, m: int, n: int, by_rows: bool, is_only: bool) -> Layout | None:
     """Warpgroups share the rows. Those that are left over share the columns, or else all compute the same."""
     warpgroups = context.lanes // WARPGROUP_LANES
-    if not warpgroups or m <= _WARPGROUP_ROWS // 2:
+    if not warpgroups or (m <= _WARPGROUP_ROWS // 2 and not is_only):
         return None
     down = min(warpgroups, 1 << (ceil(m / _WARPGROUP_ROWS) - 1).bit_length())
     most = min(_MOST_OUTPUTS_ON_WARPGROUPS, _REGISTER_FILE // context.lanes // 2)

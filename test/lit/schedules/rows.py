@@ -56,3 +56,19 @@ def running(x, out):
 # CHECK: parallel
 # CHECK: select -> {{.*}} f32[128, 16]
 show("each piece of a split scan keeps its last step", running, *arrays(tm.f32, (1, 151936), (1, 151936)))
+
+
+@tm.kernel
+def ordered(x, out, combine):
+    for r in tm.parallel(x.shape[0]):
+        out[r] = tm.reduce(x[r, :], combine, 1.0, policy="ordered_tree")
+
+
+# CHECK-LABEL: == an ordered sum stays in registers
+# CHECK: exchanged over axes [0]
+show("an ordered sum stays in registers", ordered, *arrays(tm.f32, (4096, 3000), 4096), lambda a, b: a + b)
+
+# CHECK-LABEL: == with no identity, its nodes are in memory
+# CHECK: tree over axes [0]
+# CHECK: missed: an ordered tree waits
+show("with no identity, its nodes are in memory", ordered, *arrays(tm.f32, (4096, 3000), 4096), lambda a, b: a - b)

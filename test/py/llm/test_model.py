@@ -57,6 +57,18 @@ def test_cuda_multiplies_in_the_dtype_of_the_weights(folder, chosen_target):
         assert_as(peer(folder), model, atol=0.15)
 
 
+@pytest.mark.cuda_behaviour
+def test_a_cpu_gives_the_logits_of_hopper(folder, chosen_target, monkeypatch):
+    monkeypatch.setenv("EMULATED_GPU", "sm_90")
+    model = llm.load(folder, "cpu")
+    before = model.generate(PROMPTS[0], 2)
+    with tm.reproducible(mma="hopper"):
+        with available(EMULATED if chosen_target == "cpu" else chosen_target):
+            batch = llm.load(folder, "cuda").logits(PROMPTS[:2])
+        assert model.logits(PROMPTS[0]).tobytes() == batch[0].tobytes()
+    assert model.generate(PROMPTS[0], 2) == before
+
+
 def test_the_interpreter_finds_no_race(folder):
     prompts, options = [[5, 6, 5], [7], [8, 9]], {"repetition_penalty": 2.0, "stop": ()}
     first = llm.load(folder).generate(prompts, 3, **options)[1][0]

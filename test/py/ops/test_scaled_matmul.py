@@ -98,3 +98,17 @@ def test_bad_arguments(changes, cause):
     good = {"a": np.ones((3, 32), np.int8), "b": np.ones((32, 448), np.int8)}
     with refused(cause, tm.ArgumentError):
         ops.scaled_matmul(**good | dict.fromkeys(("a_scale", "b_scale"), np.ones((1, 1))) | changes)  # here
+
+
+def test_other_ops_lose_nothing_to_fp8(target):
+    a, halves = np.full((2, 32), 448, tm.f8e4m3.numpy), normal(2, 32, dtype=tm.bf16)
+    assert (ops.matmul(a, a.T) == 32 * 448**2).all() and (ops.cumsum(a)[:, -1] == 32 * 448).all()
+    np.testing.assert_allclose(
+        ops.linear(halves, a, out=tm.empty((2, 2))), halves.astype(float) @ a.T.astype(float), 1e-5
+    )
+    q, k, v = (normal(1, 40, 16, dtype=tm.f8e4m3, seed=seed) for seed in range(3))
+    weights = np.exp(q.astype(float) @ k.astype(float).swapaxes(1, 2) / 4)
+    expected = weights / weights.sum(2, keepdims=True) @ v.astype(float)
+    np.testing.assert_allclose(ops.attention(q, k, v, out=tm.empty(q.shape)), expected, atol=1e-3)
+    with refused("must hold integers from 0 to 31", tm.ArgumentError):
+        ops.argmax(a, out=a[:, 0].copy())  # here

@@ -21,7 +21,7 @@ def interpret(
     function: Callable[..., object],
     arguments: Mapping[str, object],
     values: Sequence[Any],
-    reproducible: bool,
+    reproducible: bool | str,
     check: Callable[[Trace], None],
 ) -> None:
     """Run `function`. The arguments are as for tracing, and `values` has each array or number among them.

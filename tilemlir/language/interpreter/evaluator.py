@@ -14,7 +14,7 @@ from tilemlir.language.arithmetic import FUNCTIONS, Data
 from tilemlir.language.backend import WRITES, Dimension, Reduction
 from tilemlir.language.conditions import Number
 from tilemlir.language.conversion import STORAGE
-from tilemlir.language.interpreter import access, races
+from tilemlir.language.interpreter import access, hopper, races
 from tilemlir.language.interpreter.updates import Updates
 from tilemlir.language.launch import LaunchTable
 from tilemlir.language.printing import format_line
@@ -83,7 +83,9 @@ class Evaluator:
                 places = access.locate(data[0].shape, shape, data[1:], *attributes)
                 return access.read(data[0], places, np.zeros((), data[0].dtype))
             case "mma":
-                return arithmetic.mma(data[0], data[1], data[2], strict=attributes[0])
+                if attributes[0] == "hopper":
+                    return hopper.mma(*data)
+                return arithmetic.mma(data[0], data[1], data[2], strict=attributes[0] is not None)
         return self._load(shape, data, *attributes)
 
     def _load(self, shape: tuple[int, ...], data: list[Data], array: int, walks: Any, steps: Any) -> Data:

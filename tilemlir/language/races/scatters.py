@@ -15,7 +15,7 @@ ATOMICS = {"add": "atomic_add", "sub": "atomic_add", "max": "atomic_max", "min":
 
 
 def with_atomic_updates(
-    body: Sequence[Operation], found: Accesses, assigned: Collection[int], reproducible: bool
+    body: Sequence[Operation], found: Accesses, assigned: Collection[int], reproducible: bool | str
 ) -> Sequence[Operation]:
     """`assigned` has the values that were stored through brackets. `tm.store` is left as it is."""
     candidates = {
@@ -43,7 +43,9 @@ def _may_meet(access: Access, found: Accesses) -> bool:
     return any(each.arrays and shared & (each.axes - each.direct) for each in indices)
 
 
-def _update(store: Operation, earlier: list[Operation], found: Accesses, reproducible: bool) -> list[Operation] | None:
+def _update(
+    store: Operation, earlier: list[Operation], found: Accesses, reproducible: bool | str
+) -> list[Operation] | None:
     stored, mask, *indices = store.operands
     dtype = found.types[stored].dtype
     combine = _producer(stored, dtype, found)

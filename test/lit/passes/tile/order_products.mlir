@@ -1,0 +1,38 @@
+// RUN: tile-opt %s --split-input-file --tile-order-products | FileCheck %s
+
+// CHECK-LABEL: @on_a_cpu
+// CHECK: scf.for
+// CHECK: "tile.gather"({{.*}} -> tensor<4x16xf32>
+// CHECK: "tile.reduce"
+// CHECK-NEXT: ^bb0
+// CHECK-NEXT: arith.maxui
+// CHECK: arith.fptosi {{.*}} : tensor<4x16x4xf32> to tensor<4x16x4xi32>
+// CHECK-NOT: hopper
+// CHECK: "tile.mma"({{.*}}) {strict}
+// CHECK-NEXT: "tile.mma"({{.*}}) :
+func.func @on_a_cpu() {
+  %c4 = arith.constant 4 : i64
+  %a = arith.constant dense<1.0> : tensor<4x4xbf16>
+  %c = arith.constant dense<0.0> : tensor<4x4xf32>
+  %0 = "tile.mma"(%a, %a, %c, %c4, %c4, %c4) {hopper} : (tensor<4x4xbf16>, tensor<4x4xbf16>, tensor<4x4xf32>, i64, i64, i64) -> tensor<4x4xf32>
+  %1 = "tile.mma"(%a, %a, %0, %c4, %c4, %c4) {native} : (tensor<4x4xbf16>, tensor<4x4xbf16>, tensor<4x4xf32>, i64, i64, i64) -> tensor<4x4xf32>
+  %2 = "tile.mma"(%a, %a, %1, %c4, %c4, %c4) : (tensor<4x4xbf16>, tensor<4x4xbf16>, tensor<4x4xf32>, i64, i64, i64) -> tensor<4x4xf32>
+  return
+}
+
+// -----
+
+// CHECK-LABEL: @on_hopper
+// CHECK-NOT: scf.for
+// CHECK: {hopper}
+// CHECK-NEXT: {native}
+module attributes {tile.target = {packet_width = 32, block_lanes = 1024, shared_bytes = 65536, async_copies = 1, matrix_lanes = 128, matrix_bf16 = 1}} {
+  func.func @on_hopper() {
+    %c4 = arith.constant 4 : i64
+    %a = arith.constant dense<1.0> : tensor<4x4xbf16>
+    %c = arith.constant dense<0.0> : tensor<4x4xf32>
+    %0 = "tile.mma"(%a, %a, %c, %c4, %c4, %c4) {hopper} : (tensor<4x4xbf16>, tensor<4x4xbf16>, tensor<4x4xf32>, i64, i64, i64) -> tensor<4x4xf32>
+    %1 = "tile.mma"(%a, %a, %0, %c4, %c4, %c4) {native} : (tensor<4x4xbf16>, tensor<4x4xbf16>, tensor<4x4xf32>, i64, i64, i64) -> tensor<4x4xf32>
+    return
+  }
+}

@@ -1,0 +1,155 @@
+"""tm.reproducible(mma="hopper") and (mma="native"). The oracle is a Hopper, or else the emulator's tensor cores."""
+
+import contextlib
+import os
+
+import emulator
+import numpy as np
+import pytest
+from support import assert_same, normal, output, refused, run
+
+import tilemlir as tm
+from tilemlir import ops
+
+pytestmark = [pytest.mark.cuda_behaviour, pytest.mark.filterwarnings("ignore::RuntimeWarning")]
+
+NARROW = (tm.bf16, tm.f16, tm.f8e4m3, tm.f8e5m2)
+ROWS = int(os.environ.get("HOPPER_ROWS", "72"))
+"""Each has 136 outputs. With 8,000, a million are compared."""
+
+
+@pytest.fixture
+def on_gpu(chosen_target):
+    @contextlib.contextmanager
+    def on_gpu(gpu="sm_90"):
+        if chosen_target == "cpu" and (reason := emulator.unavailable()):
+            pytest.skip(reason)
+        machine = emulator.emulated(gpu, multiprocessors=2) if chosen_target == "cpu" else contextlib.nullcontext()
+        with machine, tm.target("cuda"):
+            yield
+
+    return on_gpu
+
+
+@tm.kernel
+def multiply_add(a, b, seed, out):
+    for m, n in tm.parallel(tm.tiles(out.shape[0]), tm.tiles(out.shape[1])):
+        total = seed[m, n]
+        for k in tm.pipeline(tm.tiles(a.shape[1])):
+            total = tm.mma(a[m, k], b[n, k].T, total)
+        out[m, n] = total
+
+
+def adversarial(rows, terms, dtype, seed):
+    """Each row has its own kind: any finite bits, one binade, subnormals, huge, sparse, or with an infinity or NaN."""
+    random, bits, kind = np.random.default_rng(seed), dtype.bits, np.arange(rows)[:, None] % 8
+    codes = np.arange(1 << bits - 1).astype(f"u{dtype.itemsize}")
+    count = np.isfinite(codes.view(dtype.numpy).astype(np.float32)).sum()
+    one, binade = int(np.array(1, dtype.numpy).view(codes.dtype)), int(np.array(2, dtype.numpy).view(codes.dtype))
+    binade -= one
+    low = np.choose(kind, [0, one, 0, count - 2 * binade, one - 3 * binade, one + binade - 2, one - binade, count // 4])
+    span = np.choose(kind, [count, binade, 2 * binade, 2 * binade, 6 * binade, 2, 2 * binade, 2 * binade])
+    drawn = low + random.integers(0, span, (rows, terms))
+    drawn[(kind == 4) & (random.random(drawn.shape) < 0.9)] = 0
+    drawn[6::24, 3], drawn[14::24, terms // 2] = count, len(codes) - 1
+    signs = random.integers(0, 2, drawn.shape) * (kind != 5) << bits - 1
+    return (drawn | signs).astype(codes.dtype).view(dtype.numpy)
+
+
+def arguments_of(dtype, terms=304):
+    seeds = normal(ROWS, 136) * np.float32(2) ** np.random.default_rng(2).choice([-140, -20, 0, 0, 6, 126], (ROWS, 136))
+    seeds[:, 1::3], seeds[::5, ::7] = 0, -0.0
+    return adversarial(ROWS, terms, dtype, 0), adversarial(136, terms, dtype, 1), seeds.astype(np.float32)
+
+
+@pytest.mark.parametrize("dtype", NARROW, ids=str)
+def test_a_cpu_and_the_interpreter_give_hoppers_bits(on_gpu, dtype):
+    arguments = arguments_of(dtype)
+    with on_gpu(), tm.reproducible(mma="native"):
+        expected = run(multiply_add, *arguments, output((ROWS, 136)))
+    assert np.isfinite(expected).mean() > 0.5
+    for target in ("cpu", "interpret"):
+        with tm.target(target), tm.reproducible(mma="hopper"):
+            assert_same(run(multiply_add, *arguments, output((ROWS, 136))), expected)
+
+
+@pytest.mark.parametrize(("gpu", "dtype"), [("sm_80", tm.bf16), ("sm_80", tm.f8e5m2), ("sm_90", tm.f16)], ids=str)
+def test_every_gpu_gives_hoppers_bits(on_gpu, gpu, dtype):
+    a, b, seeds = arguments_of(dtype, 150)
+    arguments = a[:24], b[:40], seeds[:24, :40]
+    with tm.reproducible(mma="hopper"):
+        with tm.target("interpret"):
+            expected = run(multiply_add, *arguments, output((24, 40)))
+        with on_gpu(gpu):
+            assert_same(run(multiply_add, *arguments, output((24, 40))), expected)
+
+
+@pytest.mark.parametrize(("gpu", "dtype"), [("sm_80", tm.f16), ("sm_90", tm.bf16), ("sm_90", tm.f8e4m3)], ids=str)
+def test_native_bits_depend_on_neither_the_batch_nor_the_plan(on_gpu, gpu, dtype):
+    a, b, seeds = normal(136, 304, dtype=dtype), normal(72, 304, dtype=dtype, seed=1), normal(136, 72)
+    thin = multiply_add.using(tm.Plan(tile_sizes=(16, 32), pipeline_stages=1))
+    with on_gpu(gpu), tm.reproducible(mma="native"):
+        whole = run(multiply_add, a, b, seeds, output(seeds.shape))
+        assert_same(run(multiply_add, a[7:8], b, seeds[7:8], output((1, 72))), whole[7:8])
+        assert_same(run(thin, a, np.asfortranarray(b), seeds, output(seeds.shape)), whole)
+        with pytest.raises(tm.PlanError, match='mma="native" needs the matrix units, but the plan has'):
+            multiply_add.using(tm.Plan(mma_atoms=False))(a, b, seeds, whole)
+    np.testing.assert_allclose(
+        whole, seeds + a.astype(float) @ b.astype(float).T, atol=0.05 if dtype.bits == 8 else 1e-4
+    )
+
+
+def test_decoding_on_a_cpu_gives_the_bits_of_prefill_on_hopper(on_gpu):
+    q, k, v = (normal(1, heads, 150, 64, dtype=tm.bf16, seed=seed) for seed, heads in enumerate((4, 2, 2)))
+    with tm.reproducible(mma="hopper"):
+        with on_gpu():
+            whole = ops.attention(q, k, v, causal=True)
+            assert_same(ops.attention(q[:, :, 139:140], k[:, :, :140], v[:, :, :140]), whole[:, :, 139:140])
+        with tm.target("cpu"):
+            assert_same(ops.attention(q[:, :, 139:140], k[:, :, :140], v[:, :, :140]), whole[:, :, 139:140])
+
+
+@pytest.mark.cpu_only
+def test_other_products_are_strict():
+    halves, singles = normal(20, 200, dtype=tm.bf16), normal(20, 200)
+    with tm.reproducible():
+        expected = ops.linear(halves, halves, out=tm.empty((20, 20))), ops.linear(singles, singles)
+    with tm.reproducible(mma="native"):
+        assert_same(ops.linear(halves, halves, out=tm.empty((20, 20))), expected[0])
+    with tm.reproducible(mma="hopper"):
+        assert_same(ops.linear(singles, singles), expected[1])
+        assert (ops.linear(halves, halves, out=tm.empty((20, 20))) != expected[0]).any()
+
+
+@pytest.mark.cpu_only
+def test_what_was_fixed_in_one_mode_is_refused_in_another(tmp_path):
+    a, out = normal(3, 16, dtype=tm.f16), np.zeros((3, 3), np.float32)
+    with tm.reproducible(mma="hopper"):
+        multiply_add.compile(a, a, out, out).export(tmp_path / "product.tmk")
+        (loaded := tm.load_kernel(tmp_path / "product.tmk"))(a, a, out, out)
+        with tm.Graph() as graph:
+            multiply_add(a, a, out, out)
+        graph()
+    with tm.reproducible(), refused(r"compiled outside tm.reproducible\(\)", tm.ArgumentError):
+        loaded(a, a, out, out)  # here
+    with tm.reproducible(mma="native"), refused('recorded outside .*mma="native"', tm.ArgumentError):
+        graph()  # here
+    with pytest.raises(tm.ArgumentError, match="not 'ampere'"), tm.reproducible(mma="ampere"):
+        pass
+
+
+@pytest.mark.parametrize(("lanes", "width"), [(8, 37), (32, 32), (128, 3001), (256, 700)])
+def test_an_ordered_tree_in_registers_has_the_interpreters_bits(on_gpu, lanes, width):
+    @tm.kernel
+    def sums(x, lengths, out):
+        for r in tm.parallel(x.shape[0]):
+            out[r, 0], out[r, 1] = tm.sum(x[r, :]), tm.prod(1 + x[r, :] / 1e6)
+            for k in tm.serial(tm.tiles(lengths[r], int(x.shape[1]))):
+                out[r, 2] = tm.sum(x[r, k])
+
+    x, lengths = normal(9, width) * 1000, np.arange(9) * width // 8
+    with tm.reproducible():
+        with tm.target("interpret"):
+            expected = run(sums, x, lengths, output((9, 3)))
+        with on_gpu():
+            assert_same(run(sums.using(tm.Plan(local_lanes=lanes)), x, lengths, output((9, 3))), expected)
