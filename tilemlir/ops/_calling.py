@@ -45,6 +45,14 @@ def floats(array: Any, name: str, least_rank: int = 1) -> Description:
     return found
 
 
+def activations(array: Any, name: str) -> Description:
+    """Floats whose dtype the op also keeps its own steps in."""
+    found = floats(array, name)
+    if found.dtype.itemsize < 2:
+        raise refusal(name, f"must hold floats of at least 16 bits, not {found.dtype.name}")
+    return found
+
+
 def integers(array: Any, name: str, least_rank: int = 1) -> Description:
     found = with_axes(array, name, least_rank)
     if found.dtype.kind in ("float", "bool"):

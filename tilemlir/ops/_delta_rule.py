@@ -5,7 +5,7 @@ from typing import Any
 
 import tilemlir as tm
 from tilemlir.language.promotion import summing_dtype
-from tilemlir.ops._calling import Result, floats, number, op, produce_both, require_shape, runs_on_a_gpu
+from tilemlir.ops._calling import Result, activations, floats, number, op, produce_both, require_shape, runs_on_a_gpu
 from tilemlir.ops._matmul import multiply
 from tilemlir.ops._online_softmax import default_scale
 from tilemlir.runtime import allocation, settings
@@ -96,7 +96,7 @@ def gated_delta_rule(
     heads, and consecutive ones then share those of `q` and `k`. Gives the output and the last `S`, which is [batch,
     heads, key size, value size] as `state` is. `scale` defaults to `key size ** -0.5`.
     """
-    (_, dtype, asking), values = floats(q, "q"), floats(v, "v").shape
+    (_, dtype, asking), values = activations(q, "q"), floats(v, "v").shape
     if len(asking) != 4:
         raise refusal("q", f"must have the shape (batch, length, heads, size), not {asking}")
     (batch, length, shared, size), wide = asking, summing_dtype(dtype)

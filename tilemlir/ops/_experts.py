@@ -3,7 +3,7 @@
 from typing import Any
 
 import tilemlir as tm
-from tilemlir.ops._calling import Shape, floats, integers, op, produce, require_shape, widened
+from tilemlir.ops._calling import Shape, activations, floats, integers, op, produce, require_shape, widened
 from tilemlir.ops._matmul import accumulator_of, multiply, product_dtype
 from tilemlir.ops._segments import count_segments, settled_offsets, typical_length
 from tilemlir.quant import Weight
@@ -19,9 +19,9 @@ def _checked_stack(weight: Any, name: str, x: Any) -> tuple[tm.DType, Shape]:
     """Its shape, and the dtype that it counts as. A quantised one takes that of `x`."""
     if not isinstance(weight, Weight):
         return floats(weight, name)[1:]
-    if (rows := arrays.read(x, "x")).device != weight.device:
-        raise refusal(name, f"is on {weight.device} and 'x' is on {rows.device}: move it with .to()")
-    return rows.dtype, weight.shape
+    if (device := arrays.read(x, "x").device) != weight.device:
+        raise refusal(name, f"is on {weight.device} and 'x' is on {device}: move it with .to()")
+    return activations(x, "x").dtype, weight.shape
 
 
 def _arrays(*weights: Any) -> list[Any]:
@@ -142,7 +142,7 @@ def moe(x: Any, gate_up: Any, down: Any, experts: Any, weights: Any, *, out: Any
     `gate_up` is [experts, 2 * inner, width] with the gate first, and `down` is [experts, width, inner]. A number that
     is no expert's, such as -1, adds nothing.
     """
-    (_, dtype, shape), first = floats(x, "x"), _checked_stack(gate_up, "gate_up", x)[1]
+    (_, dtype, shape), first = activations(x, "x"), _checked_stack(gate_up, "gate_up", x)[1]
     if len(shape) != 2:
         raise refusal("x", f"must have the shape (tokens, width), not {shape}")
     tokens, width = shape

@@ -4,7 +4,18 @@ import math
 from typing import Any
 
 import tilemlir as tm
-from tilemlir.ops._calling import Setting, Shape, broadcast, floats, integers, is_number, number, op, require_shape
+from tilemlir.ops._calling import (
+    Setting,
+    Shape,
+    broadcast,
+    floats,
+    integers,
+    is_number,
+    number,
+    op,
+    require_shape,
+    runs_on_a_gpu,
+)
 from tilemlir.ops._matmul import accumulator_of, multiply
 from tilemlir.ops._online_softmax import (
     FEW_QUERIES,
@@ -18,11 +29,15 @@ from tilemlir.ops._segments import clipped, count_segments, settled_offsets, typ
 from tilemlir.runtime import arrays
 from tilemlir.runtime.array import refusal
 
+# With no more tokens in all, a GPU has rows enough to give each sequence as many. The count of programs is then known
+# at the launch, so where they are few they can share a long sequence's keys.
+_FEW_TOKENS = 32
 
-def _sequences(q_offsets: Any, tokens: int, count: int, out: Any, lse: Any) -> tuple[Any, int, bool]:
-    """Their offsets, their typical number of queries, and whether that is few."""
-    typical = typical_length(tokens, count)
-    return settled_offsets(q_offsets, [(out, 0), (lse, -math.inf)]), typical, typical <= FEW_QUERIES
+
+def _sequences(q_offsets: Any, tokens: int, count: int, out: Any, lse: Any) -> tuple[Any, int | None, bool]:
+    """Their offsets, their typical number of queries or None for `_FEW_TOKENS`, and whether their heads are stacked."""
+    offsets, typical = settled_offsets(q_offsets, [(out, 0), (lse, -math.inf)]), typical_length(tokens, count)
+    return offsets, None if tokens <= _FEW_TOKENS and runs_on_a_gpu(out) else typical, typical <= FEW_QUERIES
 
 
 @tm.function
@@ -37,13 +52,23 @@ def _each_tile(q: Any, sequences: Any, shared_heads: Any, group: Any, work: Any)
         return
     offsets, typical, stacks = sequences
     stacked = int(group) if stacks else 1
-    for s, first in tm.parallel(offsets.shape[0] - 1, shared_heads if stacks else q.shape[1]):
+    domains = offsets.shape[0] - 1, shared_heads if stacks else q.shape[1]
+
+    def tile_of(s: Any, first: Any, rows: Any, start: Any, count: Any) -> None:
+        head, query = stacked_heads(rows, first, stacked)
+        places = rows.start // stacked, rows.index // stacked, (rows.start + rows.size - 1) // stacked + 1
+        token = tm.where(places[1] < count, places[1] + start, -1) if typical is None else query + start
+        work(s, first if stacks else first // group, rows, token, head, [each - count for each in places])
+
+    if typical is None:
+        for s, first, rows in tm.parallel(*domains, tm.tiles(q.shape[0] * stacked)):
+            tile_of(s, first, rows, offsets[s], offsets[s + 1] - offsets[s])
+        return
+    for s, first in tm.parallel(*domains):
         start = offsets[s]
         count = tm.expect(offsets[s + 1] - start, typical)
         for rows in tm.parallel(tm.tiles(count * stacked)):
-            head, query = stacked_heads(rows, first, stacked)
-            places = rows.start // stacked, rows.index // stacked, (rows.start + rows.size - 1) // stacked + 1
-            work(s, first if stacks else first // group, rows, query + start, head, [each - count for each in places])
+            tile_of(s, first, rows, start, count)
 
 
 @tm.kernel
@@ -106,10 +131,7 @@ def _paged(
     """Where `is_latent`, the values are the keys' first part, and are read once."""
     (k, v, k_scale, v_scale, is_latent), (out, lse) = caches, outputs
     slots, width = int(k.shape[1]), int(v.shape[3])
-    dtype = accumulator_of(q.dtype, q.dtype if v.dtype.itemsize == 1 else v.dtype)
-
-    def decoded(tile: Any) -> Any:
-        return tile.astype(q.dtype) if tile.dtype.itemsize == 1 < q.dtype.itemsize else tile
+    dtype = accumulator_of(q.dtype, v.dtype)
 
     def work(s: Any, shared: Any, rows: Any, token: Any, head: Any, places: Any) -> None:
         keys, split = clipped(lengths[s], 0, table.shape[1] * slots), width if is_latent else 0
@@ -117,9 +139,9 @@ def _paged(
 
         def read(n: Any) -> Any:
             place = table[s, n.index // slots], n.index % slots, shared
-            scores, values = tm.zeros((rows, n), dtype), decoded(v[place, :])
+            scores, values = tm.zeros((rows, n), dtype), v[place, :]
             scores = multiply(latent, values.T, scores) if is_latent else scores
-            return multiply(asking, decoded(k[place, split:]).T, scores), values
+            return multiply(asking, k[place, split:].T, scores), values
 
         def of_head(scale: Any) -> Any:
             return scale[shared].astype(dtype) if getattr(scale, "ndim", 0) else scale

@@ -12,7 +12,7 @@ from typing import Any
 
 import tilemlir as tm
 from tilemlir.language.promotion import summing_dtype
-from tilemlir.ops._calling import Setting, Shape, floats, integers, is_number, number, op, require_shape, widened
+from tilemlir.ops._calling import Setting, Shape, floats, integers, is_number, number, op, widened
 from tilemlir.ops._ordering import produce_indices
 from tilemlir.runtime import allocation
 from tilemlir.runtime.array import refusal
@@ -220,9 +220,13 @@ def checked_settings(rows: Shape | None, seed: Any, temperature: Any, top_k: Any
         if value is None and name not in ("seed", "temperature"):
             return None
         if not is_number(value):
-            if rows is not None and kind(value, name, 0).shape:
-                require_shape(value, name, rows)
-            return value
+            if rows is None or (shape := kind(value, name, 0).shape) in ((), rows):
+                return value
+            if shape != (1,):
+                raise refusal(
+                    name, f"must have the shape {rows}, with one for each row, or be one for all, not {shape}"
+                )
+            return allocation.indexable(value).reshape(())
         is_whole = not isinstance(value, bool | float) and (type(value) is int or hasattr(value, "__index__"))
         if (kind is integers and not is_whole) or not low <= (value if is_whole else number(value, name)) <= high:
             raise refusal(name, f"must be {wanted}, or an array with one for each row, not {value!r}")

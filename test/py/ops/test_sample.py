@@ -45,7 +45,7 @@ def test_arrays_of_settings_draw_what_numbers_do(settings):
     out.check()
     assert (chances(ROW.astype(np.float64), *settings)[tokens] > 0).all()
     assert len(set(tokens)) > 2 or not settings[0]
-    assert_same(ops.sample(logits, np.array(5), *for_rows(40, *settings)), tokens)
+    assert_same(ops.sample(logits, np.array([5]), *for_rows(40, *settings)), tokens)
 
 
 def test_the_interpreter_draws_the_same():

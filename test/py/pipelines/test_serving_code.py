@@ -4,6 +4,7 @@ import pytest
 
 import tilemlir as tm
 from tilemlir import ops
+from tilemlir.runtime import settings
 
 # A shape stands for an array of bf16, and a list for one of i32.
 CACHE, LATENT = (8192, 16, 8, 128), tm.empty((4096, 64, 1, 576), tm.bf16)
@@ -15,6 +16,13 @@ CASES = {
     "moe": (ops.moe, (4096, 2048), (16, 1536, 2048), (16, 2048, 768), [4096, 8], (4096, 8)),
     "moe of a token": (ops.moe, (1, 2048), (16, 1536, 2048), (16, 2048, 768), [1, 8], (1, 8)),
 }
+
+
+def test_a_few_queries_share_their_keys_among_blocks():
+    arguments = map(argument, [(4, 32, 128), CACHE, CACHE, [1, 2048], [1], [2]])
+    with settings.changed(target="cuda:sm_90"):
+        *_, call = tm.kernel_calls(ops.paged_attention, *arguments)
+    assert call.kernel.explain(*call.args, target="cuda:sm_90").plan.pipeline_splits > 1
 
 
 def argument(given):
