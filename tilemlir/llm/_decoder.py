@@ -9,9 +9,9 @@ import numpy as np
 import tilemlir as tm
 from tilemlir import ops
 from tilemlir.llm import _kernels as kernels
+from tilemlir.llm._memory import on_host, placed
 from tilemlir.llm._network import Network, Tokens
 from tilemlir.llm._pages import PAGE_SIZE, Text
-from tilemlir.llm._weights import on_host, placed
 
 MOST_STEPS = 4
 """That a GPU takes before the host looks at their tokens."""

@@ -14,9 +14,9 @@ import tilemlir as tm
 from tilemlir.llm._checkpoint import CheckpointError
 from tilemlir.llm._decoder import MOST_STEPS, Decoder, Sampling
 from tilemlir.llm._kernels import NO_TOKEN
+from tilemlir.llm._memory import is_on_host, on_host, placed
 from tilemlir.llm._network import Network, Tokens
 from tilemlir.llm._pages import PAGE_SIZE, Pages, Text
-from tilemlir.llm._weights import is_on_host, on_host, placed
 from tilemlir.runtime import settings
 from tilemlir.runtime.recording import refuse_in_graph
 from tilemlir.runtime.table import Table
@@ -116,7 +116,8 @@ class Engine:
             if (dtype := self._network.wanted_dtype()) is not self._network.dtype:
                 self._network.dtype = dtype
                 self._pages.forget()
-                self._resize(self._pages.count)
+                self._decoders.clear()
+                self._network.resize(self._pages.count)
             yield
 
     def _read_prompts(self, requests: Sequence[Request], shares: bool) -> None:

@@ -7,8 +7,9 @@ import numpy as np
 import tilemlir as tm
 from tilemlir import ops, quant
 from tilemlir.llm import _kernels as kernels
+from tilemlir.llm._memory import Slabs, is_on_host, placed
 from tilemlir.llm._pages import PAGE_SIZE
-from tilemlir.llm._weights import Layer, Mixture, Projection, Weights, placed
+from tilemlir.llm._weights import Layer, Mixture, Projection, Weights
 from tilemlir.runtime import settings
 
 
@@ -46,10 +47,12 @@ class Network:
     def resize(self, pages: int) -> None:
         """Grows or converts the cache, and keeps what it holds. In a page, a head's keys are neighbours."""
         shape = pages, self.config.shared_heads, PAGE_SIZE, self.config.head_size
+        slabs = Slabs() if is_on_host(self.target) else None
         for cache in self._caches:
             for which, old in enumerate(cache):
                 if old is None or old.shape[0] < pages or old.dtype != self.dtype:
-                    new = self.empty(*shape, dtype=self.dtype).swapaxes(1, 2)
+                    new = slabs.empty(shape, self.dtype.numpy) if slabs else self.empty(*shape, dtype=self.dtype)
+                    new = new.swapaxes(1, 2)
                     if old is not None:
                         kernels.copy_pages(old, new)
                     cache[which] = new

@@ -10,6 +10,7 @@ import tilemlir as tm
 from tilemlir import quant
 from tilemlir.llm._checkpoint import CheckpointError
 from tilemlir.llm._configuration import Config
+from tilemlir.llm._memory import Slabs, is_on_host, placed
 from tilemlir.llm._source import Source, joined
 
 
@@ -47,28 +48,11 @@ class Layer(NamedTuple):
     down_gain: Any
 
 
-def is_on_host(target: str) -> bool:
-    return target.partition(":")[0] in ("cpu", "interpret")
-
-
-def placed(array: NDArray[Any], target: str) -> Any:
-    """A copy where the kernels run."""
-    if not is_on_host(target):
-        return tm.to_device(array, target)
-    aligned = tm.empty(array.shape, array.dtype)
-    aligned[...] = array
-    return aligned
-
-
-def on_host(array: Any) -> NDArray[Any]:
-    return array.numpy() if isinstance(array, tm.DeviceArray) else np.array(array)
-
-
 class Weights:
     def __init__(self, config: Config, source: Source, target: str, quantize: str | None) -> None:
         """`quantize` applies to the layers' matrices, but not to their routers."""
         self.config, self._source, self.target, self._quantize = config, source, target, quantize
-        self.is_quantised = False
+        self.is_quantised, self._slabs = False, Slabs()
         shape, table, head = (config.words, config.width), "model.embed_tokens", "lm_head"
         # Tied weights may be stored under either name. Where both are stored, each is used, as by transformers.
         has_head = any(f"{head}.{name}" in source for name in ("weight", "qweight"))
@@ -120,7 +104,7 @@ class Weights:
 
     def _gain(self, name: str, size: int) -> Any:
         gain = self._source.take(f"{name}.weight", (size,)).astype(np.float32)
-        return placed(gain + self._source.gain_offset if self.config.is_gemma else gain, self.target)
+        return self._kept(gain + self._source.gain_offset if self.config.is_gemma else gain)
 
     def _projection(self, shapes: dict[str, Any], is_biased: bool = False, format: str | None = None) -> Projection:
         source, parts, start = self._source, [], 0
@@ -128,22 +112,24 @@ class Weights:
         bias = joined([source.take(f"{name}.bias", shape[:1]) for name, shape in shapes.items()]) if is_biased else None
         for matrix in matrices:
             outputs = slice(start, start := start + matrix.shape[0])
-            own = None if bias is None else placed(bias[outputs].astype(np.float32), self.target)
+            own = None if bias is None else self._kept(bias[outputs].astype(np.float32))
             parts.append(Part(self._matrix(next(iter(shapes)), matrix, format), own, outputs))
         return tuple(parts)
 
     def _matrix(self, name: str, matrix: Any, format: str | None) -> Any:
-        if format is None and isinstance(matrix, np.ndarray):
-            return placed(matrix, self.target)
-        self.is_quantised = True
-        if format is None:
-            return matrix
-        if isinstance(matrix, quant.Weight):
+        if format is not None and isinstance(matrix, quant.Weight):
             raise CheckpointError(f"{self._source.path}: {name} is quantised already, so leave out `quantize`")
         try:
-            return quant.quantize(self._move(matrix), format)
+            matrix = matrix if format is None else quant.quantize(self._move(matrix), format)
         except tm.ArgumentError as error:
             raise CheckpointError(f"{self._source.path}: {name} cannot be quantised: its {error.cause}") from None
+        if not isinstance(matrix, quant.Weight):
+            return self._kept(matrix)
+        self.is_quantised = True
+        return matrix._make(self._kept(each) if isinstance(each, np.ndarray) else each for each in matrix)
+
+    def _kept(self, array: NDArray[Any]) -> Any:
+        return self._slabs.copy(array) if is_on_host(self.target) else self._move(array)
 
     def _move(self, array: NDArray[Any]) -> Any:
-        return array if is_on_host(self.target) else placed(array, self.target)
+        return placed(array, self.target)
