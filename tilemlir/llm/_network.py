@@ -11,6 +11,7 @@ from tilemlir.llm._memory import Slabs, is_on_host, placed
 from tilemlir.llm._pages import PAGE_SIZE
 from tilemlir.llm._weights import Layer, Mixture, Projection, Weights
 from tilemlir.runtime import settings
+from tilemlir.runtime.arrays import describe
 
 
 class Tokens(NamedTuple):
@@ -29,7 +30,8 @@ class Network:
         self.weights, self.config, self.target = weights, weights.config, weights.target
         self._quantised = None if activations == "f32" else activations
         first = weights.layers[0].qkv[0].weight
-        self._narrow = tm.f32 if activations == "f32" else tm.bf16 if isinstance(first, quant.Weight) else first.dtype
+        stored = tm.bf16 if isinstance(first, quant.Weight) else describe(first, "weight").dtype
+        self._narrow = tm.f32 if activations == "f32" else stored
         self.dtype = self.wanted_dtype()
         """Of the cache, and of the operands of products."""
         ropes = self.config.rope, self.config.sliding_rope
@@ -37,9 +39,9 @@ class Network:
         self._caches: list[list[Any]] = [[None, None] for _ in weights.layers]
 
     def wanted_dtype(self) -> tm.DType:
-        """To have Hopper's bits, every target rounds where CUDA does."""
-        is_as_cuda = self.target.startswith("cuda") or settings.CURRENT.get().reproducible == "hopper"
-        return self._narrow if is_as_cuda else tm.f32
+        """Where bits must be equal on all targets, they all round where CUDA does, or none does."""
+        mode = settings.CURRENT.get().reproducible
+        return self._narrow if mode == "hopper" or (self.target.startswith("cuda") and mode is not True) else tm.f32
 
     def empty(self, *shape: int, dtype: tm.DType = tm.f32) -> Any:
         return tm.empty(shape, dtype, like=self._frequencies)

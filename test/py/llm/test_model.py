@@ -203,6 +203,7 @@ def test_each_prompt_has_its_own_random_numbers_in_any_batch(model):
 @pytest.mark.behaviour
 def test_reproducible_logits_have_the_same_bits_alone_and_in_a_batch(model):
     with tm.reproducible():
+        assert llm.load(model.path)._engine._network.dtype == tm.f32
         assert np.concatenate(model.logits(PROMPTS[::2])).tobytes() == b"".join(map(model.logits, PROMPTS[::2]))
 
 

@@ -15,7 +15,7 @@ from tilemlir.tools.bench.results import Roofline
 @pytest.fixture(autouse=True)
 def small(monkeypatch):
     monkeypatch.setattr(environment, "restart_if_needed", lambda *_: None)
-    monkeypatch.setattr(device.CpuDevice, "roofline", lambda *_: Roofline(1, 1e9, 1e9, 0))
+    monkeypatch.setattr(device._Cpu, "roofline", lambda *_: Roofline(1, 1e9, 1e9, 0))
     monkeypatch.setattr(random_model, "PROMPT", 30)
     for key, value in (SIZES | {"vocab_size": WORDS, "num_hidden_layers": 2}).items():
         monkeypatch.setitem(random_model.CONFIG, key, value)
