@@ -251,13 +251,14 @@ class DotIntegersOp(Op):
     """Adds to each i32 of `total` the products of the narrow integers that fill two words. Only the sum wraps.
 
     `format` names their type: "i16", "i8", "u8", or "u8i8" where those of `left` are unsigned and of `right` signed.
+    "u8i8_halves" is the same, but each half of a word of `total` takes its own two products, whose sum must fit it.
     """
 
     operand_spec = {"left": VECTOR, "right": VECTOR, "total": VECTOR}
     result_spec = {"result": VECTOR}
     attribute_spec = {"format": STRING_ATTR}
     pure = True
-    FORMATS = ("i16", "i8", "u8", "u8i8")
+    FORMATS = ("i16", "i8", "u8", "u8i8", "u8i8_halves")
 
 
 class Conversion(Op):

@@ -64,9 +64,8 @@ class Prover:
         for atom in atoms if atoms and isinstance(atoms[0], tuple) else atoms[:1]:
             factor = form.terms[atom]
             for fact in (*self._bounds(atom), *self._facts):
-                if fact.terms.get(atom, 0) * factor == abs(factor) and self._search(
-                    form.plus(fact, -abs(factor)), depth - 1
-                ):
+                own = fact.terms.get(atom, 0)
+                if own * factor > 0 and factor % own == 0 and self._search(form.plus(fact, -factor // own), depth - 1):
                     return True
         return False
 
@@ -122,6 +121,10 @@ class Prover:
             return self.extent(node.operands[0], node.axis), 48
         if isinstance(node, Count) or (isinstance(node, Range) and _is_counted(value)):
             return opaque, self._measured(node.operands[0], depth)[1]
+        if node.name == "arith.shrsi":
+            return opaque, self._measured(node.operands[0], depth)[1]
+        if node.name == "arith.extui" and node.operands[0].element == "i1":
+            return opaque, 1
         if node.name not in ("arith.addi", "arith.subi", "arith.muli", "arith.minsi", "arith.maxsi"):
             return opaque, 64
         (left, left_bits), (right, right_bits) = (self._measured(each, depth) for each in node.operands)

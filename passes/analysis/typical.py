@@ -44,7 +44,7 @@ _ARITHMETIC: dict[str, Callable[[float, float], float]] = {
 
 class Typical:
     def __init__(self, graph: Graph) -> None:
-        self._graph = graph
+        self.graph = graph
         self._known: dict[Value, float] = {}
 
     def length(self, size: int, length: Value | None) -> float:
@@ -72,7 +72,7 @@ class Typical:
         if isinstance(node, Workers):
             return 1  # Sizes that are balanced over the workers then stay what the planner priced.
         if isinstance(node, Size):
-            return self._graph.sizes[node.id] if self._graph.sizes else 1
+            return self.graph.sizes[node.id] if self.graph.sizes else 1
         if isinstance(node, Count | Range):
             extent, size = max(0.0, self.of(node.operands[0], depth)), max(1.0, self.of(node.operands[1], depth))
             count = ceil(extent / size)

@@ -63,6 +63,7 @@ _FOLDS: dict[str, Callable[[int, int], int]] = {
     "arith.xori": operator.xor,
     "arith.maxsi": max,
     "arith.minsi": min,
+    "arith.minui": lambda left, right: min(left, right, key=lambda each: each % (1 << 64)),
 }
 _ORDERS = {
     "eq": operator.eq,
@@ -222,8 +223,7 @@ class Emitter:
     def round_down(self, packet: Packet, multiple: int) -> Packet:
         """Of a length, which is never negative."""
         rounded = self.multiply(self.quotient(packet, multiple), index(multiple))
-        if rounded.value is not None and not rounded.offset:
-            self._multiples.setdefault(rounded.value, multiple)
+        self.note_multiple(rounded, multiple)
         return rounded
 
     def compare(self, predicate: str, left: Packet, right: Packet) -> Packet:
@@ -307,7 +307,7 @@ class Emitter:
 
         def step_once(induction: ir.Value, values: list[ir.Value]) -> list[ir.Value]:
             if self.is_natural(start):
-                self._multiples[induction] = gcd(step, self._multiple(start))
+                self._multiples[induction] = gcd(step, self.multiple(start))
             with self.scope():
                 return [self.value(each, wide) for each in body(Packet("i64", induction), packets(values))]
 
@@ -368,16 +368,21 @@ class Emitter:
             return Packet(element, None, offset)
         value = self._op(name, (self.scalar(first), self.scalar(second)), element, False)
         if name != "arith.subi" and self.is_natural(first) and self.is_natural(second):
-            one, other = self._multiple(first), self._multiple(second)
+            one, other = self.multiple(first), self.multiple(second)
             self._multiples[value] = one * other if name == "arith.muli" else gcd(one, other)
         return Packet(element, value, offset)
+
+    def note_multiple(self, packet: Packet, multiple: int) -> None:
+        """Say that a scalar is a natural number which `multiple` divides."""
+        if packet.value is not None and not packet.wide and not packet.offset:
+            self._multiples.setdefault(packet.value, multiple)
 
     def is_natural(self, packet: Packet) -> bool:
         """Whether no lane of an `i64` packet can be negative."""
         offsets = packet.offset if isinstance(packet.offset, tuple) else (packet.offset,)
         return (packet.value is None or packet.value in self._multiples) and 0 <= min(offsets) <= max(offsets) < 1 << 20
 
-    def _multiple(self, packet: Packet) -> int:
+    def multiple(self, packet: Packet) -> int:
         """A number that divides a uniform packet; 0 for the packet 0."""
         assert isinstance(packet.offset, int)
         return gcd(0 if packet.value is None else self._multiples.get(packet.value, 1), packet.offset)

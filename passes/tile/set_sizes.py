@@ -8,7 +8,7 @@ from tilemlir.dialects import build, tile
 from tilemlir.errors import PlanError
 from tilemlir.passes.analysis.graph import Graph
 from tilemlir.passes.analysis.hardware import Hardware
-from tilemlir.passes.analysis.nodes import Count, Node, Range, Size
+from tilemlir.passes.analysis.nodes import Count, Node, Range, Reindex, Size, Value, splat_of
 from tilemlir.passes.analysis.recorded_plan import recorded_plan
 from tilemlir.passes.analysis.typical import Typical
 from tilemlir.passes.base import TilePass, error_at
@@ -79,11 +79,26 @@ def _balance(graph: Graph, root: Node, width: int) -> None:
             extent, bound = (each.handle for each in count.operands)
             # Whole packets, unless the tiles are too short for that to matter.
             granule = width if typical.of(count.operands[1]) >= 4 * width else 1
-            even = _round_up(tile.CountOp.create(extent, counts[axis]).result, build.index(granule))
-            size = build.op("arith.minsi", build.op("arith.maxsi", even, one), bound)
+            ranges = root.blocks[0].arguments[axis].users
+            granule = max(
+                granule, *(_period(each.results[0], int(typical.of(count.operands[1]))) for each in ranges), 1
+            )
+            even = _round_up(tile.CountOp.create(extent, counts[axis]).result, least := build.index(granule))
+            size = build.op("arith.minsi", build.op("arith.maxsi", even, least), bound)
             root.operation.operands[axis] = tile.CountOp.create(extent, size).result
             for user in root.blocks[0].arguments[axis].users:
                 user.operation.operands[1] = size
+
+
+def _period(value: Value, size: int, depth: int = 4) -> int:
+    """The width of the panels that positions are cut into, as by `n.index % 16`, if it divides the tile's size."""
+    periods = [1]
+    for user in value.users if depth else ():
+        if user.name == "arith.andi" and (mask := int(splat_of(user.operands[1]) or 0)) > 0 and size % (mask + 1) == 0:
+            periods.append(mask + 1)
+        elif isinstance(user, Reindex) or user.name == "arith.addi":
+            periods.append(_period(user.result, size, depth - 1))
+    return max(periods)
 
 
 def _round_up(value: ir.Value, multiple: ir.Value) -> ir.Value:

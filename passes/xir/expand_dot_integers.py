@@ -28,7 +28,15 @@ def _expand(operation: ir.Operation) -> list[ir.Value]:
         at_top = build.op("arith.shli", words, build.constant(32 - bits - low, words.type))
         return build.op("arith.shrui" if is_unsigned else "arith.shrsi", at_top, build.constant(32 - bits, words.type))
 
-    for low in range(0, 32, bits):
-        product = build.op("arith.muli", term(left, low, format[0] == "u"), term(right, low, format == "u8"))
-        total = build.op("arith.addi", total, product)
-    return [total]
+    def plus_products(total: ir.Value, lows: range) -> ir.Value:
+        for low in lows:
+            product = build.op("arith.muli", term(left, low, format[0] == "u"), term(right, low, format == "u8"))
+            total = build.op("arith.addi", total, product)
+        return total
+
+    if format != "u8i8_halves":
+        return [plus_products(total, range(0, 32, bits))]
+    half, mask = (build.constant(each, total.type) for each in (16, 0xFFFF))
+    low = build.op("arith.andi", plus_products(total, range(0, 16, 8)), mask)
+    high = plus_products(build.op("arith.shrui", total, half), range(16, 32, 8))
+    return [build.op("arith.ori", low, build.op("arith.shli", high, half))]

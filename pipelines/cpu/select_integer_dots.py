@@ -14,7 +14,9 @@ from tilemlir.pipelines.common import llvm_ops
 class SelectIntegerDots(KernelPass):
     """Turn each xir.dot_integers of `lanes` lanes into the one of `intrinsics` that stands where its format does.
 
-    x86's PMADDWD has no accumulator, so an addition follows it. Other dot products are left for xir-to-cpu to expand.
+    x86's PMADDWD and PMADDUBSW have no accumulator, so an addition follows. It passes through an empty
+    `llvm.inline_asm`, or LLVM would regroup a block's sums, and spill them. Other dot products are left for xir-to-cpu
+    to expand.
     """
 
     name = "cpu-select-integer-dots"
@@ -35,5 +37,15 @@ class SelectIntegerDots(KernelPass):
         type = ir.VectorType.get([self.lanes * 32 // bits], build.integer(bits))
         terms = [build.op("vector.bitcast", each, type=type) for each in words]
         if "pmadd" in name:
-            return [build.op("arith.addi", total, *llvm_ops.intrinsic(name, terms, [total.type]))]
+            sums = ir.VectorType.get([self.lanes * 16 // bits], build.integer(2 * bits))
+            before = build.op("vector.bitcast", total, type=sums) if bits == 8 else total
+            after = _pinned(build.op("arith.addi", before, *llvm_ops.intrinsic(name, terms, [sums])))
+            return [build.op("vector.bitcast", after, type=total.type) if bits == 8 else after]
         return llvm_ops.intrinsic(name, [total, *terms], [total.type])
+
+
+def _pinned(value: ir.Value) -> ir.Value:
+    text, registers = ir.StringAttr.get(""), ir.StringAttr.get("=v,0")
+    return build.op(
+        "llvm.inline_asm", value, asm_string=text, constraints=registers, has_side_effects=ir.UnitAttr.get()
+    )

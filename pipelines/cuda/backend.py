@@ -9,6 +9,7 @@ from tilemlir.pipelines.cuda.expand_math import CudaExpandMath
 from tilemlir.pipelines.cuda.lower_hopper import HOPPER
 from tilemlir.pipelines.cuda.mark_kernels import MarkKernels
 from tilemlir.pipelines.cuda.overlap_launches import OverlapLaunches
+from tilemlir.pipelines.cuda.pair_arithmetic import CudaPairArithmetic
 from tilemlir.pipelines.cuda.widen_mmas import WidenMmas
 from tilemlir.pipelines.cuda.xir_to_nvvm import XirToNvvm
 
@@ -20,6 +21,7 @@ def passes(gpu: Gpu) -> list[Pass | str]:
         SplitKernel(resident_lanes=gpu.resident_lanes, resident_blocks=gpu.resident_blocks),
         NarrowDivisions(),
         WidenMmas(),
+        CudaPairArithmetic(),
         XirToNvvm(capability=gpu.capability, shared_bytes=gpu.shared_bytes),
         *[OverlapLaunches()] * (gpu.capability >= HOPPER),
         CudaExpandMath(),

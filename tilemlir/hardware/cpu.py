@@ -96,16 +96,18 @@ _ZEN4 = _ICELAKE + ",+avx512bf16,+sse4a"
 _NEON = "+fp-armv8,+neon"
 _ARMV82 = _NEON + ",+lse,+dotprod"
 
-# By architecture and bytes of a register: the extension, the format and the intrinsic. VPMADDUBSW would saturate.
+# By architecture and bytes of a register: the extension, the format and the intrinsic.
 _INTEGER_DOTS = {
     ("x86_64", 32): (
         ("avxvnni", "u8i8", "llvm.x86.avx512.vpdpbusd.256"),
         ("avxvnni", "i16", "llvm.x86.avx512.vpdpwssd.256"),
+        ("avx2", "u8i8_halves", "llvm.x86.avx2.pmadd.ub.sw"),
         ("avx2", "i16", "llvm.x86.avx2.pmadd.wd"),
     ),
     ("x86_64", 64): (
         ("avx512vnni", "u8i8", "llvm.x86.avx512.vpdpbusd.512"),
         ("avx512vnni", "i16", "llvm.x86.avx512.vpdpwssd.512"),
+        ("avx512bw", "u8i8_halves", "llvm.x86.avx512.pmaddubs.w.512"),
         ("avx512bw", "i16", "llvm.x86.avx512.pmaddw.d.512"),
     ),
     ("aarch64", 16): (("dotprod", "i8", "llvm.aarch64.neon.sdot"), ("dotprod", "u8", "llvm.aarch64.neon.udot")),

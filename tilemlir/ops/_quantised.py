@@ -1,21 +1,38 @@
 """`linear` on a quantised weight."""
 
 import math
+from enum import Enum, auto
 from typing import Any
 
 import tilemlir as tm
 from tilemlir import dtypes
 from tilemlir.ops import _matmul
-from tilemlir.ops._calling import blocks, copy, floats, produce, require_shape, widened
+from tilemlir.ops._calling import blocks, copy, floats, produce, require_shape
 from tilemlir.quant import Scaled, Weight
+from tilemlir.quant._layouts import PANEL
 from tilemlir.runtime import allocation, arrays, settings
 from tilemlir.runtime.array import HOST, refusal
 
 ACTIVATIONS = {"int8": tm.i8, "fp8": tm.f8e4m3}
 # With more rows than these, to scale the sums of each group costs more than to scale its weights.
-_MOST_ROWS_BY_GROUPS = {False: 4, True: 64}
+_MOST_ROWS_BY_GROUPS = {False: 32, True: 64}
+_FEW_ROWS = 64
 # A shorter run is not worth a product of its own.
 _SHORTEST_RUN = 16
+
+
+class Form(Enum):
+    """How a product by groups is shared out."""
+
+    ONE_ROW = auto()
+    FEW_ROWS = auto()
+    """As with one, memory sets the pace. So a program has one panel, and a thread reads them from end to end."""
+    MANY_ROWS = auto()
+    GPU = auto()
+
+
+def form_for(rows: int, on_gpu: bool) -> Form:
+    return Form.GPU if on_gpu else Form.ONE_ROW if rows == 1 else Form.FEW_ROWS if rows <= _FEW_ROWS else Form.MANY_ROWS
 
 
 def _operand_dtype(x: Any, on_gpu: bool) -> Any:
@@ -52,12 +69,37 @@ def _run_of(weight: Any) -> int:
     return int(weight.run) if weight.run >= _SHORTEST_RUN else 32
 
 
+def _rows_of(x: Any, form: Form) -> Any:
+    return 1 if form is Form.ONE_ROW else tm.tiles(x.shape[0])
+
+
+def _rows_in(program: Any, form: Form) -> Any:
+    return slice(0, 1) if form is Form.ONE_ROW else program
+
+
+def _programs(x: Any, weight: Any, out: Any, form: Form) -> Any:
+    """The domains of a product by groups."""
+    panels, run = tm.cdiv(out.shape[1], PANEL), _run_of(weight)
+    is_narrow = form in (Form.ONE_ROW, Form.FEW_ROWS)
+    if run == weight.run:
+        weight.covers(panels * PANEL if is_narrow else out.shape[1], tm.cdiv(x.shape[1], run) * run)
+    return _rows_of(x, form), panels if is_narrow else tm.tiles(out.shape[1])
+
+
+def _tile_of(program: Any, form: Form) -> tuple[Any, Any, Any]:
+    """The subscripts of a program's rows and outputs, and its sums, which a GPU keeps transposed."""
+    m, n = _rows_in(program[0], form), program[1]
+    n = n * PANEL + tm.arange(PANEL) if form in (Form.ONE_ROW, Form.FEW_ROWS) else n.index
+    shape = (1 if form is Form.ONE_ROW else m, n.shape[0])
+    return m, n, shape[::-1] if form is Form.GPU else shape
+
+
 def _group(weight: Any, n: Any, first: Any) -> Scaled:
     """One run of each row. The values are a matrix, and the rest have one number a row."""
     columns = first + tm.arange(_run_of(weight))
     if weight.run < _SHORTEST_RUN:
-        return Scaled(weight[n, columns], 1.0)
-    found = weight.stored(n.index[:, None], columns[None, :], first=first)
+        return Scaled(weight[n[:, None], columns], 1.0)
+    found = weight.stored(n[:, None], columns[None, :], first=first)
     return found if isinstance(found, Scaled) else Scaled(found, 1.0)
 
 
@@ -72,10 +114,12 @@ def _oriented(part: Any, on_gpu: bool) -> Any:
 
 
 @tm.kernel
-def _by_groups(x: Any, weight: Any, bias: Any, out: Any, on_gpu: bool) -> None:
-    dtype, run = _operand_dtype(x, on_gpu), _run_of(weight)
-    for m, n in tm.parallel(tm.tiles(out.shape[0]), tm.tiles(out.shape[1])):
-        total = tm.zeros((n, m) if on_gpu else (m, n), _sums_dtype(x))
+def _by_groups(x: Any, weight: Any, bias: Any, out: Any, form: Form) -> None:
+    run, on_gpu = _run_of(weight), form is Form.GPU
+    dtype = _operand_dtype(x, on_gpu)
+    for program in tm.parallel(_programs(x, weight, out, form)):
+        m, n, shape = _tile_of(program, form)
+        total = tm.zeros(shape, _sums_dtype(x))
         for group in tm.pipeline(tm.cdiv(x.shape[1], run)):
             values, scale, zero, offset = _group(weight, n, group * run)
             rows = tm.load(x, (m, group * run + tm.arange(run))).astype(dtype)
@@ -87,20 +131,29 @@ def _by_groups(x: Any, weight: Any, bias: Any, out: Any, on_gpu: bool) -> None:
         out[m, n] = total if bias is None else total + bias[n]
 
 
+def _rounded(ratios: Any, dtype: tm.DType) -> tuple[Any, Any]:
+    """In `dtype`, and as f32 again. Adding 1.5 * 2**23 leaves an integer in the low bits, sooner than a cast does."""
+    if dtype != tm.i8:
+        return ratios.astype(dtype), ratios.astype(dtype).astype(tm.f32)
+    whole = tm.round(ratios.clip(-127, 127))
+    return tm.bitcast(whole + 1.5 * 2**23, tm.i32).astype(tm.i8), whole
+
+
 @tm.kernel
-def _both_quantised(x: Any, weight: Any, bias: Any, out: Any, dtype: tm.DType, on_gpu: bool) -> None:
-    run = _run_of(weight)
+def _both_quantised(x: Any, weight: Any, bias: Any, out: Any, dtype: tm.DType, form: Form) -> None:
+    run, on_gpu = _run_of(weight), form is Form.GPU
     shape = (tm.cdiv(x.shape[1], run), x.shape[0])
     codes, steps, sums = tm.scratch((*shape, run), dtype), tm.scratch(shape), tm.scratch(shape)
-    for row, group in tm.parallel(shape[::-1]):
-        inputs = widened(tm.load(x, (row, group * run + tm.arange(run))))
-        step = tm.max(abs(inputs)) / dtypes.SATURATION.get(dtype, 127)
-        ratios = inputs / tm.where(step > 0, step, 1)
-        rounded = (tm.round(ratios) if dtype == tm.i8 else ratios).astype(dtype)
-        codes[group, row, :run], steps[group, row], sums[group, row] = rounded, step, tm.sum(rounded.astype(tm.f32))
+    for m, group in tm.parallel(_rows_of(x, form), shape[0]):
+        m = _rows_in(m, form)
+        inputs = tm.load(x, (m, group * run + tm.arange(run))).astype(tm.f32)
+        step = tm.max(abs(inputs), 1) / dtypes.SATURATION.get(dtype, 127)
+        rounded, wide = _rounded(inputs / tm.where(step > 0, step, 1)[:, None], dtype)
+        codes[group, m, :run], steps[group, m], sums[group, m] = rounded, step, tm.sum(wide, 1)
 
-    for m, n in tm.parallel(tm.tiles(x.shape[0]), tm.tiles(out.shape[1])):
-        total = tm.zeros((n, m) if on_gpu else (m, n))
+    for program in tm.parallel(_programs(x, weight, out, form)):
+        m, n, oriented = _tile_of(program, form)
+        total = tm.zeros(oriented)
         for group in tm.pipeline(shape[0]):
             values, *shared = _group(weight, n, group * run)
             rows = codes[group, m, :run]
@@ -153,10 +206,11 @@ def quantised_linear(x: Any, weight: Weight, bias: Any, activations: str | None,
             else allocation.allocate(x, result, arrays.describe(out, "out").dtype)
         )
         arguments = rows, weight.sorted, bias, as_matrix(whole, result)
+        form = form_for(count, on_gpu)
         if activations is not None:
-            _both_quantised(*arguments, ACTIVATIONS[activations], on_gpu)
+            _both_quantised(*arguments, ACTIVATIONS[activations], form)
         elif count <= _MOST_ROWS_BY_GROUPS[on_gpu] and not settings.CURRENT.get().reproducible:
-            _by_groups(*arguments, on_gpu)
+            _by_groups(*arguments, form)
         else:
             _decoding(*arguments, on_gpu)
         if whole is not out:

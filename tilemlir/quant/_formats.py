@@ -13,7 +13,8 @@ def _scaled(codes: Any, scale: Any) -> Scaled:
 
 @tm.function
 def _with_zero(codes: Any, scale: Any, zero: Any) -> Scaled:
-    return Scaled(codes.astype(tm.i8), scale.astype(tm.f32), zero.astype(tm.f32))
+    """The mask tells the compiler how small a zero point is."""
+    return Scaled(codes.astype(tm.i8), scale.astype(tm.f32), (zero & 15).astype(tm.f32))
 
 
 @tm.function

@@ -11,6 +11,7 @@ from tilemlir.quant._host import Host, padded
 
 # As many words as a cache line has, and the widest vector.
 PANEL = 16
+_ALIASING_BYTES = 1 << 14
 _ROW_BYTES = 16
 
 
@@ -26,6 +27,10 @@ class Layout(ABC):
     def load(self, field: Field, array: Any, leading: Any, row: Any, column: Any) -> Any:
         """In a kernel. The coordinates are scalars, or integer tiles that broadcast together."""
 
+    @abstractmethod
+    def room(self, field: Field, array: Any) -> tuple[Any, Any]:
+        """In a kernel: the rows and the columns that an array has."""
+
 
 class Panels(Layout):
     """For CPUs: `[outputs / 16, columns, 16]`, so that each lane has a row of its own, and a panel is one stream.
@@ -39,6 +44,9 @@ class Panels(Layout):
             count = 8 // field.bits
             fours = np.ascontiguousarray(padded(values, -1, 4 * count)).view(np.int32)
             values = _joined(fours, count, field.bits)
+        size = values.shape[-1] * PANEL * values.itemsize
+        # Panels that lie a power of two apart would compete for the same sets of a cache.
+        values = padded(values, -1, values.shape[-1] + 1) if size and size % _ALIASING_BYTES == 0 else values
         values = padded(values, -2, PANEL)
         *leading, rows, columns = values.shape
         return values.reshape(*leading, rows // PANEL, PANEL, columns).swapaxes(-1, -2)
@@ -60,6 +68,11 @@ class Panels(Layout):
         if isinstance(field.type, int):
             return codes & ((1 << field.bits) - 1)
         return codes.astype(field.type) if field.type.kind != "float" else tm.bitcast(codes.astype(tm.u8), field.type)
+
+    def room(self, field: Field, array: Any) -> tuple[Any, Any]:
+        return array.shape[-3] * int(array.shape[-1]), array.shape[-2] * (
+            32 // field.bits if _is_in_words(field) else 1
+        )
 
 
 class Rows(Layout):
@@ -85,6 +98,10 @@ class Rows(Layout):
         if count == 1:
             return found
         return (found.astype(tm.i32) >> _narrow(column % count * field.bits)) & ((1 << field.bits) - 1)
+
+    def room(self, field: Field, array: Any) -> tuple[Any, Any]:
+        rows, columns = array.shape[-2:] if field.group == 1 else array.shape[-2:][::-1]
+        return rows, columns * max(1, 8 // field.bits)
 
 
 PANELS, ROWS = Panels(), Rows()

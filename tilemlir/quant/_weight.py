@@ -15,7 +15,7 @@ from tilemlir.language.coordinates import coordinates_of
 from tilemlir.quant._format import Format, Scaled
 from tilemlir.quant._host import Host, Place, on_host, padded
 from tilemlir.quant._layouts import PANELS, ROWS, Layout
-from tilemlir.runtime import allocation, arrays, ndarrays, targets, tensors
+from tilemlir.runtime import allocation, arrays, ndarrays, settings, targets, tensors
 from tilemlir.runtime.array import HOST, refusal
 from tilemlir.runtime.call import Constant
 from tilemlir.runtime.caller import caller_location
@@ -159,6 +159,7 @@ class Weight(tuple[Any, ...]):
         (*leading, row, column), is_inside = coordinates_of(self.shape, "the weight", index)
         if self._packing.is_reordered:
             column = tm.load(self._arrays[-2], column)
+        self.sorted.covers(*self.sorted.shape[-2:])
         found = self.stored(*leading, row, column)
         weights = found.decoded() if isinstance(found, Scaled) else found.astype(tm.f32)
         return weights if is_inside is None else tm.where(is_inside, weights, 0)
@@ -176,7 +177,20 @@ class Weight(tuple[Any, ...]):
             tiles[name] = self._packing.layout.load(field, array, leading, row, place)
         return self.format.decode(**tiles)
 
+    @tm.function
+    def covers(self, outputs: Any, inputs: Any) -> None:
+        """In a kernel: asserts that `stored` has that many of each, so that loads below them need no bounds tests.
+
+        It has whole runs of inputs, and on the CPU a multiple of 16 outputs.
+        """
+        for (_, field), array in zip(self.format.fields, self._arrays, strict=False):
+            rows, columns = self._packing.layout.room(field, array)
+            assert outputs <= rows
+            assert (1 if field.group is None else inputs) <= columns * (field.group or 1)
+
     def _matrix(self, index: Any) -> "Weight":
+        if settings.CURRENT.get().inside_kernel:
+            raise tm.TraceError("a kernel can only index a quant.Weight that it takes as an argument: pass this one")
         if self.ndim == 2 or isinstance(index, bool) or not hasattr(index, "__index__") or np.ndim(index):
             raise refusal("index", "can only pick a matrix of a stack outside a kernel: index .dequantize() instead")
         if not -self.shape[0] <= (number := operator.index(index)) < self.shape[0]:
@@ -196,12 +210,14 @@ class Weight(tuple[Any, ...]):
     __eq__, __ne__, __hash__ = object.__eq__, object.__ne__, object.__hash__
 
 
-def packed(format: Format, values: Mapping[str, Host], place: Place, order: Host | None = None) -> Weight:
-    """From fields that are known to suit the format."""
+def packed(
+    format: Format, values: Mapping[str, Host], place: Place, order: Host | None = None, is_for_host: bool = True
+) -> Weight:
+    """From fields that are known to suit the format. Without `is_for_host`, even the host gets a GPU's layout."""
     *leading, columns = next(values[name].shape for name, field in format.fields if field.group == 1)
     run = math.gcd(_LONGEST_RUN, *(field.group for _, field in format.fields if field.group not in (1, None)))
     run = math.gcd(run, columns) if columns % _SHORTEST_EVEN_RUN == 0 else run
-    packing = _packing(format, place.device == HOST, len(leading) + 1, run, order is not None)
+    packing = _packing(format, is_for_host and place.device == HOST, len(leading) + 1, run, order is not None)
     stored = [
         packing.layout.pack(field, padded(values[name], -1, run if field.group == 1 else 1))
         for name, field in format.fields

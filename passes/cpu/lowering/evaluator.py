@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from math import gcd
 from typing import NamedTuple
 
 from mlir import ir
@@ -12,12 +13,14 @@ from tilemlir.passes.analysis.readers import is_inline
 from tilemlir.passes.cpu.lowering import memory
 from tilemlir.passes.cpu.lowering.memory import Buffer
 from tilemlir.passes.cpu.schedule.bounds import Bound, index_tile, unproven_axes, varying_axes
+from tilemlir.passes.cpu.schedule.fields import possible_bits, words_behind
 from tilemlir.passes.cpu.schedule.forms import Snapshot
 from tilemlir.passes.cpu.schedule.kernel import Schedule
-from tilemlir.passes.cpu.schedule.patterns import is_computed, quotient_of
+from tilemlir.passes.cpu.schedule.overlap import ROW_DISTANCE_BYTES
+from tilemlir.passes.cpu.schedule.patterns import is_computed, quotient_of, remainder_of
 from tilemlir.passes.lowering import elementwise
 from tilemlir.passes.lowering.addressing import Mask, direction, linear
-from tilemlir.passes.lowering.emitter import ONE, TRUE, ZERO, Emitter, Packet, index
+from tilemlir.passes.lowering.emitter import ONE, TRUE, ZERO, Emitter, Packet, index, lanewise
 from tilemlir.passes.lowering.tiles import Position, TileEvaluator
 
 _CONVERSIONS = ("arith.extf", "arith.extsi", "arith.extui")
@@ -66,7 +69,8 @@ class Evaluator(TileEvaluator):
         return super().at(value, position, mask)
 
     def compute(self, node: Node, position: Position, mask: Mask) -> Packet:
-        if position and (packet := self._divided(node, position, mask) or self._shifted(node, position, mask)):
+        rules = (self._divided, self._shifted, self._widened) if position else ()
+        if packet := next(filter(None, (rule(node, position, mask) for rule in rules)), None):
             self.supply(node.result, position, mask, packet)
             return packet
         return super().compute(node, position, mask)
@@ -76,11 +80,23 @@ class Evaluator(TileEvaluator):
         if node.name not in ("arith.shrsi", "arith.andi") or not (number := splat_of(node.operands[1])):
             return None
         period = 1 << min(max(int(number), 0), 32) if node.name == "arith.shrsi" else int(number) + 1
-        packet = self.at(node.operands[0], position, mask)
-        is_known = packet.element == "i64" and isinstance(packet.offset, tuple) and self.emit.is_natural(packet)
+        emit, packet = self.emit, self.at(node.operands[0], position, mask)
+        is_known = packet.element == "i64" and not packet.wide and emit.is_natural(packet)
         if not is_known or period.bit_count() > 1 or not 1 < period < 1 << 20:
             return None
-        return self.emit.divide(packet, index(period))[node.name == "arith.andi"]
+        start, lanes = packet._replace(offset=0), packet.offset if isinstance(packet.offset, tuple) else [packet.offset]
+        granule, offsets = gcd(multiple := emit.multiple(start), period), packet.offset
+        if granule < period:  # Then all lanes must share one quotient.
+            if max(lanes) >= (base := min(lanes) // granule * granule) + granule:
+                return None
+            start, offsets = start._replace(offset=base), lanewise(lambda each: each - base, offsets)
+        if node.name == "arith.andi":
+            whole = ZERO if granule == period else emit.both(start, index(period - 1))
+            return emit.add(whole, Packet("i64", None, lanewise(lambda each: each % period, offsets)))
+        whole = ZERO if start == ZERO else emit.apply(node.name, start, index(period.bit_length() - 1))
+        if granule == period:
+            emit.note_multiple(whole, multiple // period)
+        return emit.add(whole, Packet("i64", None, lanewise(lambda each: each // period, offsets)))
 
     def _shifted(self, node: Node, position: Position, mask: Mask) -> Packet | None:
         """x86 shifts each lane by its own amount only from 32 bits up."""
@@ -89,6 +105,26 @@ class Evaluator(TileEvaluator):
         emit, widen = self.emit, _SHIFTS[node.name]
         operands = [emit.apply(widen, self.at(each, position, mask), element="i32") for each in node.operands]
         return emit.apply("arith.trunci", emit.apply(node.name, *operands), element=node.result.element)
+
+    def _widened(self, node: Node, position: Position, mask: Mask) -> Packet | None:
+        """A narrow integer that is cut from a word, and widened again, stays in its word. That saves two shuffles."""
+        if node.name not in ("arith.sitofp", "arith.extsi") or node.result.element not in ("f32", "i32"):
+            return None
+        if (found := self.uncut(node.operands[0], position, mask)) is None:
+            return None
+        emit, bits = self.emit, 8 * node.operands[0].itemsize
+        word = self.at(*found, mask)
+        if possible_bits(found[0]) >> (bits - 1):
+            spare = emit.number(32 - bits, "i32")
+            word = emit.apply("arith.shrsi", emit.apply("arith.shli", word, spare), spare)
+        return word if node.result.element == "i32" else emit.apply(node.name, word, element="f32")
+
+    def uncut(self, value: Value, position: Position, mask: Mask) -> tuple[Value, Position] | None:
+        """For a tile that is truncated from words where it is read: those, and its position among them."""
+        while isinstance(value.node, Reindex) and is_computed(value) and value.node.source.shape:
+            position = self.coordinates(value.node, position, mask)
+            value = value.node.source
+        return (words, position) if (words := words_behind(value)) else None
 
     def _offset(self, coordinates: Position, strides: Sequence[Packet]) -> Packet:
         """The lanes' distances along a strided axis are multiplied apart from the rest, and so outside the loops."""
@@ -130,6 +166,8 @@ class Evaluator(TileEvaluator):
         for size, length in zip(tile.shape, tile.lengths, strict=True):
             if length is None or not length.constant:
                 count = emit.select(emit.compare("sgt", self.length(size, length), ZERO), count, ZERO)
+        if remainder := remainder_of(tile):
+            return index(remainder.divisor - 1)
         if quotient_of(tile):  # It ascends, so that its ends tell.
             last = emit.maximum(emit.subtract(count, ONE), ZERO)
             return step(last, step(ZERO, [ZERO]))[0]
@@ -158,8 +196,17 @@ class Evaluator(TileEvaluator):
         return self.buffer(value).read(position, mask)
 
     def _read_array(self, load: Node, offset: Packet, mask: Mask) -> Packet:
-        array = load.operands[0]
-        return memory.read(self.emit, self.arrays[array].base, offset, array.element, mask)
+        """Positions that share a word or a scale share its load."""
+        emit, array = self.emit, load.operands[0]
+        key = (self.epoch, load, offset, mask, emit.width)
+        known: Packet | None = emit.recall(key)
+        if known:
+            return known
+        base, first = self.arrays[array].base, emit.extract(offset, 0)
+        if load in self.schedule.in_panels and direction(offset) and first.offset == 0:
+            ahead = emit.add(emit.multiply(first, index(array.itemsize)), index(ROW_DISTANCE_BYTES))
+            xir.PrefetchOp.create(base, emit.scalar(ahead), 2)
+        return emit.remember(key, memory.read(emit, base, offset, array.element, mask))
 
     def _gather(self, node: Node, position: Position, mask: Mask) -> Packet:
         """A window that overhangs a long row of an array masks only the packets at its ends.

@@ -4,15 +4,19 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from tilemlir.passes.analysis.nodes import Mma
-from tilemlir.passes.cpu.lowering import loops
+from tilemlir.passes.cpu.lowering import fields, loops
 from tilemlir.passes.cpu.lowering.evaluator import Evaluator
 from tilemlir.passes.cpu.lowering.loops import Carries, Span, Stop
 from tilemlir.passes.cpu.lowering.pairs import widened
 from tilemlir.passes.cpu.lowering.products import A, B, Fetch, Multiplier
 from tilemlir.passes.cpu.lowering.words import Words
+from tilemlir.passes.cpu.schedule.fields import words_behind
 from tilemlir.passes.cpu.schedule.forms import Packing, Product
 from tilemlir.passes.lowering.addressing import Mask
 from tilemlir.passes.lowering.emitter import ONE, ZERO, Packet, index
+
+# Sums in 16 bits of up to this many words are made one output at a time, with all those words of B in registers.
+_MOST_WORDS_HELD = 2
 
 
 def multiplier(ev: Evaluator, node: Mma, product: Product) -> Multiplier:
@@ -58,22 +62,42 @@ class IntegerMultiplier(Multiplier):
         return []
 
     def _word_of_b(self, k: Packet, column: Packet, mask: Mask) -> Packet:
-        emit, last = self.emit, self.emit.subtract(self.k.stop, ONE)
-        rows = [k, *(emit.minimum(emit.add(k, index(each)), last) for each in range(1, self.dot.terms))]
-        return self.words.flipped(self.words.across([self._stored(B, row, column, mask) for row in rows]))
+        emit, last, terms = self.emit, self.emit.subtract(self.k.stop, ONE), self.dot.terms
+        rows = [emit.add(k, index(each)) for each in range(terms)]
+        if (self.k.stop.constant or 1) % terms:
+            rows[1:] = [emit.minimum(each, last) for each in rows[1:]]
+        if not self.product.period or self.node.b.element != "i8" or not words_behind(self.node.b):
+            return self.words.flipped(self.words.across([self._stored(B, row, column, mask) for row in rows]))
+        # A pair of terms is taken from its whole word, where that is known, since that may need no shift at all.
+        first = emit.divide(k, index(4))[1].constant if terms == 2 and (self.k.stop.constant or 1) % 4 == 0 else None
+        rows = rows if first is None else [emit.add(k, index(each - first)) for each in range(4)]
+        places = [self.ev.uncut(self.node.b, (*self.batch, row, column), mask) for row in rows]
+        word = fields.as_bytes(self.ev, list(filter(None, places)), mask)
+        return self.words.flipped(word if terms == 4 else self.words.widened_pair(word, first or 0))
 
     def _interleave_rows(self, packing: Packing, fast: bool) -> Carries:
-        emit, panels = self.emit, self.ev.buffers[packing.snapshot]
+        emit, panels, terms = self.emit, self.ev.buffers[packing.snapshot], self.dot.terms
 
-        def row(k: Packet, _: Carries) -> Carries:
+        def rows(words: list[Stop], _: Carries) -> Carries:
             def packets(stops: list[Stop], _: Carries) -> Carries:
-                for column, mask in stops:
-                    panels.write((emit.quotient(k, self.dot.terms), column), self._word_of_b(k, column, mask), mask)
+                for word in (each.coordinate for each in words):
+                    for column, mask in stops:
+                        panels.write(
+                            (word, column), self._word_of_b(emit.multiply(word, index(terms)), column, mask), mask
+                        )
                 return []
 
             return loops.along(self.ev, self.n, emit.width, self.product.columns if fast else 1, packets)
 
-        return emit.loop(ZERO, self.k.stop, self.dot.terms, (), row)
+        return loops.along(self.ev, self._words, 1, max(1, self.product.period // terms * fast), rows)
+
+    @property
+    def _words(self) -> Span:
+        """Those of the k axis."""
+        terms = self.dot.terms
+        return Span(
+            ZERO, self.emit.quotient(self.emit.add(self.k.stop, index(terms - 1)), terms), -(-self.k.size // terms)
+        )
 
     def _staged_words(self, read: Callable[[Packet], Packet], k: Packet) -> Packet:
         return self.words.flipped(self.words.along(read, k))
@@ -81,28 +105,53 @@ class IntegerMultiplier(Multiplier):
     def _outer_terms(
         self, product: Product, rows: list[Packet], columns: list[Stop], seeds: Carries, fetch: Fetch
     ) -> Carries:
-        assert product.a
-        emit, a, terms = self.emit, self.ev.buffers[product.a.snapshot], self.dot.terms
+        emit, terms = self.emit, self.dot.terms
         unroll = max(1, product.k_unroll // terms)
 
         def step(steps: list[Stop], totals: Carries) -> Carries:
             if len(steps) == unroll:
                 fetch(emit.multiply(steps[0].coordinate, index(terms)))
-            for word, _ in steps:
-                k = emit.multiply(word, index(terms))
-                b = [
-                    self._stored(B, word, column, mask, product.b) if product.b else self._word_of_b(k, column, mask)
-                    for column, mask in columns
-                ]
-                current, totals = iter(totals), []
-                for row in rows:
-                    words = self.words.one(a, (row, k))
-                    totals += [self.words.multiply_add(words, each, next(current)) for each in b]
+            chunk = self.dot.steps_in_halves or 1
+            for first in range(0, len(steps), chunk):
+                words = [each.coordinate for each in steps[first : first + chunk]]
+                totals = by_outputs(words, totals) if chunk <= _MOST_WORDS_HELD else by_words(words, totals)
             return totals
 
-        count = emit.quotient(emit.add(self.k.stop, index(terms - 1)), terms)
-        seeds = self._less_excesses(rows, seeds)
-        return loops.along(self.ev, Span(ZERO, count, -(-self.k.size // terms)), 1, unroll, step, seeds, True)
+        def words_of_b(word: Packet) -> Carries:
+            k = emit.multiply(word, index(terms))
+            return [
+                self._stored(B, word, column, mask, product.b) if product.b else self._word_of_b(k, column, mask)
+                for column, mask in columns
+            ]
+
+        def word_of_a(row: Packet, word: Packet) -> Packet:
+            k = emit.multiply(word, index(terms))
+            if product.a:
+                a = self.ev.buffers[product.a.snapshot]
+                return self.words.one(a.base, a.offset((row, k)))
+            load = self.node.a.node
+            assert load
+            return self.words.one(
+                self.ev.arrays[load.operands[0]].base, self.ev.address(load, (*self.batch, row, k), Mask())[0]
+            )
+
+        def by_outputs(words: list[Packet], totals: Carries) -> Carries:
+            b, current, totals = list(map(words_of_b, words)), iter(totals), []
+            for row in rows:
+                own = [word_of_a(row, word) for word in words]
+                totals += [self.words.dot_product(own, column, next(current)) for column in zip(*b, strict=True)]
+            return totals
+
+        def by_words(words: list[Packet], totals: Carries) -> Carries:
+            halves = [emit.number(0, "i32")] * len(totals)
+            for word in words:
+                b, current, halves = words_of_b(word), iter(halves), []
+                for row in rows:
+                    own = word_of_a(row, word)
+                    halves += [self.words.multiply_add(own, each, next(current)) for each in b]
+            return list(map(self.words.add_halves, halves, totals))
+
+        return loops.along(self.ev, self._words, 1, unroll, step, self._less_excesses(rows, seeds), True)
 
     def _whole_step(
         self, product: Product, rows: list[Packet], columns: list[Packet], steps: list[Stop], totals: Carries

@@ -7,7 +7,8 @@ from typing import Any
 from mlir import ir
 
 from tilemlir.dialects import xir
-from tilemlir.passes.analysis.nodes import Atomic, Block, For, If, Mma, Node, Parallel, Print, Reduce, Sort
+from tilemlir.passes.analysis.divisors import known_divisor
+from tilemlir.passes.analysis.nodes import Atomic, Block, For, If, Mma, Node, Parallel, Print, Range, Reduce, Sort
 from tilemlir.passes.cpu.lowering import gathering, loops, sinks
 from tilemlir.passes.cpu.lowering.evaluator import Evaluator, Trip
 from tilemlir.passes.cpu.lowering.integer_products import multiplier
@@ -58,12 +59,21 @@ class _Walker(Walker):
 
     def _other(self, node: Node) -> None:
         step = self.schedule.steps.get(node)
-        if step and step.sweep:
+        if step and step.finishes:
+            product = self.schedule.steps[step.finishes].product
+            assert product
+            multiplier(self.ev, step.finishes, product).run()
+        elif step and step.sweep:
             loops.sweep_over(
                 self.ev, step.sweep, lambda position, mask: sinks.produce(self.ev, step.members, position, mask)
             )
         else:
             self.scalar_op(node, self.ev.programs)
+
+    def _range(self, node: Range) -> None:
+        self.scalar_op(node, self.ev.programs)
+        if (multiple := known_divisor(self.schedule.graph, node.results[0], 16)) > 1:
+            self.emit.note_multiple(self.ev.scalar(node.results[0]), multiple)
 
     def _for(self, node: For) -> None:
         body = node.blocks[0]
@@ -113,6 +123,8 @@ class _Walker(Walker):
                 if lanes.own_programs:
                     ev.programs = Mask(emit.first_lanes(emit.subtract(total, first), lanes.width))
                 self._enter(node, counts, emit.lanes(first, lanes.programs))
+                for each in self._scalars(node.blocks[0].arguments):
+                    emit.note_multiple(each, 1)
                 self.block(node.blocks[0])
             emit.width, ev.own_programs, ev.programs = outer_width, False, Mask()
             return []
@@ -145,7 +157,8 @@ class _Walker(Walker):
     def _mma(self, node: Mma) -> None:
         product = self.schedule.steps[node].product
         assert product
-        multiplier(self.ev, node, product).run()
+        if not product.reader:
+            multiplier(self.ev, node, product).run()
 
     def _print(self, node: Print) -> None:
         print_line(self.ev, node, self.ev.buffers[self.schedule.steps[node].allocates[0]].base)
@@ -157,6 +170,7 @@ _RULES: dict[type[Node], Callable[[_Walker, Any], None]] = {
     Mma: _Walker._mma,
     Parallel: _Walker._parallel,
     Print: _Walker._print,
+    Range: _Walker._range,
     Reduce: _Walker._reduce,
     Sort: lambda walker, node: Sorter(walker.ev, node).run(),
 }

@@ -42,14 +42,24 @@ class Multiplier:
             self.batch = loops.position_of(place)
             if self.product.b:
                 self._pack(B, self.product.b, self.k, self.n)
-            return loops.versioned(self.ev, self.product.expression, version, small=self.product.outputs_written_out)
+            return loops.versioned(self.ev, accesses, version, small=self.product.outputs_written_out)
+
+        accesses = self.product.expression
+        if self.product.reader and (sweep := self.ev.schedule.steps[self.product.reader].sweep):
+            accesses = replace(accesses, reads=[*accesses.reads, *sweep.expression.reads])
 
         def version(fast: bool) -> Carries:
             product = self.product
             if not fast:
                 k_unroll = product.k_unroll if product.in_pairs or product.dot else 1  # It decides which terms pair up.
                 product = replace(
-                    product, rows=1, columns=1, k_unroll=k_unroll, lookaheads=[], rows_ahead=[], fetches_outputs=False
+                    product,
+                    rows=1,
+                    columns=1,
+                    k_unroll=k_unroll,
+                    lookaheads=[],
+                    rows_ahead=[],
+                    fetches_outputs=False,
                 )
             return self._along_k(product) if product.along_k else self._along_n(product)
 
@@ -169,7 +179,8 @@ class Multiplier:
         return []
 
     def _fetch_outputs(self, rows: list[Packet], columns: list[Stop]) -> None:
-        emit, size, kept = self.emit, self.node.result.itemsize, self.ev.buffer(self.node.result)
+        result = (self.product.reader or self.node).result
+        emit, size, kept = self.emit, result.itemsize, self.ev.buffer(result)
         left, apart = emit.extract(columns[0].coordinate, 0), self.ev.schedule.hardware.line_bytes // size
         # The last of a line's elements, since the block before has fetched a line that the two share.
         ends = [
@@ -189,18 +200,26 @@ class Multiplier:
     def _outer_terms(
         self, product: Product, rows: list[Packet], columns: list[Stop], seeds: Carries, fetch: Fetch
     ) -> Carries:
+        count = len(seeds)
+
         def terms(steps: list[Stop], totals: Carries) -> Carries:
             if len(steps) == product.k_unroll:
                 fetch(steps[0].coordinate)
             for k, _ in steps:
                 b = [self._read(B, k, column, mask, product.b) for column, mask in columns]
-                current, totals = iter(totals), []
+                current, totals = iter(totals[:count]), totals[count:]
                 for row in rows:
                     a = self._read(A, row, k, self.ev.programs, product.a)
                     totals += [self._multiply_add(a, each, next(current)) for each in b]
             return totals
 
-        return loops.along(self.ev, self.k, 1, product.k_unroll, terms, seeds, True, product.terms_written_out)
+        zeros = [self.emit.number(-0.0, self.element) for _ in range(count * (product.chains - 1))]
+        totals = loops.along(
+            self.ev, self.k, 1, product.k_unroll, terms, seeds + zeros, True, product.terms_written_out
+        )
+        while len(totals) > count:
+            totals = totals[2 * count :] + list(map(self._add, totals[:count], totals[count : 2 * count]))
+        return totals
 
     def _seeds(self, outputs: Sequence[tuple[Position, Mask]], added: Sequence[Packet] = ()) -> Carries:
         def read(value: Value) -> Carries:
@@ -215,8 +234,13 @@ class Multiplier:
 
     def _finish(self, outputs: Sequence[tuple[Position, Mask]], totals: Carries) -> None:
         def keep() -> Carries:
-            for (position, mask), total in zip(outputs, totals, strict=True):
-                self.ev.buffer(self.node.result).write(position, total, mask)
+            reader, packets = self.product.reader, list(totals)
+            # The reader may overwrite a carry that it reads, and an edge row may be repeated. So it writes last.
+            for number, output in enumerate(outputs) if reader else ():
+                self.ev.supply(self.node.result, *output, totals[number])
+                packets[number] = self.ev.compute(reader or self.node, *output)
+            for (position, mask), packet in zip(outputs, packets, strict=True):
+                self.ev.buffer((reader or self.node).result).write(position, packet, mask)
             return []
 
         def store() -> Carries:

@@ -6,7 +6,6 @@ from mlir import ir
 
 from tilemlir.dialects import build, xir
 from tilemlir.passes.analysis.nodes import Mma
-from tilemlir.passes.cpu.lowering.memory import Buffer
 from tilemlir.passes.cpu.lowering.pairs import widened
 from tilemlir.passes.cpu.schedule.forms import IntegerDot
 from tilemlir.passes.lowering import elementwise
@@ -46,10 +45,10 @@ class Words:
             terms = emit.vector(self.term(Packet(rows[0].element, vectors[0], 0, True)))
         return self._as_words(terms)
 
-    def one(self, buffer: Buffer, position: Sequence[Packet]) -> Packet:
-        """The word at a position of a snapshot of terms, in every lane."""
+    def one(self, base: ir.Value, offset: Packet) -> Packet:
+        """The word at an offset that counts terms, in every lane."""
         type = ir.VectorType.get([self.dot.terms], self.emit.type(self.dot.element))
-        terms = xir.LoadOp.create(type, buffer.base, self.emit.scalar(buffer.offset(position)), None).result
+        terms = xir.LoadOp.create(type, base, self.emit.scalar(offset), None).result
         word = build.op("vector.bitcast", terms, type=ir.VectorType.get([1], build.integer(32)))
         return self.emit.extract(Packet("i32", word, 0, True), 0)
 
@@ -58,9 +57,37 @@ class Words:
 
     def multiply_add(self, a: Packet, b: Packet, total: Packet) -> Packet:
         """`b` is flipped already."""
-        words = (b, a) if self.dot.excesses and not self.node.is_unsigned else (a, b)
-        vectors = [Packet("i32", self.emit.vector(each), 0, True) for each in (*words, total)]
-        return self.emit.apply(xir.DotIntegersOp.name, *vectors, format=ir.StringAttr.get(self.dot.format))
+        words = (b, a) if self.dot.is_b_small or (self.dot.excesses and not self.node.is_unsigned) else (a, b)
+        return self._dot(self.dot.format, *words, total)
+
+    def dot_product(self, a: Sequence[Packet], b: Sequence[Packet], total: Packet) -> Packet:
+        """`total` plus that of some words, which are few enough for sums in halves."""
+        partial = self.emit.number(0, "i32") if self.dot.steps_in_halves else total
+        for left, right in zip(a, b, strict=True):
+            partial = self.multiply_add(left, right, partial)
+        return self.add_halves(partial, total) if self.dot.steps_in_halves else partial
+
+    def add_halves(self, halves: Packet, total: Packet) -> Packet:
+        return self._dot("i16", halves, self.emit.number(0x10001, "i32"), total)
+
+    def widened_pair(self, word: Packet, first: int) -> Packet:
+        """Two bytes of each word, from the one with the number `first`, as terms of 16 bits."""
+        emit = self.emit
+        picks = [lane // 4 * 4 + first + lane % 4 // 2 for lane in range(4 * emit.width)]
+        whole = emit.vector(word)
+        with widened(emit, 4):
+            parts = Packet("i8", build.op("vector.bitcast", whole, type=emit.type("i8", True)), 0, True)
+            doubled = emit.vector(emit.shuffle(parts, parts, picks))
+        with widened(emit):
+            halves = Packet("i16", build.op("vector.bitcast", doubled, type=emit.type("i16", True)), 0, True)
+            terms = emit.vector(
+                emit.apply(f"arith.shr{'us'[not self.node.is_unsigned]}i", halves, emit.number(8, "i16"))
+            )
+        return self._as_words(terms)
+
+    def _dot(self, format: str, *words: Packet) -> Packet:
+        vectors = [Packet("i32", self.emit.vector(each), 0, True) for each in words]
+        return self.emit.apply(xir.DotIntegersOp.name, *vectors, format=ir.StringAttr.get(format))
 
     def _as_words(self, terms: ir.Value) -> Packet:
         return Packet("i32", build.op("vector.bitcast", terms, type=self.emit.type("i32", True)), 0, True)

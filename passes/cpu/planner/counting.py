@@ -70,6 +70,8 @@ class InstructionCounter:
             count_sort(self.work, node, self.context.lanes.programs, times)
         elif isinstance(node, Mma) and step.product:
             self._product(node, step.product, times)
+        elif step.finishes and step.sweep:
+            self._finishing(step.finishes, step.sweep, times)
         elif sweep := step.sweep or (step.reduction and step.reduction.sweep):
             packets = self._sweep(sweep, times)
             for member in step.members:
@@ -77,6 +79,16 @@ class InstructionCounter:
                     self._define(member.result, packets, sweep.written_out)
             if step.reduction:
                 self._reduction(node, step.reduction, packets, times)
+
+    def _finishing(self, product: Mma, sweep: Sweep, times: float) -> None:
+        """A sweep that a product's blocks do has no loops, and takes their results from registers."""
+        *rows, columns = self.context.typical_lengths(sweep.shape, sweep.lengths)
+        packets = times * prod(rows) * ceil(columns / sweep.width)
+        self.work.arithmetic += packets * sum(
+            self._instructions(each, False) for each, _ in sweep.expression.operations
+        )
+        for access in sweep.expression.reads:
+            self._access(access, sweep.lane_axis, packets * (access.source is not product.result), True)
 
     def _define(self, value: Value, packets: float, at_constants: bool) -> None:
         snapshot = self.schedule.snapshots[value]
@@ -186,7 +198,8 @@ class InstructionCounter:
         work, counts, context = self.work, self.work.mma_per_packet, self.context
         *batch, m, n, k = context.typical_lengths((*node.shape, node.a.shape[-1]), node.lengths)
         for packing in filter(None, (product.a, product.b)):
-            work.snapshot_reads += self._sweep(packing.sweep, times)
+            terms = product.dot.terms if product.dot and product.period and packing is product.b else 1
+            work.snapshot_reads += self._sweep(packing.sweep, times / terms)
         times *= prod(batch)
         row_blocks, narrow = times * ceil(m / product.rows), 0.0
         if product.along_k:
@@ -214,7 +227,7 @@ class InstructionCounter:
         counts.other_reads += columns * steps
         counts.seed_reads += outputs
         work.arithmetic += 2 * outputs * steps
-        work.dependent_steps += steps * (narrow + blocks * _waiting(product.rows * product.columns))
+        work.dependent_steps += steps * (narrow + blocks * _waiting(product.rows * product.columns * product.chains))
         if not product.terms_written_out:
             counts.loops += blocks
             counts.loop_steps += blocks * steps
@@ -223,7 +236,9 @@ class InstructionCounter:
         if product.along_k or _waiting(product.rows * product.columns):  # A full block has load slots to spare.
             work.prefetches += blocks * (steps // unroll) * sum(each.rows * each.lines for each in product.lookaheads)
         live = (product.rows + 1) * product.columns * max(1, node.result.itemsize // 4) + 1
-        live += product.dot is not None and product.dot.format == "i16"  # A pair's products, before they are added.
+        live += product.dot is not None and product.dot.format in ("i16", "u8i8_halves")  # Products, not yet added.
+        if product.dot and (words := product.dot.steps_in_halves):
+            work.arithmetic += outputs * steps / words
         work.spills += blocks * steps * max(0, live - context.hardware.registers)
         work.code_size += (
             (product.columns + 1) * (product.rows + 1) * (steps if product.terms_written_out else unroll + 3)
@@ -242,12 +257,14 @@ class InstructionCounter:
             if packing:
                 self.work.snapshot_reads += total
                 continue
-            widening = 0 if product.dots_pairs else 1 if product.in_pairs else 2
+            is_cut = number == 1 and product.dot is not None and product.period > 0
+            widening = 0 if product.dots_pairs or is_cut else 1 if product.in_pairs else 2
             self.work.arithmetic += widening * total * (node.operands[number].element != node.result.element)
             constant = round(total * shares[number], 6)
             for count, at_constants in ((constant, True), (total - constant, False)):
                 for each, _ in operand.operations if count else ():
-                    self.work.arithmetic += count * self._instructions(each, at_constants)
+                    is_folded = number == 1 and product.period and each.results and is_pattern(each.result)
+                    self.work.arithmetic += 0 if is_folded else count * self._instructions(each, at_constants)
                 for access in operand.reads if count else ():
                     self._access(access, lane_axis, count, True, at_constants)
 

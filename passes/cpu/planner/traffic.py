@@ -11,7 +11,7 @@ from tilemlir.passes.cpu.schedule.bounds import index_tile, is_scattered, varyin
 from tilemlir.passes.cpu.schedule.forms import Product, Step, Sweep
 from tilemlir.passes.cpu.schedule.kernel import Schedule
 from tilemlir.passes.cpu.schedule.overlap import FOLLOWED_ROWS, ROW_DISTANCE_BYTES
-from tilemlir.passes.cpu.schedule.patterns import quotient_of
+from tilemlir.passes.cpu.schedule.patterns import quotient_of, remainder_of
 from tilemlir.passes.cpu.schedule.products import reading_of
 from tilemlir.passes.planner.geometry import traversal
 from tilemlir.passes.planner.work import Work
@@ -51,7 +51,7 @@ class TrafficCounter:
             self._note_walks(node, step)
             if step.product:
                 self._product(node, step.product, working_set)
-            for lines in self._snapshot_lines(step):
+            for lines in () if step.finishes else self._snapshot_lines(step):
                 self._move(lines * self.times[node], working_set)
         self._arrays([self._stream(node, axes) for node, axes in dependence.items() if node in self.times], working_set)
 
@@ -65,12 +65,16 @@ class TrafficCounter:
         if step.reduction:
             sweeps.append(step.reduction.sweep)
         if product := step.product:
-            m, _, k = self.context.typical_lengths((*node.shape, node.operands[0].shape[-1]), node.lengths)[-3:]
+            m, n, k = self.context.typical_lengths((*node.shape, node.operands[0].shape[-1]), node.lengths)[-3:]
             walk(product.operands[0], product.rows)
             loads = walk(product.operands[1], product.columns if product.along_k else k)
             # One row asks for B at an even pace. With more, their arithmetic keeps the core from reading far ahead.
             if not product.along_k and m <= 1 and k <= 2 * FOLLOWED_ROWS:
                 self.hidden.update(loads)
+            # Each panel is a stream, and those of a load's scales are as many again.
+            if not product.b and self.schedule.in_panels.intersection(loads):
+                panels = max(n / self.context.hardware.line_bytes * 4, 1)
+                self.abreast.update(dict.fromkeys(loads, 2 * panels))
             sweeps += [packing.sweep for packing in (product.a, product.b) if packing]
         for sweep in filter(None, sweeps):
             chunk = step.reduction.chunk if step.reduction and sweep.lane_axis not in step.reduction.axes else 1
@@ -81,7 +85,9 @@ class TrafficCounter:
 
     def _kept(self) -> list[Value]:
         snapshots = self.schedule.snapshots
-        return list({snapshot: value for value, snapshot in snapshots.items() if value.node in self.times}.values())
+        unkept = {step.finishes for step in self.schedule.steps.values()}
+        kept = (value for value in snapshots if value.node in self.times and value.node not in unkept)
+        return list({snapshots[value]: value for value in kept}.values())
 
     def _bytes_of(self, value: Value) -> float:
         return (
@@ -149,7 +155,7 @@ class TrafficCounter:
         assert array.array and subscript
         lengths = self.context.typical_lengths(node.shape, node.lengths)
         extents = [known or hint for known, hint in zip_longest(array.array.extents, array.typical)]
-        walked = list(subscript.axes)
+        walked, panel = list(subscript.axes), 0
         for axis in range(len(walked)):
             # An index that is computed from positions most often moves on slowly, as a range does.
             tile = index_tile(node, axis)
@@ -157,6 +163,10 @@ class TrafficCounter:
                 walked[axis] = moving[0]
                 if quotient := quotient_of(tile):
                     lengths[moving[0]] = max(1.0, lengths[moving[0]] / quotient.divisor)
+                elif (remainder := remainder_of(tile)) and array.array.strides[axis] == 1:
+                    panel = remainder.divisor
+        if panel:  # Each is read from end to end, by a loop's trips in turn.
+            return _Stream(node, self.times[node] * prod(lengths) * panel * array.itemsize / self.line, 0, axes)
         steps = [step if axis >= 0 else 1 for axis, step in zip(subscript.axes, subscript.steps, strict=True)]
         walks = zip(array.array.strides, walked, steps, extents, strict=True)
         along, extent = next(

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from tilemlir.passes.analysis.expression import Expression
-from tilemlir.passes.analysis.nodes import ELEMENT_BYTES, Node, Value
+from tilemlir.passes.analysis.nodes import ELEMENT_BYTES, Mma, Node, Value
 from tilemlir.passes.analysis.sizes import round_up
 
 # Rows this far apart fall into few cache sets, so such a stride gets one packet of padding.
@@ -157,6 +157,10 @@ class IntegerDot:
     format: str
     excesses: Snapshot | None = None
     """Where the instruction mixes signs, B's top bits are flipped. This has what that adds to each row's outputs."""
+    is_b_small: bool = False
+    """Whether B's terms are from 0 to 127, and so need no flip."""
+    steps_in_halves: int = 0
+    """If not 0, this many words are summed in 16 bits before the sums are widened."""
 
     @property
     def element(self) -> str:
@@ -186,6 +190,12 @@ class Product:
     dots_pairs: bool = False
     """A's are too, and neither is widened, even when it is packed, unless its terms are so small that they need it."""
     dot: IntegerDot | None = None
+    period: int = 0
+    """If not 0, B's terms are fields of words. Along k, their places in those repeat after this many."""
+    is_brief: bool = False
+    """Whether a block's dot products are so few that it has no loop, and no time to prefetch."""
+    chains: int = 1
+    """Each output has this many sums, which take its terms in turn, so that a small block need not wait for them."""
     adds_seed_last: bool = False
     """Whether a block sums its terms apart, so that a long k in many tiles is no single chain of roundings."""
     k_unroll: int = 1
@@ -206,6 +216,8 @@ class Product:
     """What the first trip of the loop around it starts from, in place of the carry's snapshot."""
     epilogue: list[Node] = field(default_factory=list)
     """The stores after that loop, which its last trip does straight from the blocks."""
+    reader: Node | None = None
+    """The elementwise op that alone reads the result. The blocks run where it stands, and compute it."""
 
     @property
     def instruction(self) -> str:
@@ -240,6 +252,8 @@ class Step:
     sweep: Sweep | None = None
     reduction: Reduction | None = None
     product: Product | None = None
+    finishes: Mma | None = None
+    """The `mma` whose blocks do this step's sweep."""
     copies: list[Copy] = field(default_factory=list)
     unless_run: Node | None = None
     """A loop that does this step's work, unless it has no trips."""

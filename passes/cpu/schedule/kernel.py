@@ -11,9 +11,9 @@ from tilemlir.passes.analysis.sizes import natural_axis
 from tilemlir.passes.analysis.typical import Typical
 from tilemlir.passes.cpu.schedule.forms import Copy, Product, Snapshot, Step
 from tilemlir.passes.cpu.schedule.lanes import Lanes, lanes_of
-from tilemlir.passes.cpu.schedule.overlap import plan_prefetches, plan_streaming
+from tilemlir.passes.cpu.schedule.overlap import panel_loads, plan_prefetches, plan_streaming
 from tilemlir.passes.cpu.schedule.patterns import is_computed
-from tilemlir.passes.cpu.schedule.products import can_be_epilogue, plan_product
+from tilemlir.passes.cpu.schedule.products import can_be_epilogue, can_finish, plan_product
 from tilemlir.passes.cpu.schedule.reductions import plan_reduction
 from tilemlir.passes.cpu.schedule.sorts import sort_snapshots
 from tilemlir.passes.cpu.schedule.sweeps import Context, plan_sweep
@@ -30,6 +30,8 @@ class Schedule:
         self.contexts: dict[Node | None, Context] = {}
         """For each root nest, and under None for the code outside them."""
         self.prefetched: set[Node] = set()
+        self.in_panels: set[Node] = set()
+        """The loads that each fetch ahead along their panels."""
         self._members: dict[Node, list[Node]] = {}
         for member, leader in reversed(readers.leader.items()):
             self._members.setdefault(leader, []).append(member)
@@ -40,6 +42,8 @@ class Schedule:
         if (plan.pipeline_stages or 1) > 1:
             for root, context in self.contexts.items():
                 self.prefetched |= plan_prefetches(context, root, self._steps_of(root))
+                self.in_panels |= panel_loads(context, self._steps_of(root))
+            self.prefetched |= self.in_panels
 
     def allocations(self, root: Node | None) -> Iterator[Snapshot]:
         """The snapshots that one packet of a root nest allocates, or the code outside all of them."""
@@ -115,8 +119,25 @@ class Schedule:
         self._keep_members(step, context, step.sweep.lane_axis)
         if node in self._done_by:
             step.unless_run, step.sweep.unroll = self._done_by[node], 1
+        elif (source := self._product_to_finish(node, step, context)) is not None:
+            step.finishes = source
         elif self.plan.stream_stores:
             plan_streaming(context, self.graph, step)
+
+    def _product_to_finish(self, node: Node, step: Step, context: Context) -> Mma | None:
+        """A product that is scaled, or added to a carry, then never passes through memory."""
+        assert step.sweep
+        for source in (each.source.node for each in step.sweep.expression.reads if step.members == [node]):
+            if (
+                not isinstance(source, Mma)
+                or self.snapshots[source.result] not in (own := self.steps[source]).allocates
+            ):
+                continue
+            if own.product and can_finish(context, self.readers, source, own.product, node, step.sweep):
+                own.product.reader = node
+                own.allocates.remove(self.snapshots[source.result])
+                return source
+        return None
 
     def _reduction(self, node: Reduce, context: Context) -> None:
         step, expression = self._begin(node, self._members.get(node, []))

@@ -67,7 +67,9 @@ def plan_prefetches(context: Context, root: Node | None, steps: Mapping[Node, St
         if step.product:
             fetched |= _plan_lookaheads(context, node, step.product) | _plan_gathers(context, node, step.product)
             _plan_packing(context, node, step.product)
-        elif (sweep := step.sweep or (step.reduction and step.reduction.sweep)) and not step.unless_run:
+        elif (sweep := step.sweep or (step.reduction and step.reduction.sweep)) and not (
+            step.unless_run or step.finishes
+        ):
             sweeps[node] = sweep
     for node, sweep in sweeps.items():
         fetched |= _plan_rows_ahead(context, sweep)
@@ -125,6 +127,21 @@ def _plan_gathers(context: Context, node: Node, product: Product) -> set[Node]:
         product.rows_ahead = [each for each in found if each.axis == len(b.shape) - 1]
     fetched = {load for each in product.rows_ahead for load in each.loads}
     return fetched.union(*(_plan_rows_ahead(context, packing.sweep) for packing in product.packings))
+
+
+def panel_loads(context: Context, steps: Mapping[Node, Step]) -> set[Node]:
+    """Those that walk along panels. Each panel lies in one piece, so what follows in memory is read soon after."""
+    found = set()
+    for step in steps.values() if context.width > 1 else ():
+        sweeps = [step.sweep, step.reduction and step.reduction.sweep]
+        sweeps += [each.sweep for each in step.product.packings] if step.product else []
+        walks = [(each.expression, each.lane_axis) for each in sweeps if each]
+        walks += [(step.product.expression, step.product.expression.rank - 2)] if step.product else []
+        for expression, axis in walks:
+            for access in expression.reads if axis is not None else ():
+                if access.node and context.panel_of(access, axis or 0):
+                    found.add(access.node)
+    return found
 
 
 def _plan_packing(context: Context, node: Node, product: Product) -> None:
@@ -209,7 +226,12 @@ def _plan_lookaheads(context: Context, node: Node, product: Product) -> set[Node
             lines = ceil(product.k_unroll * product.width * max(load.result.itemsize for load in loads) / line)
             product.lookaheads.append(Lookahead(1, -2, -1, product.columns, 1, lines))
         return set(loads)
-    if product.terms_written_out or k < product.k_unroll or (product.b is None and k <= 2 * FOLLOWED_ROWS):
+    if (
+        product.terms_written_out
+        or product.is_brief
+        or k < product.k_unroll
+        or (product.b is None and k <= 2 * FOLLOWED_ROWS)
+    ):
         return set()
     across, fetched = ceil(n / product.width / product.columns), set()
     size = node.result.itemsize

@@ -20,6 +20,8 @@ class CpuPrinter(Printer):
         if context := self.schedule.contexts.get(node):
             lanes = context.lanes
             yield f"{lanes.programs} programs a packet" if lanes.own_programs else f"{lanes.width} lanes a program"
+            names = {self.name(each.operands[0]) for each in self.schedule.in_panels if each.root is node}
+            yield from (f"prefetches {name} along its panels" for name in sorted(names))
         if (step := self.schedule.steps.get(node)) is None:
             return
         yield from (f"with {self.title(member)}" for member in step.members if member is not node)
@@ -29,6 +31,8 @@ class CpuPrinter(Printer):
         yield from (f"copy into #{self.number(copy.target)}" for copy in step.copies if not copy.unless_run)
         if step.unless_run:
             yield "done by the last trip of the loop"
+        elif step.finishes:
+            yield "done by the blocks of the mma"
         elif step.sweep:
             yield from self._sweep(step.sweep)
         if step.reduction:
@@ -68,6 +72,10 @@ class CpuPrinter(Printer):
         yield f"{product.instruction}: blocks of {block}, lanes along {along}, unrolled {product.k_unroll}"
         for name, packing in (("A", product.a), ("B", product.b)):
             yield f"{name} is packed into #{self.number(packing.snapshot)}" if packing else f"{name} is read in place"
+        if product.dot and product.dot.steps_in_halves:
+            yield f"sums {product.dot.steps_in_halves * product.dot.terms} terms in 16 bits"
+        if product.chains > 1:
+            yield f"each output has {product.chains} sums"
         if product.staged:
             yield "B is computed along k, and transposed"
         yield from (

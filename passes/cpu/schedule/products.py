@@ -5,12 +5,13 @@ from math import ceil, lcm, prod
 
 from tilemlir.passes.analysis.expression import Expression, Slopes, identity
 from tilemlir.passes.analysis.graph import static_length
-from tilemlir.passes.analysis.nodes import ELEMENT_BYTES, Load, Mma, Node, Range, Store, Value, Write
-from tilemlir.passes.analysis.readers import Readers, inline_closure, may_alias
+from tilemlir.passes.analysis.nodes import ELEMENT_BYTES, Elementwise, Load, Mma, Node, Range, Store, Value, Write
+from tilemlir.passes.analysis.readers import Readers, Use, inline_closure, may_alias
 from tilemlir.passes.analysis.sizes import round_up
-from tilemlir.passes.cpu.schedule.bounds import is_scattered
+from tilemlir.passes.cpu.schedule.bounds import index_tile, is_scattered
+from tilemlir.passes.cpu.schedule.fields import possible_bits
 from tilemlir.passes.cpu.schedule.forms import IntegerDot, Packing, Product, Snapshot, Sweep
-from tilemlir.passes.cpu.schedule.patterns import is_computed
+from tilemlir.passes.cpu.schedule.patterns import is_computed, quotient_of
 from tilemlir.passes.cpu.schedule.reductions import unfused_view
 from tilemlir.passes.cpu.schedule.sweeps import WRITTEN_OUT_ELEMENTS, Context, plan_sweep
 from tilemlir.passes.planner.geometry import UNROLL_BUDGET, admitted_block
@@ -30,6 +31,11 @@ _LONG_ROW_BYTES = 4096
 _LEAST_TERMS_APART = 32
 # With fewer terms, packing them into words costs more than it saves.
 _LEAST_INTEGER_TERMS = 9
+# A dot product of this few terms would notice the start and the end of a loop.
+_MOST_BRIEF_TERMS = 32
+_MOST_TERMS_IN_PLACE = 128
+# This many sums keep two FMA units busy.
+_BUSY_SUMS = 8
 # An epilogue is written out once for each accumulator of a block.
 _LARGEST_EPILOGUE = 64
 
@@ -43,10 +49,13 @@ def plan_product(context: Context, node: Mma, precise: bool) -> Product:
     product = Product(rows, columns, context.width, Expression(rank, is_computed), panel_rows=rows)
     product.terms_written_out = node.unrolled and static_length(sizes[-1], node.lengths[-1]) is not None
     product.dot = _integer_dot(context, node, k)
+    is_in_halves = product.dot and product.dot.steps_in_halves
     if context.width == 1:
         known = [static_length(size, length) for size, length in zip(node.shape, node.lengths, strict=False)]
         product.outputs_written_out = None not in known and prod(node.shape) <= WRITTEN_OUT_ELEMENTS // 4
-    elif (product.dot or not (precise or node.is_strict)) and _runs_along_k(context, node, m, n, k):
+    elif (
+        not is_in_halves and (product.dot or not (precise or node.is_strict)) and _runs_along_k(context, node, m, n, k)
+    ):
         _plan_along_k(context, node, product, m, k)
     elif product.dot:
         _plan_words_along_n(context, node, product, m)
@@ -60,7 +69,17 @@ def plan_product(context: Context, node: Mma, precise: bool) -> Product:
             product.k_unroll = max(2, product.k_unroll // 2 * 2)
         if product.dot:
             product.k_unroll = product.dot.terms * max(1, product.k_unroll // 2)
-        if product.dot and product.dot.format == "u8i8":
+        product.period = 0 if product.along_k else _period(node)
+        if product.period and product.b is None:
+            product.k_unroll = product.period
+            if is_free and not product.terms_written_out:
+                product.chains = max(1, min(4, _BUSY_SUMS // (product.rows * product.columns)))
+        terms = static_length(sizes[-1], node.lengths[-1]) or 0
+        if product.dot and not product.along_k and 0 < terms <= _MOST_BRIEF_TERMS and terms % product.dot.terms == 0:
+            product.is_brief, product.k_unroll = True, terms
+        if product.dot and product.dot.steps_in_halves:
+            _plan_halves(node, product, product.dot)
+        if product.dot and product.dot.format == "u8i8" and not product.dot.is_b_small:
             product.dot.excesses = Snapshot("i32", (1,), 0, product.panel_rows, mutable=True)
     for operand, packing, axes in ((a, product.a, (-3, -1)), (b, product.b, (-1, -2)), (accumulator, None, (-3, -2))):
         product.operands.append(Expression(rank, is_computed))
@@ -106,6 +125,34 @@ def can_be_epilogue(context: Context, readers: Readers, total: Value, members: S
     return not any(may_alias(load, member) for load in loads for member in members)
 
 
+def can_finish(context: Context, readers: Readers, node: Mma, product: Product, reader: Node, sweep: Sweep) -> bool:
+    """Whether an `mma` can wait for the one tile that reads its result, and compute that from each block."""
+    if product.along_k or context.width == 1 or product.reader or not isinstance(reader, Elementwise):
+        return False
+    if list(readers.uses_of(node.result)) != [Use(reader, ())] or reader.shape != node.shape:
+        return False
+    if reader.lengths != node.lengths[:-1]:
+        return False
+    expression = sweep.expression
+    if expression.instructions > _LARGEST_EPILOGUE or not context.is_contiguous(expression, expression.rank - 1):
+        return False
+    if sweep.lane_axis != expression.rank - 1 or reader.block is not node.block:
+        return False
+    # Nothing on the way may change what the operands read: an array, or the snapshot of a carry.
+    leaders = set(readers.leader.values())
+    for each in readers.graph.nodes[node.position + 1 : reader.position]:
+        if isinstance(each, Write) or each.blocks or each in leaders or set(each.results) & set(node.block.yields):
+            return False
+    return not _reads_what_it_writes(context, node, reader)
+
+
+def _reads_what_it_writes(context: Context, node: Mma, reader: Node) -> bool:
+    """The operands are read again for later blocks."""
+    written = context.snapshots[reader.result]
+    sources = (each.source for operand in node.operands for each in reading_of(operand).reads if not each.node)
+    return any(context.snapshots.get(each) is written for each in sources)
+
+
 def _placed(rank: int, axes: tuple[int, int]) -> Slopes:
     """The slopes of an operand whose last two axes are `axes` of the batch axes, M, N and K."""
     rows = identity(rank)
@@ -116,7 +163,7 @@ def _runs_along_k(context: Context, node: Mma, m: float, n: float, k: float) -> 
     b = node.b
     view = unfused_view(len(b.shape), node)
     view.read(b)
-    if k < 2 * context.width:
+    if k < 2 * context.width or (_period(node) and context.is_contiguous(view, len(b.shape) - 1)):
         return False
     if 4 * n <= context.width:
         return True
@@ -132,7 +179,33 @@ def _integer_dot(context: Context, node: Mma, k: float) -> IntegerDot | None:
         return None
     own = f"{'u' if node.is_unsigned else 'i'}{8 * node.a.itemsize}"
     suitable = (own, "u8i8", "i16") if node.a.element == "i8" else (own,)
-    return next((IntegerDot(each) for each in context.hardware.integer_dots if each in suitable), None)
+    most = possible_bits(node.b)
+    is_small = node.a.element == "i8" and not node.is_unsigned and most < 128
+    is_cut = (static_length(node.a.shape[-1], node.lengths[-1]) or 1) % 4 == 0 and _period(node) > 0
+    for format in context.hardware.integer_dots:
+        if format == "u8i8_halves" and is_small and is_cut:
+            return IntegerDot(format, is_b_small=True, steps_in_halves=(1 << 15) // (2 * 128 * max(1, most)))
+        if format in suitable:
+            return IntegerDot(format, is_b_small=is_small and format == "u8i8")
+    return None
+
+
+def _period(node: Mma) -> int:
+    """For a B whose neighbours along k share words, and whose lanes can only run along n: how many do. Else 0."""
+    rank, periods = len(node.shape), [0]
+    for access in reading_of(node.b).reads:
+        if access.node and access.source.element == "i32" and access.source.array:
+            for axis, (slope, stride) in enumerate(zip(access.slopes, access.source.array.strides, strict=True)):
+                tile = index_tile(access.node, axis)
+                if tile and stride != 1 and slope[rank - 2] != 0 and (quotient := quotient_of(tile)):
+                    periods += [quotient.divisor] * (4 <= quotient.divisor <= 32)
+    return max(periods)
+
+
+def _plan_halves(node: Mma, product: Product, dot: IntegerDot) -> None:
+    """Each step of the k loop widens its sums at its end, so it had better be as long as they allow."""
+    terms = dot.terms << min(3, dot.steps_in_halves.bit_length() - 1)
+    dot.steps_in_halves, product.k_unroll = terms // dot.terms, max(product.k_unroll, terms)
 
 
 def _dots_pairs(context: Context, node: Mma, m: float, k: float) -> bool:
@@ -228,7 +301,23 @@ def _plan_words_along_n(context: Context, node: Mma, product: Product, m: float)
         product.b = _pack(context, node, b, last - 1 if product.staged else last, panels)
     if not context.is_contiguous(reading_of(a), last):
         product.panel_rows = lcm(product.rows, width)
+    elif b.shape[-1] <= 2 * product.columns * width and _has_words(context, node, dot):
+        return
     product.a = _pack(context, node, a, last, context.snapshot(dot.element, (product.panel_rows, terms + 4 * width), 1))
+
+
+def _has_words(context: Context, node: Mma, dot: IntegerDot) -> bool:
+    """Whether A's rows are short, and are whole words in its array."""
+    a, terms = node.a, static_length(node.a.shape[-1], node.lengths[-1]) or 0
+    if not (isinstance(a.node, Load) and is_computed(a) and all(a.node.subscript.in_bounds)):
+        return False
+    is_whole = 0 < terms <= _MOST_TERMS_IN_PLACE and terms % dot.terms == 0
+    is_plain = a.element == dot.element and (dot.format != "u8i8" or dot.is_b_small)
+    return (
+        is_whole
+        and is_plain
+        and all(each.exact and context.step(each, len(a.shape) - 1) == 1 for each in reading_of(a).reads)
+    )
 
 
 def reading_of(operand: Value) -> Expression:

@@ -13,7 +13,7 @@ from tilemlir.passes.analysis.typical import Typical
 from tilemlir.passes.cpu.schedule.bounds import index_tile, tests_by_rows
 from tilemlir.passes.cpu.schedule.forms import Snapshot, Sweep
 from tilemlir.passes.cpu.schedule.lanes import Lanes
-from tilemlir.passes.cpu.schedule.patterns import repeats_neighbours
+from tilemlir.passes.cpu.schedule.patterns import quotient_of, remainder_of, repeats_neighbours
 
 # The most instructions that unrolling may grow a loop's body to, and that a sweep with no loops may have.
 _UNROLLED_INSTRUCTIONS = 96
@@ -50,7 +50,7 @@ class Context:
         return () if axis is None else (axis,)
 
     def step(self, access: Access, axis: int) -> int | None:
-        """A load that takes each of some neighbours several times counts as contiguous."""
+        """A load that takes each of some neighbours several times counts as contiguous, and so does one of panels."""
         unit_axes = self.unit_axes(access.source)
         step = access.step(axis, unit_axes)
         if step is None and isinstance(access.node, Load) and self.width > 1:
@@ -62,7 +62,22 @@ class Context:
                 and repeats_neighbours(tile)
             ):
                 return 1
+            if self.panel_of(access, axis):
+                return 1
         return step
+
+    def panel_of(self, access: Access, axis: int) -> int:
+        """For a load such as `x[n // 16, k, n % 16]` in which each packet along n keeps to one panel: 16. Else 0."""
+        panel, graph = 0, self.typical.graph
+        for number, slope in enumerate(access.slopes):
+            if slope[axis] != 0:
+                tile = index_tile(access.node, number) if access.node else None
+                is_unit = number in self.unit_axes(access.source)
+                division = tile and (remainder_of if is_unit else quotient_of)(tile)
+                if not division or not division.is_whole_in(graph, self.width):
+                    return 0
+                panel = division.divisor if is_unit else panel
+        return panel
 
     def is_contiguous(self, expression: Expression, axis: int) -> bool:
         return all(self.step(access, axis) is not None for access in expression.reads)

@@ -1,10 +1,9 @@
 """What is known of an array access at compile time: which way it is contiguous, its alignment, and who writes there."""
 
-from math import gcd
-
+from tilemlir.passes.analysis.divisors import known_divisor
 from tilemlir.passes.analysis.expression import Access, Expression, Slopes
 from tilemlir.passes.analysis.graph import Graph
-from tilemlir.passes.analysis.nodes import Expect, Node, Range, Reindex, Size, Value
+from tilemlir.passes.analysis.nodes import Node, Reindex, Value
 from tilemlir.passes.gpu.schedule.forms import ACCESS_BYTES
 
 
@@ -55,22 +54,3 @@ def is_aligned(graph: Graph, node: Node, size: int = ACCESS_BYTES) -> bool:
         and isinstance(starts[0], Value)
         and known_divisor(graph, starts[0], 16) * array.itemsize % size == 0
     )
-
-
-def known_divisor(graph: Graph, value: Value, depth: int) -> int:
-    """A number that divides a scalar, or 0 for 0."""
-    node = value.node
-    if value.constant is not None:
-        return int(value.constant)
-    if node is None or value.shape or not depth:
-        return 1
-    if isinstance(node, Expect) or node.name == "arith.extsi":
-        return known_divisor(graph, node.operands[0], depth - 1)
-    if isinstance(node, Size):
-        return graph.sizes[node.id]
-    if isinstance(node, Range):
-        return known_divisor(graph, node.operands[1], depth - 1) if value is node.result else 1
-    if node.name not in ("arith.muli", "arith.addi", "arith.subi", "arith.minsi", "arith.maxsi", "arith.select"):
-        return 1
-    left, right = (known_divisor(graph, each, depth // 2) for each in node.operands[-2:])
-    return left * right if node.name == "arith.muli" else gcd(left, right)

@@ -12,10 +12,10 @@ from collections.abc import Sequence
 from math import gcd
 from typing import NamedTuple
 
+from tilemlir.passes.analysis.divisors import known_divisor
 from tilemlir.passes.analysis.graph import Graph
 from tilemlir.passes.analysis.nodes import Elementwise, Iota, Load, Reindex, Value, splat_of
 from tilemlir.passes.analysis.parts import axis_in_place
-from tilemlir.passes.gpu.schedule.accesses import known_divisor
 
 WHOLE = 1 << 30
 _DEEPEST = 24

@@ -42,7 +42,6 @@ def test_rows_are_gathered_and_wild_ones_are_zeros(target):
     np.testing.assert_array_equal(fetched(out), np.float32(weights[tokens % 37] * (tokens == tokens % 37)[:, None]))
 
 
-@pytest.mark.behaviour
 @pytest.mark.parametrize(
     "pick",
     [
@@ -55,7 +54,7 @@ def test_rows_are_gathered_and_wild_ones_are_zeros(target):
     ],
     ids=range(6),
 )
-def test_subscripts_are_those_of_an_array(target, pick):
+def test_subscripts_are_those_of_an_array(pick):
     @tm.kernel
     def differences(w, array, out):
         for _ in tm.parallel(1):
@@ -79,7 +78,14 @@ def test_mistakes_are_refused_at_the_users_line():
         for n in tm.parallel(w.shape[0]):
             w[n, 0] = 1  # here
 
+    @tm.kernel
+    def closes_over(out):
+        for n in tm.parallel(out.shape[0]):
+            out[n] = weight[n, 0]  # here
+
     weight, _ = example("Q4_0")
+    with refused("that it takes as an argument"):
+        closes_over(normal(3))
     with refused("runs past the end of the weight", tm.ArgumentError):
         too_wide(normal(161), weight, normal(161))
     with refused("does not support item assignment"):

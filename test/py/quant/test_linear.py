@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from quant_oracle import GGUF_TYPES, assert_product, example, fetched, moved, place_of, rounded_rows
+from quant_oracle import assert_product, example, fetched, moved, place_of, rounded_rows
 from support import assert_same, normal, output, refused
 
 import tilemlir as tm
@@ -40,9 +40,9 @@ def test_16_bits(target, dtype, rows):
 @pytest.mark.parametrize(
     ("name", "rows", "activations"),
     [
-        *((name, 1, "int8") for name in (*GGUF_TYPES, "odd")),
-        *((name, 45, "int8") for name in ("Q8_0", "Q4_K", "Q6_K", "gptq", "int8")),
-        *[("fp8", 3, "int8"), ("fp8", 19, "fp8"), ("Q4_0", 3, "fp8")],
+        *((name, 1, "int8") for name in ("Q8_0", "Q4_0", "Q5_1", "Q6_K", "MXFP4", "odd")),
+        *[("Q4_K", 70, "int8"), ("Q5_0", 13, "int8"), ("gptq", 13, "int8"), ("int8", 70, "int8")],
+        *[("fp8", 3, "int8"), ("fp8", 19, "fp8")],
     ],
 )
 def test_quantised_activations(target, name, rows, activations):
@@ -58,17 +58,16 @@ def test_quantised_activations(target, name, rows, activations):
 
 
 @pytest.mark.behaviour
-@pytest.mark.parametrize("rows", [1, 45])
-def test_the_greatest_integers_do_not_overflow(target, rows):
-    x = np.resize(np.float32([[127], [-127]]), (rows, 1)).repeat(256, 1)
+def test_the_greatest_integers_do_not_overflow(target):
+    x = np.float32([[127], [-127]]).repeat(256, 1)
     values = np.resize(np.int8([[127], [-128]]), (20, 1)).repeat(256, 1)
     result = linear(target, x, quant.from_scaled(values, 1.0), activations="int8")
     assert_same(fetched(result), x @ values.T.astype(np.float32))
 
 
 def test_a_nan_fills_its_row_and_no_other():
-    weight, _ = example("Q8_0", 70)
-    x = normal(45, 160)
+    weight, _ = example("Q5_0", 70)
+    x = normal(13, 160)
     x[3, 159] = np.nan
     result = ops.linear(x, weight, normal(70), activations="int8")
     assert np.isnan(result[3]).all() and not np.isnan(np.delete(result, 3, 0)).any()

@@ -160,12 +160,15 @@ def test_a_run_goes_on_after_a_crash(stand_in, monkeypatch, tmp_path, capsys):
 def test_the_figures(stand_in, monkeypatch, tmp_path):
     monkeypatch.setattr(figures, "_ROW_CASES", {"swiglu": (17, 66)})
     monkeypatch.setattr(figures, "_PRODUCT_CASES", {})
+    monkeypatch.setattr(figures.quantised, "LAYERS", [(64, 256)])
+    monkeypatch.setattr(figures.quantised, "ROWS", [16])
     monkeypatch.setitem(sys.modules, "triton", None)
     words = ["figures", "--target", "cuda", "--quick", "--no-inductor", "--json", f"{tmp_path}/run.json"]
     assert tile_bench.main(words) == 1
     found = json.loads((tmp_path / "run.json").read_text())["figures"]
     assert [each["name"] for each in found if not each["value"]] == ["host cost of a launch: Triton's"]
-    assert found[-1]["name"] == "first call, empty caches: tilemlir's swiglu"
+    assert found[-2]["name"] == "first call, empty caches: tilemlir's swiglu"
+    assert found[-1]["name"] == "int4 on 16x64x256, over the speed of cuBLAS"
 
 
 def test_a_plan_that_fails_is_listed_and_the_rest_are_timed(stand_in):

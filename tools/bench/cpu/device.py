@@ -18,7 +18,7 @@ from tilemlir.hardware.cpu import host_cpu
 from tilemlir.runtime import settings
 from tilemlir.tools.bench.calls import calling
 from tilemlir.tools.bench.cases import OPS, Case, Shape
-from tilemlir.tools.bench.cpu import beside_pytorch, environment, figures, inductor, ours, roofline
+from tilemlir.tools.bench.cpu import beside_pytorch, environment, figures, inductor, ours, quantised, roofline
 from tilemlir.tools.bench.cpu.data import Data
 from tilemlir.tools.bench.device import Choices, Device
 from tilemlir.tools.bench.kernels import planners
@@ -53,7 +53,7 @@ class _Cpu:
         self.threads = tm.get_num_threads()
         self.figures: Mapping[str, Callable[[], list[Figure]]] = {
             name: functools.partial(self._figure, measure)
-            for name, measure in (figures.FIGURES | beside_pytorch.FIGURES).items()
+            for name, measure in (figures.FIGURES | quantised.FIGURES | beside_pytorch.FIGURES).items()
         }
 
     def timings(self, group: str) -> Sequence[Timing]:

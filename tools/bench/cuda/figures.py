@@ -14,7 +14,7 @@ import tilemlir as tm
 from tilemlir import ops
 from tilemlir.tools.bench import BenchError, training
 from tilemlir.tools.bench.cases import Shape
-from tilemlir.tools.bench.cuda import contenders, environment, timing
+from tilemlir.tools.bench.cuda import contenders, environment, quantised, timing
 from tilemlir.tools.bench.cuda.data import Data
 from tilemlir.tools.bench.device import Choices
 from tilemlir.tools.bench.method import Contender, Entrant, race
@@ -124,5 +124,5 @@ def _trained(name: str, choices: Choices) -> list[Figure]:
     return training.FIGURES[name](training.Place(choices, environment.device(), dtype, environment.synchronize))
 
 
-FIGURES: dict[str, Callable[[Choices], list[Figure]]] = {"launch": _launch, "compile": _compile}
+FIGURES: dict[str, Callable[[Choices], list[Figure]]] = {"launch": _launch, "compile": _compile, "int4": quantised.int4}
 FIGURES |= {name: functools.partial(_training, name) for name in training.FIGURES}

@@ -122,3 +122,37 @@ func.func @gather() {
       : (tensor<8xi64>, i64, i64) -> i64
   return
 }
+
+// Of 32 positions, the quotients by 4 and the remainders by 8 fit 8 columns. Those by 2 and by 16 do not.
+// CHECK-LABEL: func.func @quotients_and_remainders
+// CHECK-COUNT-2: "tile.load"{{.*}} in_bounds = array<i64: 1>
+// CHECK-NOT: in_bounds
+// CHECK: return
+!eight = memref<8xf32, strided<[1]>>
+!places = tensor<32xi64>
+func.func @quotients_and_remainders(%x: !eight) {
+  %c32 = arith.constant 32 : i64
+  %zero = arith.constant 0.0 : f32
+  %k = "tile.iota"(%c32) : (i64) -> !places
+  %cFourth = arith.constant 2 : i64
+  %byFourth = "tile.reindex"(%cFourth, %c32) {axes = array<i64>} : (i64, i64) -> !places
+  %Fourth = arith.shrsi %k, %byFourth : !places
+  %atFourth = "tile.load"(%x, %zero, %c32, %Fourth) {axes = array<i64: -1>, indexed = array<i64: 0>,
+      operandSegmentSizes = array<i32: 1, 1, 0, 1, 1>} : (!eight, f32, i64, !places) -> tensor<32xf32>
+  %cLow = arith.constant 7 : i64
+  %byLow = "tile.reindex"(%cLow, %c32) {axes = array<i64>} : (i64, i64) -> !places
+  %Low = arith.andi %k, %byLow : !places
+  %atLow = "tile.load"(%x, %zero, %c32, %Low) {axes = array<i64: -1>, indexed = array<i64: 0>,
+      operandSegmentSizes = array<i32: 1, 1, 0, 1, 1>} : (!eight, f32, i64, !places) -> tensor<32xf32>
+  %cHalf = arith.constant 1 : i64
+  %byHalf = "tile.reindex"(%cHalf, %c32) {axes = array<i64>} : (i64, i64) -> !places
+  %Half = arith.shrsi %k, %byHalf : !places
+  %atHalf = "tile.load"(%x, %zero, %c32, %Half) {axes = array<i64: -1>, indexed = array<i64: 0>,
+      operandSegmentSizes = array<i32: 1, 1, 0, 1, 1>} : (!eight, f32, i64, !places) -> tensor<32xf32>
+  %cWide = arith.constant 15 : i64
+  %byWide = "tile.reindex"(%cWide, %c32) {axes = array<i64>} : (i64, i64) -> !places
+  %Wide = arith.andi %k, %byWide : !places
+  %atWide = "tile.load"(%x, %zero, %c32, %Wide) {axes = array<i64: -1>, indexed = array<i64: 0>,
+      operandSegmentSizes = array<i32: 1, 1, 0, 1, 1>} : (!eight, f32, i64, !places) -> tensor<32xf32>
+  return
+}

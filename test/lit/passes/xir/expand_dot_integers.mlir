@@ -23,3 +23,16 @@ func.func @other_ops(%x: vector<4xi32>) -> vector<4xi32> {
   %r = arith.muli %x, %x : vector<4xi32>
   return %r : vector<4xi32>
 }
+
+// CHECK-LABEL: @each_half_has_its_own_sum
+// CHECK-COUNT-2: arith.muli
+// CHECK: %[[LOW:.*]] = arith.andi
+// CHECK-COUNT-2: arith.muli
+// CHECK: arith.ori %[[LOW]]
+func.func @each_half_has_its_own_sum(%p: !llvm.ptr, %i: i64) {
+  %a = "xir.load"(%p, %i) : (!llvm.ptr, i64) -> vector<4xi32>
+  %r = "xir.dot_integers"(%a, %a, %a) {format = "u8i8_halves"}
+      : (vector<4xi32>, vector<4xi32>, vector<4xi32>) -> vector<4xi32>
+  "xir.store"(%p, %i, %r) : (!llvm.ptr, i64, vector<4xi32>) -> ()
+  return
+}

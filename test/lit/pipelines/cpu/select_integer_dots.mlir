@@ -1,4 +1,4 @@
-// RUN: tile-opt %s --cpu-select-integer-dots="formats=u8i8,i16 intrinsics=llvm.x86.avx512.vpdpbusd.256,llvm.x86.avx2.pmadd.wd" | FileCheck %s
+// RUN: tile-opt %s --cpu-select-integer-dots="formats=u8i8,i16,u8i8_halves intrinsics=llvm.x86.avx512.vpdpbusd.256,llvm.x86.avx2.pmadd.wd,llvm.x86.avx2.pmadd.ub.sw" | FileCheck %s
 
 !eight = vector<8xi32>
 !four = vector<4xi32>
@@ -6,12 +6,16 @@
 // CHECK-LABEL: @listed
 // CHECK: %[[QUADS:.*]] = llvm.call_intrinsic "llvm.x86.avx512.vpdpbusd.256"(%0, {{.*}} vector<32xi8>, vector<32xi8>)
 // CHECK: %[[PAIRS:.*]] = llvm.call_intrinsic "llvm.x86.avx2.pmadd.wd"({{.*}} (vector<16xi16>, vector<16xi16>)
-// CHECK: arith.addi %[[QUADS]], %[[PAIRS]]
+// CHECK: %[[SUM:.*]] = arith.addi %[[QUADS]], %[[PAIRS]]
+// CHECK: llvm.inline_asm has_side_effects "", "=v,0" %[[SUM]]
+// CHECK: llvm.call_intrinsic "llvm.x86.avx2.pmadd.ub.sw"
+// CHECK: arith.addi {{.*}} : vector<16xi16>
 func.func @listed(%p: !llvm.ptr, %i: i64) {
   %a = "xir.load"(%p, %i) : (!llvm.ptr, i64) -> !eight
   %b = "xir.dot_integers"(%a, %a, %a) {format = "u8i8"} : (!eight, !eight, !eight) -> !eight
   %c = "xir.dot_integers"(%a, %a, %b) {format = "i16"} : (!eight, !eight, !eight) -> !eight
-  "xir.store"(%p, %i, %c) : (!llvm.ptr, i64, !eight) -> ()
+  %d = "xir.dot_integers"(%a, %a, %c) {format = "u8i8_halves"} : (!eight, !eight, !eight) -> !eight
+  "xir.store"(%p, %i, %d) : (!llvm.ptr, i64, !eight) -> ()
   return
 }
 

@@ -1,0 +1,32 @@
+"""Narrow integers that are cut out of words by shifts and masks, as the codes of quantised weights are."""
+
+from tilemlir.passes.analysis.nodes import Reindex, Value, splat_of
+from tilemlir.passes.cpu.schedule.patterns import is_computed
+
+
+def words_behind(value: Value) -> Value | None:
+    """The `i32` tile that a narrower one is truncated from, where it is read."""
+    while isinstance(value.node, Reindex) and is_computed(value):
+        value = value.node.source
+    if value.node is None or value.node.name != "arith.trunci" or not is_computed(value) or value.element == "i1":
+        return None
+    return value.node.operands[0] if value.node.operands[0].element == "i32" else None
+
+
+def possible_bits(value: Value, depth: int = 8) -> int:
+    """A mask of the bits that may be set in some element of an integer tile."""
+    node, every = value.node, (1 << 8 * value.itemsize) - 1
+    if (number := splat_of(value)) is not None:
+        return int(number) & every
+    if node is None or not depth:
+        return every
+    if isinstance(node, Reindex) or node.name in ("arith.trunci", "arith.extui"):
+        return possible_bits(node.operands[0], depth - 1) & every
+    if node.name in ("arith.andi", "arith.ori", "arith.xori"):
+        left, right = (possible_bits(each, depth - 1) for each in node.operands)
+        return left & right if node.name == "arith.andi" else left | right
+    amount = splat_of(node.operands[1]) if node.name in ("arith.shli", "arith.shrui") else None
+    if isinstance(amount, int) and 0 <= amount < 8 * value.itemsize:
+        bits = possible_bits(node.operands[0], depth - 1)
+        return (bits << amount if node.name == "arith.shli" else bits >> amount) & every
+    return every
