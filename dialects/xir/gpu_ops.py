@@ -115,6 +115,15 @@ class CopyOp(Op):
         return self._integer("size") if self._has("size") else 16
 
 
+@XIR.op("keep_branch")
+class KeepBranchOp(Op):
+    """Does nothing. It asks that lanes jump over the arm in which it stands, and not run it under a predicate."""
+
+    @classmethod
+    def create(cls) -> Self:
+        return cls._create([])
+
+
 @XIR.op("commit_copies")
 class CommitCopiesOp(Op):
     """Makes a group, which may be empty, of the copies that this lane has started since its last group."""

@@ -118,7 +118,7 @@ class ClusterBarrierOp(Op):
 
 @XIR.op("fence")
 class ProxyFenceOp(Op):
-    """Orders this lane's writes to shared memory before the TMA copies and wgmmas that follow a barrier."""
+    """Orders this lane's accesses to shared memory before the TMA copies and wgmmas that follow a barrier."""
 
     @classmethod
     def create(cls) -> Self:

@@ -21,6 +21,8 @@ from tilemlir.passes.analysis.nodes import Block, For, If, Mma, Node, Print, Red
 _CASTS = ("arith.extf", "arith.truncf")
 _EXPONENTIALS = ("math.exp", "math.exp2")
 _DEEPEST = 32
+MERGED_ELEMENTS = 256
+"""The fewest that are worth a program of a merge."""
 EXTREMES = ("arith.maximumf", "arith.minimumf", "arith.maxsi", "arith.minsi")
 
 

@@ -84,11 +84,14 @@ def is_invariant(graph: Graph, load: Node) -> bool:
     """Whether nothing can change what a load reads while its launch runs."""
     root = load.root
     # Roots in a loop whose trips are loaded, or that ends early, may have to run as one launch.
-    is_alone = root and all(
-        all(map(_is_known_at_launch, loop.operands)) and not (isinstance(loop, For) and loop.until is not None)
-        for loop in root.ancestors()
-    )
+    is_alone = root and all(map(is_run_by_host, root.ancestors()))
     return not any(may_alias(load, write) for write in graph.writes if not (root and is_alone) or root.holds(write))
+
+
+def is_run_by_host(control: Node) -> bool:
+    """Whether the host can steer a loop or a branch outside the roots, so that each root in it is a launch."""
+    is_open = isinstance(control, For) and control.until is not None
+    return not is_open and all(map(_is_known_at_launch, control.operands))
 
 
 def _is_known_at_launch(value: Value, depth: int = 12) -> bool:

@@ -13,7 +13,7 @@ from tilemlir.plan import Plan
 MOST_TILE_ELEMENTS = 1 << 26
 # The most multiply-adds that one block may write out.
 UNROLL_BUDGET = 256
-_MOST = {"unroll": 16, "reduction_partitions": 16, "pipeline_stages": 8, "pipeline_splits": 32}
+_MOST = {"unroll": 16, "reduction_partitions": 16, "pipeline_stages": 8, "pipeline_splits": 48}
 
 
 class Digit(NamedTuple):

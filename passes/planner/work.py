@@ -72,6 +72,8 @@ class Work:
     resident: int = 0
     """If not 0, the kernel is persistent: each multiprocessor has this many blocks, which take programs in turn."""
     registers: int = 0
+    most_registers: int = 0
+    """If not 0, what a lane of a warp specialised kernel can have."""
     shared_bytes: int = 0
     barriers: float = 0
     matrix_steps: float = 0
@@ -87,4 +89,4 @@ class Work:
     merged_parts: int = 0
     is_paired: bool = False
     takes_turns: bool = False
-    """Whether the warpgroups of a block play ping-pong: they take turns at the matrix units."""
+    """Whether the warpgroups of a block keep out of step: by ping-pong, or by running a product late."""

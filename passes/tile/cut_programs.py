@@ -88,6 +88,16 @@ def _try(graph: Graph, target: Value, cut: Cut) -> bool:
     return False
 
 
+def cut_all_writes(graph: Graph, root: Parallel, target: Value, cut: Cut) -> bool:
+    """If that can be done, give all that a root's programs write to one inner nest, with a program for each piece."""
+    sinks = dict(_sinks(root.body, target, cut))
+    if set(sinks) != {node for node in graph.inside(root) if node.has_effect} or not sinks:
+        return False
+    if (later := _to_delay(graph, sinks, target, cut)) is not None:
+        _rewrite(sinks, later, target, cut)
+    return later is not None
+
+
 def _inputs(sink: Node, cut: Cut) -> list[Part]:
     pieces = sink.tiles if isinstance(sink, Reduce) else sink.operands
     return [(each, cut if each.shape and each in pieces else None) for each in sink.operands]

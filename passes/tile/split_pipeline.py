@@ -11,14 +11,17 @@ from mlir import ir
 from tilemlir.dialects import build, tile
 from tilemlir.errors import PlanError
 from tilemlir.passes.analysis.graph import Graph
-from tilemlir.passes.analysis.merges import EXTREMES, Merge, splittable_loop, step_of
-from tilemlir.passes.analysis.nodes import For, Node, Value, splat_of
+from tilemlir.passes.analysis.hardware import Hardware
+from tilemlir.passes.analysis.merges import EXTREMES, MERGED_ELEMENTS, Merge, splittable_loop, step_of
+from tilemlir.passes.analysis.nodes import For, Node, Parallel, Value, splat_of
+from tilemlir.passes.analysis.parts import Cut
 from tilemlir.passes.analysis.recorded_plan import recorded_plan
 from tilemlir.passes.analysis.sizes import round_up
 from tilemlir.passes.analysis.typical import Typical
 from tilemlir.passes.base import TilePass, error_at
 from tilemlir.passes.planner.geometry import check_splits
-from tilemlir.passes.tile.nests import at_least, digits_of, product_of, replace_nest
+from tilemlir.passes.tile.cut_programs import cut_all_writes
+from tilemlir.passes.tile.nests import at_least, digits_of, end_of, move_body, product_of, replace_nest
 from tilemlir.plan import Plan
 
 _WORKSPACE_BYTES = 64 << 20
@@ -32,7 +35,7 @@ class SplitPipeline(TilePass):
 
     It needs carries that are sums, extremes, or the sums of an online softmax, and refuses a precise kernel. A serial
     loop is split only if that changes no bit. The parts meet in workspaces of a fixed size, so a launch with more
-    programs than those hold goes round again.
+    programs than those hold goes round again. Where programs are few, each merges only some rows of a tile.
 
         tile.parallel(%n) {                    tile.parallel(%n, %splits) { %t = scf.for ...; tile.store(%parts, %t) }
           %t = scf.for ...             ->      tile.parallel(%n, %c1) { %t = the sum of %parts; tile.store(%out, %t) }
@@ -66,7 +69,8 @@ class SplitPipeline(TilePass):
         parts, merge = Graph(function).roots
         with parts.operation.location:
             _keep_parts(merges, parts, parts.blocks[0].nodes[place - length], workspaces, splits)
-            _merge_parts(merges, merge, merge.blocks[0].nodes[place - length], workspaces, splits)
+            totals = _merge_parts(merges, merge, merge.blocks[0].nodes[place - length], workspaces, splits)
+            _share_merge(Graph(function), totals, programs / Hardware.of(function).threads)
 
 
 def _padded(shape: Sequence[int]) -> tuple[int, ...]:
@@ -167,7 +171,9 @@ def _keep_finite(loop: Node, number: int, part: ir.Value) -> None:
     top.handle.replace_all_uses_except(base, [base.owner.operation, end.operation])
 
 
-def _merge_parts(merges: Sequence[Merge], nest: Node, loop: Node, workspaces: Sequence[ir.Value], splits: int) -> None:
+def _merge_parts(
+    merges: Sequence[Merge], nest: Node, loop: Node, workspaces: Sequence[ir.Value], splits: int
+) -> list[ir.Value]:
     def load(workspace: ir.Value, carry: Value, part: int) -> ir.Value:
         fill, place = build.constant(0, workspace.type.element_type), _slot(nest, build.index(part), carry, splits)
         return _inside(tile.LoadOp.create(workspace, fill, place, carry.shape), carry).result
@@ -185,6 +191,31 @@ def _merge_parts(merges: Sequence[Merge], nest: Node, loop: Node, workspaces: Se
     for number, carry in enumerate(loop.results):
         carry.handle.replace_all_uses_with(merged[number])
     loop.operation.erase()
+    return list(merged.values())
+
+
+def _share_merge(graph: Graph, totals: Sequence[ir.Value], busy: float) -> None:
+    """Give each program of the merge some rows, where with all of them only a share `busy` of the threads has work."""
+    root, largest = graph.roots[-1], max((graph.values[each] for each in totals), key=lambda each: each.size)
+    if not largest.shape:
+        return
+    rows = max(largest.shape[0] * busy, MERGED_ELEMENTS * largest.shape[0] / max(1, largest.size), 1)
+    cut = Cut(0, 1 << int(rows).bit_length() - 1)
+    if cut.size >= largest.shape[0] or not cut_all_writes(graph, root, largest, cut):
+        return
+    with ir.InsertionPoint(root.operation):
+        root.operation.operands[1] = build.index(ceil(largest.shape[0] / cut.size))
+    root = Graph(graph.function).roots[-1]
+    inner = next(each for each in root.body.nodes if isinstance(each, Parallel))
+    piece, arms = root.indices[1].handle, []
+
+    def arm() -> list[ir.Value]:
+        arms.append(ir.InsertionPoint.current.block)
+        return []
+
+    with ir.InsertionPoint(inner.operation):
+        build.branch(build.compare("slt", piece, inner.counts[0].handle), [], arm)
+    move_body(inner, end_of(arms[0]), [piece])
 
 
 def _fading(top: ir.Value, carry: Value, exponential: str) -> Callable[[ir.Value], ir.Value]:

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from math import ceil
 
 from tilemlir.passes.analysis.hardware import Hardware
+from tilemlir.passes.analysis.merges import MERGED_ELEMENTS
 from tilemlir.passes.planner.target import TargetInfo
 from tilemlir.passes.planner.work import Work
 
-_REGISTERS_OF_A_PRODUCER = 24
 _RESERVED_SHARED_BYTES = 1024
 _PACKETS_A_CYCLE = 4
 
@@ -56,12 +56,14 @@ class GpuPolicy:
         memory_pipe = weight["accesses"] * accesses + weight["gathered_accesses"] * work.gathered_accesses
         # A product's FMAs do not wait for each other, so they go at the rate of the units.
         fmas = work.mma_per_packet.multiply_adds
+        # Work on the outputs of atoms has many independent elements in each lane.
+        serial = "instructions_beside_atoms" if work.matrix_steps or work.group_steps else "serial_instructions"
         alone = (
             weight["round_trips"] * work.dependent_steps
             + weight["overlapped_trips"] * work.overlapped_lines
             + weight["barriers"] * work.barriers
             + weight["exchanges"] * work.exchanges
-            + (weight["serial_instructions"] * (issued - fmas) + fmas)
+            + (weight[serial] * (issued - fmas) + fmas)
             * max(1, packets / 8)
             * (1 + weight["lockstep"] * (packets > 4 and not work.takes_turns))
             + weight["serial_matrix_steps"] * work.matrix_steps * max(1, packets / 4)
@@ -81,16 +83,13 @@ class GpuPolicy:
     def __call__(self, work: Work, hardware: Hardware, /) -> float:
         """The units work at once, and resident blocks wait at once, so the slowest of these counts most."""
         weight, limits = self.weights, self._units(work, hardware)
-        spilled = max(
-            0,
-            work.registers
-            - min(hardware.registers, self.register_file // work.lanes)
-            + _REGISTERS_OF_A_PRODUCER * bool(work.resident),
-        )
+        most = work.most_registers or min(hardware.registers, self.register_file // work.lanes)
+        spilled = max(0, work.registers - most)
         once = weight["pairs"] * work.is_paired
         if work.merged_parts:
             once += weight["merges"] + weight["merged_parts"] * work.merged_parts
-            mergers = min(hardware.threads, work.blocks / work.merged_parts)
+            pieces = work.merged_lines * hardware.line_bytes / (4 * MERGED_ELEMENTS)
+            mergers = min(hardware.threads, max(work.blocks, pieces) / work.merged_parts)
             once += weight["merged_lines"] * work.merged_lines / mergers
         busy = sum(each**3 for each in limits) ** (1 / 3) * (1 + weight["spills"] * spilled)
         return float(busy + once / ceil(max(1, work.blocks) / hardware.threads))

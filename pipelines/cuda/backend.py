@@ -4,6 +4,7 @@ from tilemlir.hardware.cuda import Gpu
 from tilemlir.passes.base import Pass
 from tilemlir.passes.gpu.xir.gather_atomics import GatherAtomics
 from tilemlir.passes.gpu.xir.narrow_divisions import NarrowDivisions
+from tilemlir.passes.gpu.xir.reciprocal_divisions import ReciprocalDivisions
 from tilemlir.passes.gpu.xir.split_kernel import SplitKernel
 from tilemlir.pipelines.cuda.expand_math import CudaExpandMath
 from tilemlir.pipelines.cuda.lower_hopper import HOPPER
@@ -18,6 +19,7 @@ def passes(gpu: Gpu) -> list[Pass | str]:
     """The passes for a GPU. They may pick its instructions, so their result must be emitted for the same one."""
     return [
         GatherAtomics(shared_bytes=gpu.shared_bytes),
+        ReciprocalDivisions(),
         SplitKernel(resident_lanes=gpu.resident_lanes, resident_blocks=gpu.resident_blocks),
         NarrowDivisions(),
         WidenMmas(),

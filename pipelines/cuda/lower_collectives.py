@@ -43,15 +43,15 @@ def collective_rules(addresses: Addresses, block_lanes: int) -> dict[str, Rule]:
 
     def copy(operation: ir.Operation) -> list[ir.Value]:
         target, target_offset, source, source_offset, size = operation.operands
-        byte = build.integer(8)
+        byte, whole, choice = build.integer(8), xir.CopyOp(operation).size, build.defining_op(size)
         operands = [addresses.pointer(target, target_offset, byte), addresses.pointer(source, source_offset, byte)]
-        whole = xir.CopyOp(operation).size
-        if build.constant_of(size) != whole:
-            operands.append(addresses.low_word(size))
         # Only copies of 16 bytes can pass by the first-level cache.
-        cache = ir.Attribute.parse(f"#nvvm<load_cache_modifier {'cg' if whole == 16 else 'ca'}>")
-        build.effect("nvvm.cp.async.shared.global", *operands, size=values.word_attr(whole), modifier=cache)
-        return []
+        text = f"cp.async.{'cg' if whole == 16 else 'ca'}.shared.global [$0], [$1], {whole}"
+        if choice and choice.name == "arith.select" and [*map(build.constant_of, choice.operands)][1:] == [whole, 0]:
+            text, count = f"{{ .reg .pred skips; not.pred skips, $2; {text}, skips; }}", choice.operands[0]
+        else:
+            text, count = f"{text}{', $2' * (build.constant_of(size) != whole)};", addresses.low_word(size)
+        return ptx.assemble(text, [*operands, count])
 
     def commit_copies(_: ir.Operation) -> list[ir.Value]:
         build.effect("nvvm.cp.async.commit.group")
@@ -82,6 +82,8 @@ def collective_rules(addresses: Addresses, block_lanes: int) -> dict[str, Rule]:
         xir.BarrierOp.name: barrier,
         xir.CommitCopiesOp.name: commit_copies,
         xir.CopyOp.name: copy,
+        # ptxas predicates an arm of a hundred instructions beside a product, but none that may sleep.
+        xir.KeepBranchOp.name: lambda _: ptx.assemble("nanosleep.u32 0;", []),
         xir.LoadMatricesOp.name: load_matrices,
         xir.MmaOp.name: _mma,
         xir.ShuffleOp.name: shuffle,

@@ -85,6 +85,11 @@ GPU_TRAINING = [
     ("int4_matmul", (1024, 4096, 4096, 128)),
     ("grouped_matmul", (16, 16384, 1024, 1024)),
     ("paged_attention", (16, 4, 4096, 128)),
+    ("full_attention", (4, 16, 4096, 64)),
+    ("latent_decoding", (16, 128, 4096)),
+    ("fp8_rows", (1024, 4096, 4096)),
+    ("fp8_blocks", (4096, 4096, 4096)),
+    ("matmul+gathered_rows", (4096, 1024, 1024)),
 ]
 
 

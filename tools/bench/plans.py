@@ -111,7 +111,7 @@ def _cpu_draws(plan: tm.Plan, draw: random.Random) -> Iterator[dict[str, Any]]:
 def _gpu_draws(plan: tm.Plan, draw: random.Random) -> Iterator[dict[str, Any]]:
     lanes = 1 << draw.randint(5, 10)
     yield {"local_lanes": lanes, "block_size": lanes if lanes > 32 else draw.choice((128, 256))}
-    yield {"unroll": draw.choice((1, 4, 8))}
+    yield {"unroll": draw.choice((1, 2, 4, 8))}
     # Stages change nothing in a kernel that has no tiles to step through.
     yield {"pipeline_stages": draw.randint(2, 6)} if plan.tile_sizes else {}
     if (plan.pipeline_splits or 1) > 1:

@@ -1,17 +1,30 @@
-"""Pipelined loads by cp.async: the program's own threads copy up to 16 bytes each, some trips ahead."""
+"""Pipelined loads that the program's own threads copy some trips ahead, up to 16 bytes each at a time.
+
+They use cp.async, or for rows with no alignment their registers, in which they shift what they have read.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
-
-from mlir import ir
+from typing import NamedTuple
 
 from tilemlir.dialects import xir
-from tilemlir.passes.analysis.nodes import For, Node
+from tilemlir.passes.analysis.nodes import For, Load, Node
 from tilemlir.passes.gpu.lowering.evaluator import Evaluator
-from tilemlir.passes.gpu.lowering.sweeps import Spot, Visit, sweep_over
+from tilemlir.passes.gpu.lowering.sweeps import Spot, Visit
 from tilemlir.passes.gpu.schedule.forms import PipelinedLoad, Step
 from tilemlir.passes.lowering.addressing import Mask
 from tilemlir.passes.lowering.emitter import ONE, TRUE, ZERO, Packet, index
+
+_Copy = Callable[[], list[Packet]]
+
+
+class _Piece(NamedTuple):
+    """Its offsets count elements. What lies past `size` becomes zeros, and so does all of one that does not exist."""
+
+    source: Packet
+    target: Packet
+    size: Packet
+    exists: Packet
 
 
 class Copier:
@@ -39,7 +52,7 @@ class Copier:
             xir.ProxyFenceOp.create()
         ev.hazards.barrier()
         if self.is_in_product:
-            ev.after_first_step = partial(self._run_ahead_inside, trip)
+            ev.due_copies = partial(self._run_ahead_inside, trip)
         else:
             self._run_ahead(trip)
         self._turn_to(trip)
@@ -58,7 +71,7 @@ class Copier:
         ev.epoch += 1
 
     def _run_ahead(self, trip: Packet) -> None:
-        """Past the last trip it copies no bytes. A branch would keep the addresses from being hoisted."""
+        """Past the last trip it copies no bytes."""
         ev, emit = self.ev, self.emit
         later = emit.add(trip, index(self.stages - 1))
         self._start(later, emit.minimum(later, emit.subtract(ev.scalar(self.loop.trips), ONE)), self._exists(later))
@@ -82,45 +95,95 @@ class Copier:
         nodes = {value.node for each in self.loads for value in each.route.for_trip or () if value.node}
         for node in sorted(nodes, key=lambda each: each.position):
             self.compute(node)
+        wanted = []
         for pipelined in self.loads:
             tests = (
                 ev.scalar(each) if holds else emit.apply("arith.xori", ev.scalar(each), TRUE)
                 for each, holds in pipelined.route.conditions
             )
+            wanted.append(reduce(emit.both, tests, exists))
             ev.buffers[pipelined.snapshot].stage = emit.modulo(turn, self.stages)
-            sweep_over(ev, pipelined.sweep, partial(self._copy_all, pipelined, reduce(emit.both, tests, exists)))
+        are_whole = reduce(emit.both, [*wanted, *map(self._is_whole, self.loads)])
+        whole = partial(self._copy, [TRUE] * len(wanted), True)
+        return emit.branch(are_whole, whole, partial(self._copy, wanted, False))
+
+    def _is_whole(self, pipelined: PipelinedLoad) -> Packet:
+        """Whether the tile has its full size and no end cuts a piece. Copies then need a third of the instructions."""
+        ev, emit, load, route = self.ev, self.emit, pipelined.node, pipelined.route
+        lengths = zip(map(ev.length, load.shape, load.lengths), self._lengths(load, True), strict=True)
+        ends, along = [self._limits(pipelined, True)[route.minor]], route.array_axes[0]
+        ends += [ev.arrays[load.array].extents[along]] * (not load.subscript.in_bounds[along])
+        pairs = [*lengths, *((emit.both(each, index(route.piece - 1)), ZERO) for each in ends)]
+        return reduce(emit.both, (emit.compare("eq", *each) for each in pairs))
+
+    def _lengths(self, load: Load, is_whole: bool) -> list[Packet]:
+        lengths = zip(map(self.ev.length, load.shape, load.lengths), map(index, load.shape), strict=True)
+        return [size if is_whole and length.constant is None else length for length, size in lengths]
+
+    def _limits(self, pipelined: PipelinedLoad, is_whole: bool) -> list[Packet]:
+        """The lengths of what is copied."""
+        lengths = zip(self._lengths(pipelined.node, is_whole), pipelined.route.repeats, strict=True)
+        return [self.emit.quotient(self.emit.add(length, index(repeat - 1)), repeat) for length, repeat in lengths]
+
+    def _copy(self, wanted: Sequence[Packet], is_whole: bool) -> list[Packet]:
+        """All addresses and reads come first: none can move past a copy or a write."""
+        copies = []
+        for pipelined, exists in zip(self.loads, wanted, strict=True):
+            with self.emit.vectors_of(pipelined.sweep.layout.width):
+                visit = Visit(self.ev, pipelined.sweep)
+                owned = [visit.owned(visit.mask(spot)).guard for spot in visit.spots]
+            prepare = self._asynchronous if pipelined.route.is_aligned else self._through_registers
+            for spot, is_own in zip(visit.spots, owned, strict=True):
+                copies.append((is_own, prepare(pipelined, self._piece(pipelined, exists, is_whole, visit, spot))))
+        for is_own, copy in copies:
+            self.emit.branch(is_own, copy)
+        if not is_whole:
+            xir.KeepBranchOp.create()
         return []
 
-    def _copy_all(self, pipelined: PipelinedLoad, exists: Packet, visit: Visit) -> None:
-        """All addresses come first: no read of an index in shared memory can move past a copy."""
-        size = pipelined.route.piece * pipelined.node.result.itemsize
+    def _piece(self, pipelined: PipelinedLoad, exists: Packet, is_whole: bool, visit: Visit, spot: Spot) -> _Piece:
+        ev, emit, load, route = self.ev, self.emit, pipelined.node, pipelined.route
+        first, minor, along = [emit.extract(each, 0) for each in spot.position], route.minor, route.array_axes[0]
+        position, limits = (
+            tuple(map(emit.multiply, first, map(index, route.repeats))),
+            self._limits(pipelined, is_whole),
+        )
+        offsets = tuple(each if isinstance(each, int) else each[0] for each in spot.offsets)
+        inside = Mask(guard=visit.below(Spot(position, offsets), dict(enumerate(limits))).guard)
+        source, _, mask = ev.address(load, position, inside)
+        count = index(route.piece)
+        if not is_whole:
+            count = emit.minimum(count, emit.subtract(limits[minor], first[minor]))
+        if not is_whole and not load.subscript.in_bounds[along]:
+            left = emit.subtract(ev.arrays[load.array].extents[along], ev.coordinates(load, position, inside)[along])
+            count = emit.minimum(count, left)
+        return _Piece(source, ev.buffers[pipelined.snapshot].offset(first), count, emit.both(mask.guard, exists))
 
-        def copy(operands: Sequence[ir.Value]) -> list[Packet]:
-            xir.CopyOp.create(*operands, size=size)
+    def _asynchronous(self, pipelined: PipelinedLoad, piece: _Piece) -> _Copy:
+        ev, emit, size = self.ev, self.emit, pipelined.node.result.itemsize
+        source, count = (emit.multiply(each, index(size)) for each in (piece.source, piece.size))
+        operands = [*ev.buffers[pipelined.snapshot].in_bytes(piece.target), ev.arrays[pipelined.node.array].base]
+        operands += map(emit.scalar, (source, emit.select(piece.exists, count, ZERO)))
+
+        def copy() -> list[Packet]:
+            xir.CopyOp.create(*operands, size=pipelined.route.piece * size)
             return []
 
-        places = [self._operands(pipelined, exists, visit, spot) for spot in visit.spots]
-        for spot, operands in zip(visit.spots, places, strict=True):
-            self.emit.branch(visit.owned(visit.mask(spot)).guard, partial(copy, operands))
+        return copy
 
-    def _operands(self, pipelined: PipelinedLoad, exists: Packet, visit: Visit, spot: Spot) -> list[ir.Value]:
-        ev, emit, load, route = self.ev, self.emit, pipelined.node, pipelined.route
-        buffer, array, size = ev.buffers[pipelined.snapshot], ev.arrays[load.array], load.result.itemsize
-        first, minor, along = [emit.extract(each, 0) for each in spot.position], route.minor, route.array_axes[0]
-        position = tuple(map(emit.multiply, first, map(index, route.repeats)))
-        lengths = zip(map(ev.length, load.shape, load.lengths), route.repeats, strict=True)
-        limits = [emit.quotient(emit.add(length, index(repeat - 1)), repeat) for length, repeat in lengths]
-        with emit.vectors_of(1):
-            offsets = tuple(each if isinstance(each, int) else each[0] for each in spot.offsets)
-            inside = Mask(guard=visit.below(Spot(position, offsets), dict(enumerate(limits))).guard)
-            offset, _, mask = ev.address(load, position, inside)
-            count = index(route.piece)
-            if emit.divisor(limits[minor]) < route.piece:
-                count = emit.minimum(count, emit.subtract(limits[minor], first[minor]))
-            if not load.subscript.in_bounds[along]:
-                count = emit.minimum(
-                    count, emit.subtract(array.extents[along], ev.coordinates(load, position, inside)[along])
-                )
-        wanted = emit.select(emit.both(mask.guard, exists), emit.multiply(count, index(size)), ZERO)
-        source = emit.scalar(emit.multiply(offset, index(size)))
-        return [*buffer.in_bytes(buffer.offset(first)), array.base, source, emit.scalar(wanted)]
+    def _through_registers(self, pipelined: PipelinedLoad, piece: _Piece) -> _Copy:
+        ev, emit, width = self.ev, self.emit, pipelined.route.piece
+        with emit.vectors_of(width):
+            numbers, count = tuple(range(width)), emit.narrow_index(piece.size)
+            mask = Mask(guard=piece.exists)._replace(edge=emit.compare("slt", Packet("i32", None, numbers), count))
+            ev.memory.limits[mask.edge] = count, numbers
+            packet = ev.memory.read(ev.region(pipelined.node), emit.lanes(piece.source, width), mask)
+            packet = emit.select(mask.edge, packet, emit.number(0, packet.element))
+
+        def write() -> list[Packet]:
+            with emit.vectors_of(width):
+                region, target = ev.buffers[pipelined.snapshot].region, emit.lanes(piece.target, width)
+                ev.memory.write(region, target, packet, Mask(), "aligned")
+            return []
+
+        return write

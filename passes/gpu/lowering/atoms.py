@@ -1,7 +1,8 @@
 """`mma` on the matrix instructions of one packet."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import product as pairs
+from typing import NamedTuple
 
 from mlir import ir
 
@@ -32,30 +33,45 @@ def words_of_a(held: Elements, row: int, k: int, atom: Atom) -> list[Packet]:
     return [held[row + r, k + c * atom.terms // 16] for r, c in PAIRS_OF_A]
 
 
+class Fragments(NamedTuple):
+    """The operands of one step of terms: a vector of four words for each 16 rows of A, and each 16 columns of B."""
+
+    lefts: list[ir.Value]
+    rights: list[ir.Value]
+
+
 def on_atoms(ev: Evaluator, product: Product, totals: Elements, held: Elements | None) -> Elements:
+    return add_steps(ev, product, totals, steps_of(ev, product, held))
+
+
+def steps_of(ev: Evaluator, product: Product, held: Elements | None) -> Iterator[Fragments]:
+    """Each step is read when it is asked for."""
+    (down, across), atom = product.sweep.layout.spreads, product.atom
+    assert atom
+    for k in range(0, product.b.sweep.shape[0], atom.terms):
+        if held is None:
+            lefts = [_matrices(ev, product.a, down.digits, row, k) for row in down.offsets[::2]]
+        else:
+            lefts = [fragment(ev, words_of_a(held, row, k, atom)) for row in down.offsets[::2]]
+        yield Fragments(lefts, [_matrices(ev, product.b, across.digits, each, k) for each in across.offsets[::4]])
+
+
+def add_steps(ev: Evaluator, product: Product, totals: Elements, steps: Iterable[Fragments]) -> Elements:
     emit, (down, across), atom = ev.emit, product.sweep.layout.spreads, product.atom
-    rows, columns = down.offsets[::2], across.offsets[::4]
     assert atom
     atoms = {
         (row, column): fragment(ev, [totals[row + r, column + c] for r, c in OUTPUTS])
-        for row, column in pairs(rows, across.offsets[::2])
+        for row, column in pairs(down.offsets[::2], across.offsets[::2])
     }
-    for k in range(0, product.b.sweep.shape[0], atom.terms):
-        if held is None:
-            lefts = [_matrices(ev, product.a, down.digits, row, k).value for row in rows]
-        else:
-            lefts = [fragment(ev, words_of_a(held, row, k, atom)) for row in rows]
-        for column in columns:
-            both = _matrices(ev, product.b, across.digits, column, k)
-            for half in range(2):
-                with emit.vectors_of(2):
-                    right = emit.shuffle(both, both, (2 * half, 2 * half + 1)).value
-                for row, left in zip(rows, lefts, strict=True):
-                    place = row, column + 8 * half
-                    atoms[place] = xir.MmaOp.create(left, right, atoms[place], atom.operand).result
-        if ev.after_first_step:
-            ev.after_first_step()
-            ev.after_first_step = None
+    for lefts, rights in steps:
+        for (column, words), half in pairs(zip(across.offsets[::4], rights, strict=True), range(2)):
+            with emit.vectors_of(2):
+                both = Packet("i32", words, 0, True)
+                right = emit.shuffle(both, both, (2 * half, 2 * half + 1)).value
+            for row, left in zip(down.offsets[::2], lefts, strict=True):
+                place = row, column + 8 * half
+                atoms[place] = xir.MmaOp.create(left, right, atoms[place], atom.operand).result
+        ev.start_copies()
     return _taken_apart(ev, atoms, OUTPUTS)
 
 
@@ -107,14 +123,14 @@ def _pair(ev: Evaluator, operand: Operand, digits: Sequence[Digit], outer: int, 
         return emit.split(ev.memory.read(buffer.region, offset, Mask()))
 
 
-def _matrices(ev: Evaluator, operand: Operand, digits: Sequence[Digit], outer: int, k: int) -> Packet:
+def _matrices(ev: Evaluator, operand: Operand, digits: Sequence[Digit], outer: int, k: int) -> ir.Value:
     """The fragments of 16 rows or columns and one step of terms, which for A go down first and for B along k first."""
     emit, snapshot = ev.emit, operand.snapshot
     assert snapshot and snapshot.minor is not None
     if not snapshot.panel_stride:
         places = PAIRS_OF_A if operand.k_axis else _PAIRS_OF_B
         words = [_word(ev, _pair(ev, operand, digits, outer + r, k + c, True)) for r, c in places]
-        return Packet("i32", fragment(ev, words), 0, True)
+        return fragment(ev, words)
     spreads = [
         [Digit(divisor, 2, ACCESS_BYTES // operand.value.itemsize if axis == operand.k_axis else 8)]
         for axis, divisor in enumerate((8, 16))
@@ -125,4 +141,4 @@ def _matrices(ev: Evaluator, operand: Operand, digits: Sequence[Digit], outer: i
     position = [emit.add(ev.part(each), index(start)) for each, start in zip(spreads, starts, strict=True)]
     offset = buffer.offset(position[::-1] if operand.is_transposed else position)
     base, distance = buffer.in_bytes(offset)
-    return Packet("i32", xir.LoadMatricesOp.create(base, distance, operand.minor != operand.k_axis).result, 0, True)
+    return xir.LoadMatricesOp.create(base, distance, operand.minor != operand.k_axis).result

@@ -72,8 +72,8 @@ class Evaluator(TileEvaluator):
         self.buffers: dict[Snapshot, Buffer] = {}
         self.turns: dict[StageBuffers | PingPong, Packet] = {}
         """How often each has been used so far, modulo its cycle."""
-        self.after_first_step: Callable[[], None] | None = None
-        """What the next product on a warp's atoms runs once its first step is under way."""
+        self.due_copies: Callable[[], None] | None = None
+        """Starts the copies for a later trip, which wait until the matrix units have work."""
         self._regions: dict[Node, Region] = {}
 
     @property
@@ -81,14 +81,30 @@ class Evaluator(TileEvaluator):
         lane: Packet = self.emit.recall("lane") or self.emit.remember("lane", Packet("i64", xir.LaneOp.create().result))
         return self.emit.promise(lane, 1, True)
 
-    def part(self, digits: Sequence[Digit]) -> Packet:
-        """What the lane's number adds to a coordinate."""
+    @property
+    def first_of_packet(self) -> Packet:
+        """That lane's number. It comes from a shuffle, by which ptxas knows that it can go to a uniform register."""
+        emit, own = self.emit, self.emit.narrow_index(self.lane_of_block)
+        if not (first := emit.recall("first of packet")):
+            shared = Packet("i32", xir.ShuffleOp.create(emit.scalar(own), emit.scalar(ZERO), None).result)
+            first = emit.remember("first of packet", emit.apply("arith.extui", shared, element="i64"))
+        return emit.promise(first, 1, True)
+
+    def part(self, digits: Sequence[Digit], lane: Packet | None = None) -> Packet:
+        """What a lane's number adds to a coordinate."""
         emit, total = self.emit, ZERO
         for divisor, count, stride in digits:
-            digit = emit.both(emit.quotient(self.lane_of_block, divisor), index(count - 1)) if count > 1 else ZERO
+            digit = (
+                emit.both(emit.quotient(lane or self.lane_of_block, divisor), index(count - 1)) if count > 1 else ZERO
+            )
             total = emit.add(total, emit.multiply(emit.promise(digit, 1, True), index(stride)))
         emit.bound(total, sum((digit.radix - 1) * digit.stride for digit in digits))
         return emit.promise(total, reduce(gcd, (digit.stride for digit in digits), 0), True)
+
+    def start_copies(self) -> None:
+        due, self.due_copies = self.due_copies, None
+        if due:
+            due()
 
     def is_first(self, used_bits: int) -> Packet:
         """Whether this lane is the first of the replicas that agree in `used_bits` of their numbers."""

@@ -147,7 +147,7 @@ class _Walker(Walker):
         for operand in step.operands:
             operands.fill(ev, operand)
         copier = Copier(ev, node, step, self._compute)
-        late = self._delayer = Delayer(ev, step.late_product) if step.late_product else None
+        late = self._delayer = Delayer.of(ev, step.late_product) if step.late_product else None
 
         @turns.around
         def trip(number: Packet, carries: list[Packet]) -> list[Packet]:
@@ -155,10 +155,10 @@ class _Walker(Walker):
             self._bind(body.arguments[:1], [number])
             carrier.take_over(body.arguments[1:], carries)
             if late:
-                late.resume(number, carries[-1])
-            return self.block(body) + ([late.carried] if late else [])
+                late.resume(number, carries)
+            return self.block(body) + (late.carried if late else [])
 
-        carries = turns.added(carrier.hand_over(node.initial, step.copies) + ([late.carried] if late else []))
+        carries = turns.added(carrier.hand_over(node.initial, step.copies) + (late.carried if late else []))
         if step.peeled:
             extent, size = self._scalars(step.peeled.operands[:2])
             whole = self.emit.divide(self.emit.maximum(extent, ZERO), size)[0]
@@ -170,7 +170,7 @@ class _Walker(Walker):
         copier.end()
         carrier.take_over(node.results, carries)
         if late:
-            late.resume(stop, carries[-1])
+            late.resume(stop, carries)
             late.finish()
         self._delayer = None
 

@@ -30,6 +30,7 @@ from tilemlir.passes.gpu.schedule.forms import (
     PipelinedLoad,
     Snapshot,
     StageBuffers,
+    Step,
 )
 from tilemlir.passes.gpu.schedule.layout import Digit
 from tilemlir.passes.lowering import elementwise
@@ -129,6 +130,8 @@ def release(ev: Evaluator, node: Node) -> None:
 def free(ev: Evaluator, buffers: StageBuffers, is_held: Packet = TRUE) -> None:
     """Hand the stage of this turn back to the producer."""
     if not all(_is_only_for_wgmma(ev, each) for each in buffers.loads):
+        if not all(step.product and step.product.is_wgmma for each in buffers.loads for step in _readers(ev, each)):
+            xir.ProxyFenceOp.create()  # A read whose value nothing has needed yet may still be queued.
         xir.BarrierOp.create(ev.schedule.hardware.packet_width)
     _arrive(ev, _of_stage(ev, buffers, turn_to(ev, buffers)[0], _FREE), blocks_of(ev, buffers), is_held)
     turn = ev.turns[buffers]
@@ -141,9 +144,13 @@ def blocks_of(ev: Evaluator, buffers: StageBuffers) -> int:
     return 2 if ev.schedule.is_clustered and isinstance(buffers.block.owner, For) else 1
 
 
+def _readers(ev: Evaluator, pipelined: PipelinedLoad) -> list[Step]:
+    return [ev.schedule.steps[each] for each in ev.context.readers.get(pipelined.snapshot, ())]
+
+
 def _is_only_for_wgmma(ev: Evaluator, pipelined: PipelinedLoad) -> bool:
     """A warp's wait for that is a wait for all its threads."""
-    steps = [ev.schedule.steps[each] for each in ev.context.readers.get(pipelined.snapshot, ())]
+    steps = _readers(ev, pipelined)
     is_read = any(pipelined.snapshot in sweep.snapshots for step in steps for sweep in step.sweeps)
     return not is_read and all(step.product and step.product.is_wgmma for step in steps)
 

@@ -14,7 +14,7 @@ from tilemlir.passes.lowering.emitter import ZERO, Packet, index
 Instruction = Callable[[Evaluator, Product, Elements, Elements | None], Elements]
 
 
-def multiply(ev: Evaluator, node: Mma, product: Product, on_warpgroups: Instruction = wgmma.multiply) -> None:
+def multiply(ev: Evaluator, node: Mma, product: Product, instruction: Instruction | None = None) -> None:
     """It waits for stage buffers as late as it can, which is last of all if only the atoms read them."""
     read = {each for sweep in ev.schedule.steps[node].sweeps for each in sweep.snapshots}
     is_early = product.atom is None or any(each.is_exclusive for each in read)
@@ -33,11 +33,12 @@ def multiply(ev: Evaluator, node: Mma, product: Product, on_warpgroups: Instruct
             return
         if not is_early:
             mbarriers.acquire(ev, node)
-        instruction = on_warpgroups if product.is_wgmma else on_squares if product.is_on_squares else on_atoms
-        totals = instruction(ev, product, elements_of(visit, seeds), held)
+        usual = wgmma.multiply if product.is_wgmma else on_squares if product.is_on_squares else on_atoms
+        totals = (instruction or usual)(ev, product, elements_of(visit, seeds), held)
         visit.define(node.result, packets_of(visit, totals))
 
     sweep_over(ev, product.sweep, block)
+    ev.start_copies()
 
 
 def elements_of(visit: Visit, packets: Sequence[Packet]) -> Elements:

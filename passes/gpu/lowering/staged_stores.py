@@ -1,5 +1,8 @@
 """Stores whose values change lanes on the way, so that each lane writes whole, aligned pieces."""
 
+from collections.abc import Sequence
+from functools import partial
+
 from tilemlir.dialects import xir
 from tilemlir.passes.gpu.lowering.evaluator import Evaluator, lanes_of
 from tilemlir.passes.gpu.lowering.sweeps import Spot, Visit, sweep_over
@@ -49,19 +52,43 @@ class _Writer:
         self.lengths[axis] = self.emit.minimum(left, index(staged.span))
 
     def run(self, visit: Visit) -> None:
+        emit, store, axis = self.emit, self.staged.store, self.axis
+        if self.staged.is_shifted:
+            self._write(visit, [self._shifted(visit, spot) for spot in visit.spots], "aligned")
+            return
+        assert store.subscript
+        walks = zip(store.subscript.axes, store.subscript.in_bounds, strict=True)
+        is_plain = not store.operands[2].shape and all(known for each, known in walks if each == axis)
+        if not is_plain or visit.layout.spreads[axis].run < emit.width:
+            self._write(visit, [self._plain(visit, spot) for spot in visit.spots])
+            return
+        # A piece that the row's end cuts is rare, so a loop takes its elements, and the others need no tests for it.
+        length, self.lengths[axis] = self.lengths[axis], emit.round_down(self.lengths[axis], emit.width)
+        self._write(visit, [self._plain(visit, spot) for spot in visit.spots], "whole")
+        with emit.vectors_of(1):
+            emit.loop(self.lengths[axis], length, 1, (), partial(self._write_column, visit))
+
+    def _write_column(self, visit: Visit, column: Packet, _: list[Packet]) -> list[Packet]:
+        emit, axis = self.emit, self.axis
+        limits = {each: length for each, length in enumerate(self.lengths) if each != axis}
+        rows = {(*spot.position[:axis], column, *spot.position[axis + 1 :]): spot for spot in visit.spots}
+        is_first = emit.compare("eq", visit.bases[axis], ZERO)
+        masks = {place: visit.below(spot, limits).where(emit, is_first) for place, spot in rows.items()}
+        self._write(visit, [(place, mask, mask) for place, mask in masks.items()])
+        return []
+
+    def _write(self, visit: Visit, places: Sequence[tuple[Position, Mask, Mask]], in_pieces: str = "") -> None:
+        """Each place has a mask for the store, and one for the snapshot."""
         ev, store = self.ev, self.staged.store
         writes = []
-        for spot in visit.spots:
-            place, mask, readable = self._shifted(visit, spot) if self.staged.is_shifted else self._plain(visit, spot)
+        for place, mask, readable in places:
             position = _moved(ev, place, self.axis, index(self.start))
             offset, _, within = ev.address(store, position, mask)
             packet = ev.memory.read(self.buffer.region, self.buffer.offset(place), readable)
             writes.append((offset, packet, within.where(self.emit, ev.at(store.operands[2], position, mask))))
         with store.operation.location:
             for offset, packet, where in writes:
-                ev.memory.write(
-                    ev.region(store), offset, packet, visit.owned(where), "aligned" * self.staged.is_shifted
-                )
+                ev.memory.write(ev.region(store), offset, packet, visit.owned(where), in_pieces)
 
     def _plain(self, visit: Visit, spot: Spot) -> tuple[Position, Mask, Mask]:
         mask = visit.below(spot, dict(enumerate(self.lengths)))

@@ -14,6 +14,8 @@ from tilemlir.passes.lowering.emitter import Packet, index
 
 
 def multiply(ev: Evaluator, product: Product, seeds: Elements, held: Elements | None) -> Elements:
+    if ev.due_copies and product.atom and not product.atom.longest_run:
+        return _beside_copies(ev, product, seeds, held)
     totals, node = Elements(), next(node for node, step in ev.schedule.steps.items() if step.product is product)
     scaler = scaler_of(ev.schedule, node)
     *earlier, last = product.sweep.layout.spreads[0].offsets[::2]
@@ -22,6 +24,17 @@ def multiply(ev: Evaluator, product: Product, seeds: Elements, held: Elements | 
         if scaler:
             _scale_early(ev, node, scaler, Visit(ev, product.sweep), sums)
     return totals | _multiply_rows(ev, product, seeds, held, last)
+
+
+def _beside_copies(ev: Evaluator, product: Product, seeds: Elements, held: Elements | None) -> Elements:
+    """The lanes start their copies while the wgmmas run."""
+    words = {row: fragments(ev, product, held, row) for row in product.sweep.layout.spreads[0].offsets[::2]}
+    running = {row: issue(ev, product, seeds, words[row], row, is_running=True) for row in words}
+    ev.start_copies()
+    totals = Elements()
+    for row, result in running.items():
+        totals |= outputs(ev, product, xir.AwaitWgmmaOp.create(result, words[row]).result, row)
+    return totals
 
 
 def _scale_early(ev: Evaluator, node: Node, scaler: Node, visit: Visit, sums: Elements) -> None:
@@ -109,7 +122,7 @@ def _start(ev: Evaluator, operand: Operand, spread: Spread, first: int, k: int) 
     assert operand.snapshot
     emit, snapshot, buffer = ev.emit, operand.snapshot, ev.buffers[operand.snapshot]
     scale = snapshot.row if operand.minor == operand.k_axis else snapshot.panel_stride // snapshot.row
-    outer = emit.add(ev.part(_of_warpgroup(spread)), index(first))
+    outer = emit.add(ev.part(_of_warpgroup(spread), ev.first_of_packet), index(first))
     panel = emit.add(buffer.start, index(k // snapshot.row * snapshot.panel_stride))
     return buffer.in_bytes(emit.add(panel, emit.multiply(outer, index(scale))))
 

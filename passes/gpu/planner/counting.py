@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from math import ceil, prod
 
+from tilemlir.passes.analysis.dependence import window_step
 from tilemlir.passes.analysis.expression import Access, Slopes
 from tilemlir.passes.analysis.nodes import (
     ELEMENT_BYTES,
@@ -42,6 +43,8 @@ from tilemlir.passes.planner.work import Work
 _SECTOR_BYTES = 32
 _SHIFT_INSTRUCTIONS = 18
 _LEAST_SCATTER = 1 / 8
+# So many stores of half a sector take as long as a round trip to memory.
+_NARROW_STORES_A_TRIP = 12
 # A GPU has instructions for most of these, and none for integer division.
 _INSTRUCTIONS = {"math.exp": 3, "math.exp2": 2, "math.rsqrt": 4, "math.tanh": 8, "arith.divf": 9, "arith.truncf": 0.5}
 
@@ -64,7 +67,11 @@ class BlockCounter:
         self.work.blocks = ceil(prod(self.counts) * self.splits / self.context.programs)
         self.work.is_paired = schedule.is_clustered and root is not None
         self.work.registers = registers_needed(schedule, self.context)
-        self.work.resident = schedule.resident_blocks if self.context.has_producer else 0
+        if self.context.has_producer:
+            self.work.resident, self.work.most_registers = (
+                schedule.resident_blocks,
+                schedule.most_registers(self.context),
+            )
         self.times: dict[Node, float] = {}
         self._loaded: set[Node] = set()
         self._block(root.blocks[0] if root else schedule.graph.body, 1.0)
@@ -110,7 +117,9 @@ class BlockCounter:
         work.arithmetic += times * (
             6 * (not pipelined.is_outer)
             if pipelined.is_tma
-            else 8 * pipelined.sweep.layout.elements / pipelined.route.piece
+            else (8 + _SHIFT_INSTRUCTIONS * (not pipelined.route.is_aligned))
+            * pipelined.sweep.layout.elements
+            / pipelined.route.piece
         )
         work.dependent_steps += times * (pipelined.snapshot.stages == 1)
         if not pipelined.is_tma and any(each.node for each in pipelined.sweep.expression.reads):
@@ -133,7 +142,7 @@ class BlockCounter:
             self.work.arithmetic += pieces * staged.is_shifted * 2 * _SHIFT_INSTRUCTIONS
             self.work.barriers += times * (2 * spans - 1) / (4 if staged.stays_in_packet else 1)
             self.work.dependent_steps += times * spans * 4 * (not staged.snapshot.is_shared)
-        self.work.takes_turns |= step.ping_pong is not None
+        self.work.takes_turns |= bool(step.ping_pong or (step.late_product and step.late_product.buffers))
         for operand in step.operands:
             self._fill(operand, times)
         if isinstance(node, Mma) and step.product:
@@ -220,6 +229,8 @@ class BlockCounter:
             work.gathered_accesses += count * self._scatter(sweep, access)
         elif aligned or piece == 1:
             work.contiguous_accesses += count / piece
+            is_narrow = sweep.layout.is_fixed and not (reads or is_staged) and piece * access.source.itemsize < 8
+            work.dependent_steps += is_narrow * count / piece / _NARROW_STORES_A_TRIP
         elif reads and piece >= 4:
             work.contiguous_accesses += 2 * count / piece
             work.arithmetic += _SHIFT_INSTRUCTIONS * count / piece
@@ -259,7 +270,15 @@ class BlockCounter:
         self.work.shared_lines += lines if axes else lines / 4
         assert array.array
         self.work.split_lines += lines * (rows > 1 and array.array.align < self.schedule.hardware.line_bytes)
-        self.work.memory_lines += lines / min(sharers, self._neighbours(axes))
+        self.work.memory_lines += lines / min(sharers, self._neighbours(axes)) * self._unshared(node, times)
+
+    def _unshared(self, node: Node, times: float) -> float:
+        """The share of a loop's loads that the program before has not made, where each has a window of an axis."""
+        if not isinstance(node, Load) or times <= 1:
+            return 1
+        walks = zip(node.indices, node.subscript.axes, strict=True)
+        steps = ((window_step(start), node.shape[axis]) for start, axis in walks if axis >= 0)
+        return min((min(1, self.typical.of(step) / (times * size)) for step, size in steps if step), default=1)
 
     def _fastest_axis(self) -> int | None:
         """The root axis along which neighbouring programs differ."""
@@ -322,7 +341,8 @@ class BlockCounter:
         if product.is_wgmma:
             work.group_steps += steps * layout.elements / 4
             work.arithmetic += times * layout.elements * product.promotions(node)
-            work.group_products += times * rows / 2
+            late = self.schedule.steps[node.block.owner].late_product if isinstance(node.block.owner, For) else None
+            work.group_products += times * rows / 2 * (not late or late.last is not node)
             work.snapshot_reads += steps * rows / 2 * (columns / 16 + bool(product.a.snapshot))
             return
         work.matrix_steps += steps * layout.elements / (1 if product.is_on_squares else 4)

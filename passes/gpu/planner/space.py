@@ -36,7 +36,7 @@ _WITH_PLAIN_PRODUCTS = (
     (64, 64, 32, 128, 1),
     (32, 32, 16, 64, 1),
 )
-_MOST_SPLITS = 32
+_MOST_SPLITS = 48
 _WITHOUT = ((2048, 1, 16, 256, 1), (256, 8, 64, 128, 1), (64, 64, 256, 256, 1))
 # Programs whose tiles are fixed and have at most this many elements may share a warp.
 _LONGEST_SHORT_ROW, _FEWEST_LANES = 256, 4
@@ -159,7 +159,7 @@ class GpuSpace(Space):
         near = [each for each in (2 * lanes, lanes // 2) if fewest <= each <= self.target.hardware.block_lanes]
         choices: dict[str, Sequence[Any]] = {
             "local_lanes": near,
-            "unroll": () if self.products else (8, 4, 2, 1) if self._has_short_rows else (8, 4, 1),
+            "unroll": () if self.products else (8, 4, 2, 1),
             "pipeline_stages": (2, 3, 4, 6, *[1] * self._may_go_unpipelined)
             if self.products and self.target.hardware.async_copies
             else (),

@@ -20,7 +20,7 @@ PANEL = PANEL_BYTES // 2
 """The same in elements of 16 bits."""
 SWIZZLE_ROWS = 8
 WARPGROUP_LANES = 128
-PRODUCER_REGISTERS, CONSUMER_REGISTERS = 40, 232
+PRODUCER_REGISTERS, CONSUMER_REGISTERS = 56, 224
 """Of a lane, with two warpgroups and the producer's. The register file has 168 for each."""
 MBARRIER_BYTES = 8
 _LONGEST_RUN = 16
@@ -187,7 +187,9 @@ class Route(NamedTuple):
     repeats: tuple[int, ...]
     """For each axis of the tile: how many neighbouring positions are one element of the array."""
     piece: int
-    """The elements of the widest aligned copy."""
+    """The elements of one copy."""
+    is_aligned: bool
+    """Whether cp.async can take a piece. If not, it is shifted in registers."""
     array_axes: tuple[int, ...]
     """The contiguous axis of the array, and the one that the rows run along if there is one."""
     box_rows: int
@@ -219,6 +221,10 @@ class PipelinedLoad:
     @property
     def is_tma(self) -> bool:
         return self.box_rows > 0
+
+    @property
+    def means(self) -> str:
+        return "TMA" if self.is_tma else "cp.async" if self.route.is_aligned else "shifts in registers"
 
 
 @dataclass(eq=False)
@@ -284,13 +290,13 @@ class PingPong:
 
 @dataclass
 class LateProduct:
-    """The last product of a loop, which starts only after the first one of the next trip and runs beside its work."""
+    """The last product of a loop, or on a warp's atoms its last step, which starts only in the next trip."""
 
     first: Node
     last: Node
     product: Product
-    buffers: StageBuffers
-    """Of its B."""
+    buffers: StageBuffers | None
+    """Of a wgmma's B."""
     carry: Value
     result: Value
     """Of the loop: what it adds to."""

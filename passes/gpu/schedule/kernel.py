@@ -26,7 +26,7 @@ from tilemlir.passes.analysis.nodes import (
     Write,
     Yield,
 )
-from tilemlir.passes.analysis.readers import Readers, is_inline, is_invariant
+from tilemlir.passes.analysis.readers import Readers, is_inline, is_invariant, is_run_by_host
 from tilemlir.passes.analysis.sizes import natural_axis
 from tilemlir.passes.gpu.schedule.accesses import Reading
 from tilemlir.passes.gpu.schedule.accuracy import rough_exponentials
@@ -136,8 +136,8 @@ class Schedule:
             plan_ping_pongs(context, self.steps)
         self.shared_bytes = {root: self._share(context) for root, context in self.contexts.items()}
         """Of one block."""
-        for context in (each for each in self.contexts.values() if each.has_producer):
-            plan_late_products(context, self.steps, self.consumer_registers)
+        for context in (each for each in self.contexts.values() if each.pipelined):
+            plan_late_products(context, self.steps, self.most_registers(context))
         made = {tile for step in self.steps.values() if step.sweep for node in step.members for tile in node.results}
         self.homes.held -= made - self.homes.found
         has_tma = any(context.has_producer for context in self.contexts.values())
@@ -149,22 +149,23 @@ class Schedule:
         self.producer_lanes = wanted_lanes * has_tma
         """The producer's threads, beyond `block_lanes`. `setmaxnreg` gives up the registers of whole warpgroups."""
 
-    @property
+    @cached_property
     def resident_blocks(self) -> int:
         """How many blocks of a persistent kernel a multiprocessor gets."""
-        outputs = max(step.product.sweep.layout.elements for step in self.steps.values() if step.product)
-        is_small = self.block_lanes == WARPGROUP_LANES and outputs <= _OUTPUTS_OF_A_SMALL_BLOCK
+        products = {node: step.product for node, step in self.steps.items() if step.product}
+        outputs = [each.sweep.layout.elements * (1 + bool(each.promotions(node))) for node, each in products.items()]
+        if self.block_lanes > WARPGROUP_LANES:  # A lane would have only 96 registers.
+            carried = {each for loop in self.graph.all(For) for each in loop.body.yields if each.node not in products}
+            outputs = [sum(outputs) + sum(self.homes.layouts[each].elements for each in carried if each.shape[1:])]
+        fits = 2 * max(self.shared_bytes.values()) + _RESERVED_BYTES <= self.hardware.shared_bytes
+        return 2 if fits and max(outputs) <= _OUTPUTS_OF_A_SMALL_BLOCK else 1
 
-        return (
-            2 if is_small and 2 * max(self.shared_bytes.values()) + _RESERVED_BYTES <= self.hardware.shared_bytes else 1
-        )
-
-    @property
-    def consumer_registers(self) -> int:
-        """Those of one lane, in a warp specialised kernel."""
-        if self.block_lanes > WARPGROUP_LANES and self.resident_blocks == 1:
+    def most_registers(self, context: Context) -> int:
+        """The most that a lane which multiplies can have."""
+        blocks = self.resident_blocks if context.has_producer else 1
+        if context.has_producer and self.block_lanes > WARPGROUP_LANES and blocks == 1:
             return CONSUMER_REGISTERS
-        packets = self.resident_blocks * (self.block_lanes // self.hardware.packet_width + 1)
+        packets = blocks * (self.block_lanes // self.hardware.packet_width + context.has_producer)
         return min(self.hardware.registers, _REGISTERS_OF_A_SCHEDULER // ceil(packets / _SCHEDULERS) // 8 * 8)
 
     @cached_property
@@ -234,9 +235,8 @@ class Schedule:
             node for node in self.graph.nodes if not any(each in self.graph.roots for each in (node, *node.ancestors()))
         ]
         loads = [node for node in outside if isinstance(node, Load)]
-        if loads and (
-            any(node.blocks for node in outside) or not all(is_invariant(self.graph, each) for each in loads)
-        ):
+        controls = [node for node in outside if node.blocks]
+        if loads and not (all(map(is_run_by_host, controls)) and all(is_invariant(self.graph, each) for each in loads)):
             return False
         return not any(
             isinstance(node, Write | Print) or any(each.shape for each in (*node.operands, *node.results))
@@ -402,13 +402,13 @@ class Schedule:
 
 
 def _can_hide_copies(loop: Node, step: Step, steps: Mapping[Node, Step]) -> bool:
-    """Whether a trip begins with a long run of a warp's atoms, among which the copies' addresses cost nothing."""
-    if not step.loads or any(each.is_tma for each in step.loads):
+    """Whether a trip begins with a wgmma or a long run of a warp's atoms, beside which the copies cost nothing."""
+    if all(each.is_tma for each in step.loads):
         return False
     product = next(steps[node] for node in loop.blocks[0].nodes if node in steps).product
-    if not product or not product.atom or product.is_wgmma:
+    if not product or not product.atom:
         return False
-    return product.sweep.layout.elements >= _OUTPUTS_OF_A_SMALL_BLOCK
+    return product.is_wgmma or product.sweep.layout.elements >= _OUTPUTS_OF_A_SMALL_BLOCK
 
 
 def _range_to_peel(loop: Node, steps: Mapping[Node, Step]) -> Node | None:

@@ -205,4 +205,4 @@ def _pipeline(context: Context, pipelined: PipelinedLoad, uses: Sequence[_Use]) 
     context.homes.snapshots[load.result] = context.allocate(snapshot)
     context.has_producer |= pipelined.is_tma
     when = "while the program before it runs" if pipelined.is_outer else f"{snapshot.stages - 1} trips ahead"
-    context.homes.notes.did(load, f"the load runs {when}, by {'TMA' if pipelined.is_tma else 'cp.async'}")
+    context.homes.notes.did(load, f"the load runs {when}, by {pipelined.means}")

@@ -56,7 +56,7 @@ class GpuPrinter(Printer):
         if step.ping_pong:
             yield "ping-pong between two warpgroups"
         if step.late_product:
-            yield "the second product runs a trip late, beside the work after the first"
+            yield f"the last {'product' if step.late_product.product.is_wgmma else 'step of terms'} runs a trip late"
         if step.peeled:
             yield "the last trip is peeled"
 
@@ -65,7 +65,7 @@ class GpuPrinter(Printer):
         copy = (
             "TMA" + f" in boxes of {pipelined.box_rows} rows" * (pipelined.box_rows < rows)
             if pipelined.is_tma
-            else "cp.async"
+            else pipelined.means
         )
         names = ("element" if axis == pipelined.route.minor else "row" for axis in range(2))
         shared = "".join(

@@ -16,6 +16,7 @@ from tilemlir.passes.analysis.nodes import (
     Iota,
     Load,
     Loop,
+    Mma,
     Node,
     Reindex,
     Size,
@@ -45,7 +46,9 @@ def find_route(graph: Graph, load: Load) -> Route | str:
         return "it has no contiguous axis"
     period = min(each.period for each in walks[minor])
     piece = gcd(min(array.align, ACCESS_BYTES) // size, along.divisor, max(1, period // along.repeat))
-    if piece * size < min(COPY_SIZES) or array.align < size:
+    is_aligned = piece * size >= min(COPY_SIZES)
+    may_shift = along.repeat == 1 and period >= load.shape[minor] and _is_an_operand(load.result)
+    if not (is_aligned or may_shift) or array.align < size:
         return f"its rows are not known to start at multiples of {min(COPY_SIZES)} bytes"
     rows, count = (walks[1 - minor], load.shape[1 - minor]) if len(walks) > 1 else ([Walk(WHOLE, 0, 1)], 1)
     repeat = min(1 << (count - 1).bit_length(), *(each.steady for each in rows))
@@ -63,7 +66,8 @@ def find_route(graph: Graph, load: Load) -> Route | str:
     if for_producer is None and for_trip is None:
         return "its place depends on an earlier trip, or on a reduction"
     repeats = tuple(along.repeat if axis == minor else repeat for axis in range(len(walks)))
-    return Route(minor, repeats, piece, (*units, *moving[:1]), box_rows * is_boxed, for_producer, for_trip, conditions)
+    axes, piece = (*units, *moving[:1]), piece if is_aligned else ACCESS_BYTES // size
+    return Route(minor, repeats, piece, is_aligned, axes, box_rows * is_boxed, for_producer, for_trip, conditions)
 
 
 def loop_around(node: Node) -> For | None:
@@ -75,6 +79,15 @@ def loop_around(node: Node) -> For | None:
 def steering_of(control: Node) -> list[Value]:
     """The scalars that say how often the blocks of a loop or a branch run."""
     return control.operands[:3] if isinstance(control, For) else control.operands
+
+
+def _is_an_operand(tile: Value) -> bool:
+    return any(
+        tile in user.operands[:2]
+        if isinstance(user, Mma)
+        else isinstance(user, Reindex) and _is_an_operand(user.result)
+        for user in tile.users
+    )
 
 
 def _moving(walks: Sequence[Walk]) -> list[int]:

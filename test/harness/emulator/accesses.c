@@ -53,14 +53,18 @@ INSTRUCTION(map_address) {
 }
 
 /* cp.async [target], [source], size {, source size}. The data arrives at once, and its stamp keeps lanes off it. */
-INSTRUCTION(copy) {
-    int size = R(2), read = OPERAND_COUNT > 3 ? (int)R(3) : size;
+static void copy_bytes(int site, u64 target, u64 from, int size, int read) {
     if (read < 0 || read > size) fail(site, "a copy of %d bytes cannot read %d", size, read);
-    const char *source = read ? checked(site, R(1), GLOBAL, read, size, READ, lane) : "";
-    Place place = place_of(site, R(0), SHARED, size, size, WRITE);
+    const char *source = read ? checked(site, from, GLOBAL, read, size, READ, lane) : "";
+    Place place = place_of(site, target, SHARED, size, size, WRITE);
     note_copy(stamp_in(site, &knowledge[thread].copies, COPIES, thread), place, size);
     memcpy(memset(shared_memory + place, 0, size), source, read);
 }
+
+INSTRUCTION(copy) { copy_bytes(site, R(0), R(1), R(2), OPERAND_COUNT > 3 ? R(3) : R(2)); }
+
+/* Its last operand is the predicate that PTX calls ignore-src. */
+INSTRUCTION(copy_unless) { copy_bytes(site, R(0), R(1), R(2), R(3) & 1 ? 0 : R(2)); }
 
 INSTRUCTION(commit_copies) { commit_group(&knowledge[thread].copies); }
 

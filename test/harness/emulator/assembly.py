@@ -29,7 +29,7 @@ class Statement:
         self.register_count = count
         self._presets = {number: _GARBAGE for number in range(count) if number not in inputs}
         self._named, self._labels, self._steps = {}, {}, []
-        self._pending = list(pending)
+        self._pending, self._predicates = list(pending), set()
         self._land()
         for line in re.sub(r"//.*|\$\{:uid\}", "", text).replace("\n", " ").split(";"):
             self._add(**_LINE.fullmatch(line).groupdict())
@@ -59,6 +59,8 @@ class Statement:
     def _add(self, label, guard, opcode, operands):
         if label:
             self._labels[label] = len(self._steps)
+        if opcode == ".reg" and ".pred" in operands:
+            self._predicates.update(operands.replace(",", " ").split())
         if opcode in ("", ".reg", ".pragma"):
             return
         condition = (self._register(guard.lstrip("!")), int(guard[0] != "!")) if guard else ()
@@ -68,6 +70,8 @@ class Statement:
         if opcode.startswith("mov.") and "{" in operands:
             opcode = opcode.replace("mov", "unpack" if operands.lstrip().startswith("{") else "pack")
         function, qualifiers = implementation(opcode)
+        if function == "copy" and operands.split()[-1] in self._predicates:
+            function = "copy_unless"
         # A masked load starts by clearing its results, and is among the commonest statements.
         cleared = re.fullmatch(r" \$(\d+), 0", operands) if function == "move" else None
         if cleared and int(cleared[1]) in self._presets and not (guard or self._steps or self._labels):

@@ -5,7 +5,6 @@ import tilemlir as tm
 
 # CHECK-LABEL: == two warpgroups with wide heads
 # CHECK: preloads q by TMA
-# CHECK: ping-pong
 # CHECK: a trip late
 # CHECK: atom wgmma
 # CHECK: A: #
@@ -21,6 +20,13 @@ show("one warpgroup", attention, *wide, tile_sizes=(64, 128), local_lanes=128)
 # CHECK-LABEL: == registers that do not hold both products
 # CHECK: ping-pong
 show("registers that do not hold both products", attention, *wide, tile_sizes=(128, 192), local_lanes=256)
+
+# CHECK-LABEL: == short steps leave room for two blocks
+# CHECK-NEXT: persistent with 2 a multiprocessor
+small = arrays(tm.f16, *[(32, 4096, 64)] * 4)
+show(
+    "short steps leave room for two blocks", attention, *small, tile_sizes=(128, 64), local_lanes=256, pipeline_stages=3
+)
 
 # CHECK-LABEL: == narrow heads leave too little to multiply
 # CHECK: a trip late

@@ -75,7 +75,7 @@ def in_place(first, c):
 
 show(
     "an array that is written",
-    in_place,
+    in_place.using(tm.Plan(pipeline_splits=1)),
     (None, a),
     tm.empty((4096, 1 << 16), tm.f16),
     **plan | {"tile_sizes": (128, 64)},

@@ -24,8 +24,8 @@ show("half a warpgroup has no producer", matmul, a, b, c, local_lanes=64, pipeli
 show("one stage", matmul, a, b, c, pipeline_stages=1)
 
 # CHECK-LABEL: == odd rows
+# CHECK: pipelines a by shifts in registers
 # CHECK: pipelines b by cp.async
-# CHECK: missed: the load does not overlap {{.*}} multiples of 4 bytes
 show("odd rows", matmul, tm.empty((4096, 4095), tm.f16), b[:4095], c, target="cuda:sm_80", pipeline_stages=3)
 
 # CHECK-LABEL: == Vulkan has no asynchronous copies

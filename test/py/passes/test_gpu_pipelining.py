@@ -313,3 +313,31 @@ def test_a_softmax_of_products_is_right_for_any_scale(launch):
         weights = np.exp(scores - top)
         assert_close(out, weights @ f64(v) / weights.sum(axis=1, keepdims=True))
         np.testing.assert_allclose(logs, top[:, 0] + np.log(weights.sum(axis=1)), rtol=2e-6, atol=2e-6)
+
+
+@pytest.mark.parametrize("orders", ["CC", "FF"])
+def test_rows_with_no_alignment_are_shifted_in_registers(launch, orders):
+    a, b = in_order(halves(131, 199), orders[0]), in_order(halves(199, 133, seed=1), orders[1])
+    c = launch(matmul, WIDE, (128, 128, 64), a, b, output((131, 133), np.float16), has=["by shifts in registers"])
+    assert_close(c, f64(a) @ f64(b))
+
+
+@pytest.mark.parametrize("terms", [0, 24, 200])
+def test_the_last_step_of_terms_runs_a_trip_late(launch, terms):
+    a, b = halves(130, 200)[:, :terms], halves(200, 136, seed=1)[:terms]
+    c = launch(matmul, NARROW, (128, 128, 32), a, b, output((130, 136)), has=[("a trip late", "TMA")] * bool(terms))
+    assert_close(c, f64(a) @ f64(b))
+
+
+@tm.kernel
+def quotients(x, divisor, out):
+    for i in tm.parallel(x.shape[0]):
+        out[i, 0], out[i, 1] = x[i] // divisor, x[i] % divisor
+
+
+def test_a_reciprocal_divides_exactly(launch):
+    edges = [0, 1, 2, 3, 7, 2**31, 2**32 - 1, 2**32 + 1, 3**39, 2**63 - 1]
+    numbers = [*edges, *(-each for each in edges), -(2**63)]
+    for divisor in (each for each in numbers if each not in (0, -1)):
+        out = launch(quotients, tm.Plan(), None, np.array(numbers), divisor, output((len(numbers), 2), np.int64))
+        assert out.tolist() == [list(divmod(each, divisor)) for each in numbers]

@@ -154,3 +154,21 @@ def test_a_sum_with_no_nest_keeps_its_checks_and_its_scratch(target):
     x = np.arange(70_001)
     for kernel in (dot, dot.using(IN_PARTS)):
         assert_same(run(kernel, x, x % 3, output(1, np.int64), 2), np.array([2 * x @ (x % 3) + len(x)]))
+
+
+@pytest.mark.parametrize("by_rows", [True, False])
+def test_programs_share_a_merge_unless_its_rows_meet(target, by_rows):
+    @tm.kernel
+    def kernel(x, out, by_rows):
+        for m in tm.parallel(tm.tiles(out.shape[0], 32)):
+            total = tm.zeros((m, 40), tm.i64)
+            for k in tm.pipeline(x.shape[0]):
+                total += x[k, m, :]
+            out[m, :] += total if by_rows else total - tm.max(total, axis=0)
+
+    x = np.random.default_rng(0).integers(-99, 99, (9, 27, 40))
+    total = x.sum(axis=0)
+    expected = 1 + (total if by_rows else total - total.max(axis=0))
+    split = kernel.using(IN_PARTS)
+    assert_same(run(split, x, output((27, 40), np.int64, 1), by_rows), expected)
+    assert ("  if, line" in split.compile(x, total, by_rows, target="cuda:sm_90").ir("schedule")) == by_rows
