@@ -87,6 +87,8 @@ class Work:
     merged_lines: float = 0
     """Of the whole launch: what the parts of a split pipeline hand to their merge."""
     merged_parts: int = 0
+    merged_tiles: int = 0
+    """Of one part."""
     is_paired: bool = False
     takes_turns: bool = False
     """Whether the warpgroups of a block keep out of step: by ping-pong, or by running a product late."""

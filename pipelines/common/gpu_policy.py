@@ -87,11 +87,13 @@ class GpuPolicy:
         spilled = max(0, work.registers - most)
         once = weight["pairs"] * work.is_paired
         if work.merged_parts:
-            once += weight["merges"] + weight["merged_parts"] * work.merged_parts
+            once += weight["merges"] + weight["merged_parts"] * work.merged_parts * work.merged_tiles
             pieces = work.merged_lines * hardware.line_bytes / (4 * MERGED_ELEMENTS)
             mergers = min(hardware.threads, max(work.blocks, pieces) / work.merged_parts)
             once += weight["merged_lines"] * work.merged_lines / mergers
         busy = sum(each**3 for each in limits) ** (1 / 3) * (1 + weight["spills"] * spilled)
+        if self.resident_blocks(work, hardware) == 1:
+            busy += weight["lone_round_trips"] * (work.dependent_steps + 2 * (not work.resident))
         return float(busy + once / ceil(max(1, work.blocks) / hardware.threads))
 
 

@@ -1,4 +1,4 @@
-"""The weights of NVIDIA's GPUs, in cycles. They were fitted to plans that were timed on an H200."""
+"""The weights of NVIDIA's GPUs, in cycles. They were fitted to plans that were timed on an H100."""
 
 WEIGHTS = {
     # Of a multiprocessor's units, for each packet.
@@ -19,10 +19,12 @@ WEIGHTS = {
     "barriers": 44.0,
     "exchanges": 27.0,
     "serial_instructions": 3.3,
-    "instructions_beside_atoms": 1.5,
+    "instructions_beside_atoms": 2.5,
     "serial_matrix_steps": 2.8,
     "group_products": 390.0,
     "lockstep": 0.12,
+    # Added to the rest, where no other block fills the wait.
+    "lone_round_trips": 500.0,
     "merges": 3200.0,
     "merged_parts": 60.0,
     "merged_lines": 7.3,

@@ -1,5 +1,7 @@
 """Fits a cost policy's weights to timed plans. It knows a policy only by calling it."""
 
+import itertools
+import math
 import statistics
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -19,6 +21,10 @@ _SCALE_PRIOR = 0.3
 _NUDGE = 1e-4
 _MOST_STEPS = 40
 _SETTLED = 0.005
+# Scores that differ by about this share are as likely to be ranked wrongly, on a kernel that was not timed.
+_CONFUSION = 0.02
+_RANKING_PRIOR = 0.03
+_FACTORS = (2, 2, 1.4, 1.4, 1.15)
 
 
 @dataclass(frozen=True)
@@ -57,6 +63,30 @@ def costed(module: ir.Module, target: TargetInfo, plan: Plan) -> Costed:
 
 
 def fit(cases: Timings, policies: Policies, prior: Mapping[str, float]) -> dict[str, float]:
+    weights = _ranking(cases, policies, _closest(cases, policies, prior))
+    return {name: float(f"{weight:.3g}") for name, weight in weights.items()}
+
+
+def _ranking(cases: Timings, policies: Policies, start: Mapping[str, float]) -> dict[str, float]:
+    """Moves one weight at a time while that lowers the regret of a planner that may mistake close scores."""
+
+    def loss(weights: Mapping[str, float]) -> float:
+        policy, total = policies(weights), 0.0
+        for plans, times in cases:
+            found = scores(plans, policy)
+            chances = (found.min() / found) ** (1 / _CONFUSION)
+            total += chances @ np.log(times / times.min()) / chances.sum()
+        return total + _RANKING_PRIOR * sum(math.log(weights[name] / start[name]) ** 2 for name in start if start[name])
+
+    best, least = dict(start), loss(start)
+    for factor, name in itertools.product(_FACTORS, start):
+        for tried in (best | {name: best[name] * factor}, best | {name: best[name] / factor}):
+            if (found := loss(tried)) < least:
+                best, least = tried, found
+    return best
+
+
+def _closest(cases: Timings, policies: Policies, prior: Mapping[str, float]) -> dict[str, float]:
     """Least squares on the logarithms of times and of weights, which keeps the weights positive.
 
     Each case has a scale of its own, since the planner only ranks the plans of one case, and fast plans count for more
@@ -88,7 +118,7 @@ def fit(cases: Timings, policies: Policies, prior: Mapping[str, float]) -> dict[
         if abs(step).max() <= _SETTLED:
             break
         unknowns -= step
-    return {name: float(f"{weight:.3g}") for name, weight in zip(prior, start * np.exp(unknowns[:size]), strict=True)}
+    return dict(zip(prior, (start * np.exp(unknowns[:size])).tolist(), strict=True))
 
 
 def scores(plans: Sequence[Costed], policy: CostPolicy) -> Any:

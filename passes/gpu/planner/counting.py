@@ -95,7 +95,7 @@ class BlockCounter:
                     trips = ceil(trips / self.splits)
                     size = sum(each.size * each.itemsize for each in node.results) * self.splits * prod(self.counts)
                     self.work.merged_lines = max(1, size / self.schedule.hardware.line_bytes)
-                    self.work.merged_parts = self.splits
+                    self.work.merged_parts, self.work.merged_tiles = self.splits, len(node.results)
                 self.work.loop_steps += trips
                 if step and step.loads:
                     self._pipeline(step, times, trips)

@@ -40,6 +40,8 @@ _MOST_SPLITS = 48
 _WITHOUT = ((2048, 1, 16, 256, 1), (256, 8, 64, 128, 1), (64, 64, 256, 256, 1))
 # Programs whose tiles are fixed and have at most this many elements may share a warp.
 _LONGEST_SHORT_ROW, _FEWEST_LANES = 256, 4
+_MOST_OF_A_SHORT_ROW = 32
+"""The elements of one lane."""
 _SHORT_ROWS = ((1, 1, 1, 16, 1), (1, 1, 1, 32, 1))
 
 
@@ -105,7 +107,11 @@ class GpuSpace(Space):
     def _has_short_rows(self) -> bool:
         if self.largest or self.products or not self.target.hardware.splits_packets:
             return False
-        return all(widest_tile(self.graph, root) <= _LONGEST_SHORT_ROW for root in self.graph.roots)
+        return self._widest <= _LONGEST_SHORT_ROW
+
+    @cached_property
+    def _widest(self) -> int:
+        return max((widest_tile(self.graph, root) for root in self.graph.roots), default=0)
 
     @cached_property
     def _may_go_unpipelined(self) -> bool:
@@ -155,7 +161,7 @@ class GpuSpace(Space):
 
     def choices(self, plan: Plan) -> dict[str, Sequence[Any]]:
         lanes = plan.local_lanes or 1
-        fewest = _FEWEST_LANES if self._has_short_rows else self.width
+        fewest = max(_FEWEST_LANES, self._widest / _MOST_OF_A_SHORT_ROW) if self._has_short_rows else self.width
         near = [each for each in (2 * lanes, lanes // 2) if fewest <= each <= self.target.hardware.block_lanes]
         choices: dict[str, Sequence[Any]] = {
             "local_lanes": near,
