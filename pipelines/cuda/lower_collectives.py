@@ -4,7 +4,7 @@ from mlir import ir
 
 from tilemlir.dialects import build, xir
 from tilemlir.passes.replace import Rule
-from tilemlir.pipelines.common import values
+from tilemlir.pipelines.common import llvm_ops, values
 from tilemlir.pipelines.common.shuffles import butterfly
 from tilemlir.pipelines.cuda import ptx
 from tilemlir.pipelines.cuda.addresses import Addresses
@@ -31,7 +31,8 @@ def collective_rules(addresses: Addresses, block_lanes: int) -> dict[str, Rule]:
         elif lanes == block_lanes:
             build.effect("nvvm.barrier0")
         else:
-            ptx.assemble(f"bar.sync 1, {lanes};", [])
+            # LLVM would copy inline PTX into the arms of a branch that only some lanes take.
+            llvm_ops.intrinsic("llvm.nvvm.barrier.cta.sync.aligned.count", [values.word(1), values.word(lanes)], [])
         return []
 
     def shuffle(operation: ir.Operation) -> list[ir.Value]:
