@@ -89,7 +89,7 @@ from tilemlir.runtime.allocation import empty
 from tilemlir.runtime.gpu.device_array import DeviceArray
 from tilemlir.runtime.graph import Graph
 from tilemlir.runtime.lock import uninterrupted as _uninterrupted
-from tilemlir.runtime.settings import get_num_threads, reproducible, set_num_threads
+from tilemlir.runtime.settings import get_num_threads, reproducible, set_num_threads, varying_sizes
 from tilemlir.runtime.targets import target
 from tilemlir.runtime.to_device import to_device
 
@@ -202,6 +202,7 @@ __all__ = [
     "u32",
     "u64",
     "unpack",
+    "varying_sizes",
     "vjp",
     "where",
     "zeros",

@@ -4,8 +4,11 @@ import contextlib
 import functools
 import importlib
 import inspect
+import itertools
 import operator
 import sys
+import types
+import weakref
 from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, SupportsIndex
 
@@ -31,11 +34,31 @@ if TYPE_CHECKING:
 
 _MAX_VARIANTS = 1024
 _MAX_PLANS = 128
+_NUMBERS = itertools.count()
+
+KERNELS: "weakref.WeakValueDictionary[str, Kernel]" = weakref.WeakValueDictionary()
+"""By a key that a graph of PyTorch's can hold."""
 
 
 def kernel(function: Callable[..., object]) -> "Kernel":
     """Makes a function a kernel, which is traced and compiled when it is first called with each kind of arguments."""
     return Kernel(function)
+
+
+def _traced_call(self: "Kernel", /, *args: Any, **kwargs: Any) -> None:
+    from tilemlir.torch import _launches
+
+    _launches.traced(self, args, kwargs)
+
+
+class _NativeCall(property):
+    """`torch.compile` follows a `__call__` only if it is a function, so to it this passes for `_traced_call`."""
+
+    __class__ = types.FunctionType  # type: ignore[assignment]
+    _torchdynamo_inline = _traced_call
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(_traced_call, name)
 
 
 class Kernel:
@@ -52,6 +75,8 @@ class Kernel:
 
     def _initialise(self, program: Program, plan: Plan, original: "Kernel", stages: Stages) -> None:
         functools.update_wrapper(self, program.function, updated=())
+        self._key = f"{self.__qualname__} {next(_NUMBERS)}"
+        KERNELS[self._key] = self
         self._program = program
         self._plan = plan
         self._stages = stages
@@ -66,7 +91,7 @@ class Kernel:
 
     else:
         # Python calls whatever the property gives, so a call reaches the native launcher with no frame between.
-        __call__ = property(operator.attrgetter("_dispatcher.call"))
+        __call__ = _NativeCall(operator.attrgetter("_dispatcher.call"))
 
     def __repr__(self) -> str:
         return f"<kernel {self.__qualname__}{'' if self._plan == Plan() else f' using {self._plan}'}>"

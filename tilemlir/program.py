@@ -1,5 +1,7 @@
 """From a kernel's function to its traces, and from a trace to code."""
 
+import logging
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -7,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from tilemlir.errors import TraceError
 from tilemlir.language.state.guards import State
 from tilemlir.language.syntax.marking import remember_source, unwrap
-from tilemlir.language.trace import Trace
+from tilemlir.language.trace import Parameter, Trace
 from tilemlir.language.tracing import record
 from tilemlir.plan import Plan, Stages
 from tilemlir.runtime import cache, calibration, checks, settings
@@ -21,6 +23,7 @@ from tilemlir.runtime.variant import ArgumentProperties
 if TYPE_CHECKING:
     from tilemlir.compiler import Cache, Request
 
+_LOG = logging.getLogger("tilemlir")
 _MAX_SIGNATURES = 256
 _MAX_TRACES = 256
 
@@ -97,6 +100,15 @@ def refuse_without_effect(trace: Trace) -> None:
         )
 
 
+def _described(array: Parameter, properties: ArgumentProperties) -> str:
+    """With `~` before the size class of an extent, and `?` for one that the code does not depend on."""
+    extents = (
+        str(fixed) if fixed is not None else f"~{usual}" if usual else "?"
+        for fixed, usual in zip(array.shape, properties.typical, strict=True)
+    )
+    return f"{array.name}={array.dtype}[{', '.join(extents)}]"
+
+
 @dataclass(frozen=True)
 class Variant:
     """All that decides a kernel's code, apart from the plan."""
@@ -130,7 +142,13 @@ class Variant:
         def make(by_xir: "Cache | None" = None) -> Artifact:
             from tilemlir import compiler
 
-            return compiler.compile(self.request(plan), by_xir)
+            name, (file, line, _), start = self.trace.name, self.trace.location, time.perf_counter()
+            arrays = zip(self.trace.parameters, self.properties, strict=True)
+            shapes = ", ".join(_described(*each) for each in arrays if each[0].kind == "array")
+            _LOG.info("compiling %s(%s) of %s:%d for %s", name, shapes, file, line, self.machine.name)
+            artifact = compiler.compile(self.request(plan), by_xir)
+            _LOG.info("compiled %s in %.1f s", name, time.perf_counter() - start)
+            return artifact
 
         with compiling():
             if any(self.stages):

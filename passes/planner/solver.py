@@ -47,7 +47,9 @@ class _Search:
         self.judge, self.space, self.pinned = judge, space, space.pinned
         self.outcomes: dict[Plan, Candidate | Rejection] = {}
         self.ends: list[Plan] = []
-        self.budget = max(_FEWEST_CANDIDATES, _EFFORT // len(space.graph.nodes))
+        # Each root with products has tile sizes of its own to find, and gets the candidates that it would alone.
+        roots = max(1, len({each.root for each in space.products}))
+        self.budget = max(_FEWEST_CANDIDATES, _EFFORT * roots**2 // len(space.graph.nodes))
 
     def ranked(self) -> list[Candidate]:
         return sorted(

@@ -16,7 +16,7 @@ from tilemlir.passes.vjp import finishing
 from tilemlir.passes.vjp.algebra import apply, compare, constant, is_launch_time, number_of, substitute, values_of
 from tilemlir.passes.vjp.memory import Memory
 from tilemlir.passes.vjp.online import unscaled, without_shifts
-from tilemlir.passes.vjp.placing import Placer
+from tilemlir.passes.vjp.placing import Placer, Unchunked
 from tilemlir.passes.vjp.pruning import pruned
 from tilemlir.passes.vjp.reading import Reader, arrays_of
 from tilemlir.passes.vjp.reverse import Reverser, UncountedProgramsError
@@ -133,6 +133,7 @@ class _Derivation:
             gradient = self._gradients[primal] = Array(PREFIX + primal.name, each.element, primal.extents)
             self._inputs |= {} if value in written else {gradient: each.is_fresh}
         self._assumed: list[Term] = []
+        self._unchunked: Unchunked = {}
 
     def run(self) -> Derived:
         reader = Reader(self._graph, self._arrays)
@@ -154,8 +155,8 @@ class _Derivation:
         roots = [finishing.widest_first(each, list(self._inputs)) for each in _pruned(roots)]
         locate(self._location)
         for array, is_fresh in self._inputs.items():
-            roots = finishing.rounded_once(roots, array)
-            roots = finishing.overwriting(roots, array, self._holds) if is_fresh else roots
+            roots = finishing.rounded_once(roots, array, self._unchunked)
+            roots = finishing.overwriting(roots, array, self._unchunked, self._holds) if is_fresh else roots
         return self._replace(finishing.with_sizes(roots, self._is_reproducible))
 
     def _holds(self, condition: Term) -> bool:
@@ -195,14 +196,18 @@ class _Derivation:
             each.info.array for each, _ in statements_in([back]) if each.is_fetch and not each.info.array.is_tape
         }
         stores = values_of(each for each, _ in statements_in([forward]) if each.op == "store")
-        if self._is_reproducible:  # Atomics have no fixed order, so programs that would need them run in turn.
-            for depth in range(max(len(context) for _, context in statements_in([back])), -1, -1):
-                with remarks.collected() as missed:
-                    ordered = _in_order(back, lambda _, own, depth=depth: own >= depth)  # type: ignore[misc]
-                    found = Placer(ordered, changing, stores, self._holds, is_repeated).roots()
-                if not missed:
-                    return found
-        return Placer(back, changing, stores, self._holds, is_repeated).roots()
+        # Atomics have no fixed order, so in reproducible mode the programs that would need them run in turn.
+        deepest = max(len(context) for _, context in statements_in([back]))
+        for depth in range(deepest, -1 if self._is_reproducible else deepest - 1, -1):
+            ordered = _in_order(back, lambda _, own, depth=depth: own >= depth)  # type: ignore[misc]
+            with remarks.collected() as missed:
+                found = (placer := Placer(ordered, changing, stores, self._holds, is_repeated)).roots()
+            if not missed:
+                break
+        for each in missed:
+            remarks.emit(each)
+        self._unchunked |= placer.unchunked
+        return found
 
     def _expression(self, term: Term) -> Expression:
         terms = walk([term])

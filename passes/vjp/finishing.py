@@ -1,7 +1,7 @@
 """The last decisions about each gradient's array: where it is summed, and whether it must be cleared first."""
 
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import pairwise, takewhile
 
 from tilemlir.passes.vjp.algebra import (
     all_of,
@@ -18,6 +18,7 @@ from tilemlir.passes.vjp.algebra import (
 )
 from tilemlir.passes.vjp.gathering import Holds
 from tilemlir.passes.vjp.memory import everywhere
+from tilemlir.passes.vjp.placing import Unchunked
 from tilemlir.passes.vjp.subscripts import forms_of, interval, length_of, repeating, trip_of
 from tilemlir.passes.vjp.terms import Array, Loop, Term, edited, locate, make, nested, statements_in, unique, walk
 
@@ -28,8 +29,15 @@ _PINNED_ELEMENTS, _PINNED_PRODUCT, _LONGEST_PINNED = 8192, 64, 1024
 Sites = list[tuple[Term, tuple[Loop, ...]]]
 
 
-def _sites(roots: Sequence[Term], array: Array) -> Sites:
-    return [each for each in statements_in(roots) if each[0].info.array is array]
+def _sites(roots: Sequence[Term], array: Array, unchunked: Unchunked) -> Sites:
+    """Chunks hide which elements an add reaches, so it is taken as it was before."""
+    found = []
+    for term, context in statements_in(roots):
+        if term.info.array is array:
+            outer = tuple(takewhile(lambda each: each.kind != "parallel", context))
+            before, loops = unchunked.get(term.info.tag, (term, context[len(outer) :]))
+            found.append((before, outer + loops))
+    return found
 
 
 def _is_once(term: Term, context: Sequence[Loop]) -> bool:
@@ -37,21 +45,22 @@ def _is_once(term: Term, context: Sequence[Loop]) -> bool:
 
 
 def widest_first(statement: Term, arrays: Sequence[Array]) -> Term:
-    """In each block, the add that may cover its program's part of a gradient goes before those of single elements."""
+    """In each block, an add that may cover its program's part of a gradient goes before those that cannot."""
     if statement.op != "for":
         return statement
+
+    def is_partial(each: Term) -> bool:
+        if not all(term.op in ("add", "atomic") and term.info.array in arrays for term, _ in statements_in([each])):
+            return False
+        return each.args[0].info == "if" if each.op == "for" else each.op == "atomic" or not each.dims
+
     body = [widest_first(each, arrays) for each in statement.args[1:]]
-    late = [
-        each
-        for each in body
-        if each.op in ("add", "atomic") and each.info.array in arrays and (each.op == "atomic" or not each.dims)
-    ]
-    return make("for", (statement.args[0], *(each for each in body if each not in late), *late))
+    return make("for", (statement.args[0], *sorted(body, key=is_partial)))
 
 
-def rounded_once(roots: list[Term], array: Array) -> list[Term]:
+def rounded_once(roots: list[Term], array: Array, unchunked: Unchunked) -> list[Term]:
     """A 16-bit gradient with many parts is summed in f32."""
-    sites = _sites(roots, array)
+    sites = _sites(roots, array, unchunked)
     if array.element in ("f32", "f64") or (len(sites) <= _MOST_ROUNDINGS and all(_is_once(*each) for each in sites)):
         return roots
     sums = Array(f"{array.name}.sums", "f32", array.extents, True)
@@ -69,11 +78,16 @@ def rounded_once(roots: list[Term], array: Array) -> list[Term]:
     return [*roots, *nested(loops, [write_at("add", part, array, load_at(part, sums))])]
 
 
-def overwriting(roots: list[Term], array: Array, holds: Holds) -> list[Term]:
+def overwriting(roots: list[Term], array: Array, unchunked: Unchunked, holds: Holds) -> list[Term]:
     """For a gradient whose array holds nothing yet. The first adds store if they reach all of it."""
-    first = _covering(_sites(roots, array), holds)
+    first = {each.info.tag for each in _covering(_sites(roots, array, unchunked), holds)}
     if first:
-        return edited(roots, lambda each: [write_at("store", each, array, each.args[0]) if each in first else each])
+        return edited(
+            roots,
+            lambda each: [
+                write_at("store", each, array, each.args[0]) if each.op == "add" and each.info.tag in first else each
+            ],
+        )
     loops, part = everywhere(array)
     return [*nested(loops, [write_at("store", part, array, full(0, array.element, part.dims))]), *roots]
 

@@ -12,6 +12,8 @@ from tilemlir.passes.vjp.subscripts import is_injective, owners, part_of, repeat
 from tilemlir.passes.vjp.terms import Array, Loop, Term, edited, locate, make, statements_in, walk
 
 Context = tuple[Loop, ...]
+Unchunked = dict[object, tuple[Term, Context]]
+"""By its tag, each add whose programs were then taken in chunks, and the loops that it had."""
 _MOST_COPIES = 16
 
 
@@ -61,6 +63,7 @@ class Placer:
         self._copies: dict[Term, int] = {}
         """For each add that stays in the root's own form, which run of the root makes it."""
         self._atomic: set[Term] = set()
+        self.unchunked: Unchunked = {}
 
     def roots(self) -> list[Term]:
         staying: dict[Array, dict[object, list[Term]]] = {}
@@ -77,6 +80,8 @@ class Placer:
         later, fused = [], []
         if self._fused is not None:
             body = _chain(main[0])[1]
+            adds = (each for each in statements_in(main) if each[0].op == "add" and is_injective(each[0]))
+            self.unchunked = {term.info.tag: (term, context) for term, context in adds}
             own = [each for each in body if each.op == "add" and each.info.tag in self._fused[1]]
             locate(own[0].location)
             gathered = Gathered(self._fused[0], [(each, []) for each in own])

@@ -36,7 +36,6 @@ from tilemlir.passes.vjp.terms import Loop, Term, Terms, make, variable
 Parts = Iterator[tuple[Term, Term]]
 """Terms, each with a part of its gradient."""
 _STEPS = ("math.floor", "math.ceil", "math.roundeven")
-_LARGEST = {"f32": 3e38, "f64": 1e308}
 
 
 def refusal(term: Term, cause: str) -> TraceError:
@@ -116,11 +115,11 @@ def _quotient(term: Term, g: Term) -> Parts:
     added = denominator.args if denominator.op == "arith.addf" else ()
     power = next((each for each in added if each.op == "math.exp"), None)
     if power is not None and any(number_of(each) for each in added):
-        # A logistic function. Where its exponential overflows, the slope is 0, and not 0 times infinity.
+        # A logistic function. Where its exponential overflows or vanishes, the slope is 0, and not 0 times infinity.
         reciprocal = apply("divf", 1, denominator)
-        share = _mul(select(compare("olt", power, math.inf), power, _LARGEST[term.element]), reciprocal)
+        slope = apply("negf", _mul(_mul(g, reciprocal), numerator, _mul(power, reciprocal)))
         yield numerator, _mul(g, reciprocal)
-        yield power.args[0], apply("negf", _mul(_mul(g, reciprocal), numerator, share))
+        yield power.args[0], select(all_of(compare("une", power, each) for each in (0, math.inf)), slope)
     elif denominator.op == "view":
         yield from ((numerator, _over(g, denominator)), (denominator, apply("negf", _over(_mul(g, term), denominator))))
     else:

@@ -33,7 +33,11 @@ def _is_watched(*arguments: Any) -> bool:
     if not found:
         return False
     torch = tensors.torch()
-    if torch.autograd.forward_ad._current_level >= 0 or tensors.is_intercepted():
+    if (
+        torch.autograd.forward_ad._current_level >= 0
+        or tensors.is_intercepted()
+        or torch._C._are_functorch_transforms_active()
+    ):
         return True
     # A tensor with a dispatch of its own is a stand-in, such as those that torch.export traces with.
     plain = torch.Tensor.__torch_dispatch__

@@ -9,7 +9,7 @@ from dataclasses import replace
 from tilemlir.errors import PlanError
 from tilemlir.language.trace import Interface, Trace
 from tilemlir.plan import Plan
-from tilemlir.runtime import dlpack, tensors
+from tilemlir.runtime import dlpack, settings, tensors
 from tilemlir.runtime.array import HOST, Array, refusal
 from tilemlir.runtime.call import Call
 from tilemlir.runtime.caller import caller_location
@@ -23,6 +23,7 @@ SIZE_CLASSES = tuple(1 << 2 * power for power in range(12))
 _PRODUCT_CLASSES = (1, 4, 16, 64, 128, 256, 512, 1024, 2048, 3072, 4096, 16384)
 # Axes before the last two count batches and heads, which are few, and decide whether a GPU has enough programs.
 _LEADING_CLASSES = tuple(1 << power for power in range(len(SIZE_CLASSES)))
+_VARYING_CLASSES = (1, 4, 16, 2048)
 # On a GPU, what a product's operands are best aligned to. The planner weighs it, and no code relies on it.
 _LINE_BYTES = 128
 
@@ -102,6 +103,9 @@ def derive_properties(
     """`widest` is the target's `alignment`."""
     groups = alias_groups(call.arrays, written_arrays(trace, call))
     sized, usual = trace.sized, _PRODUCT_CLASSES if trace.multiplies else SIZE_CLASSES
+    leading = _LEADING_CLASSES if widest else usual
+    if settings.CURRENT.get().sizes_vary:
+        usual = leading = _VARYING_CLASSES
     properties = []
     for index, size in enumerate((*call.sizes, *scratch_shapes)):
         if isinstance(size, float):
@@ -109,7 +113,7 @@ def derive_properties(
         elif isinstance(size, int):
             properties.append(_properties((), 1, index, (size_class(size, usual) if (index, None) in sized else 0,)))
         else:
-            classes = [_LEADING_CLASSES if widest else usual] * (len(size) - 2) + [usual] * 2
+            classes = [leading] * (len(size) - 2) + [usual] * 2
             typical = tuple(
                 [size_class(each, classes[axis]) if (index, axis) in sized else 0 for axis, each in enumerate(size)]
             )

@@ -27,6 +27,7 @@ class Settings(NamedTuple):
     """Whether launches are being noted, so that each has to pass through Python."""
     plans: tuple[tuple[Any, Any], ...] = ()
     """Kernels, each with the plan that it is to use. The first for a kernel counts."""
+    sizes_vary: bool = False
 
 
 _DEFAULT = Settings()
@@ -63,6 +64,13 @@ def require_mode(had: bool | str, subject: str) -> None:
     if (mode := CURRENT.get().reproducible) and mode != had:
         call = "tm.reproducible()" if mode is True else f'tm.reproducible(mma="{mode}")'
         raise ArgumentError(f"{subject} outside {call}, so it cannot be called inside", caller_location())
+
+
+@contextmanager
+def varying_sizes(enabled: bool = True) -> Iterator[None]:
+    """Has all extents above 16 share the code of large ones, so that a new length compiles nothing."""
+    with changed(sizes_vary=bool(enabled)):
+        yield
 
 
 def set_num_threads(count: int) -> None:

@@ -13,12 +13,12 @@ from tilemlir.kernel import Kernel
 from tilemlir.language.trace import Trace
 from tilemlir.runtime import checks
 from tilemlir.runtime.call import Call
-from tilemlir.torch._library import Arguments, Backward, define, refuse
+from tilemlir.torch._library import Arguments, Backward, define, launch, refuse
 
 _GRADIENT = "grad_"
 
 
-class _Confined(Kernel):
+class Confined(Kernel):
     """A kernel that may write only some of its arrays. PyTorch would not know of any other change."""
 
     def __init__(self, kernel: Kernel, outputs: Sequence[str]) -> None:
@@ -62,7 +62,7 @@ def custom_op(
         for key in inputs:
             if key not in offered and offered.keys() - inputs - {*outputs}:
                 refuse(f"the kernel has no parameter for the argument {key!r} of {name}, and would use a default")
-        confined = _Confined(kernel, outputs)
+        confined = Confined(kernel, outputs)
 
         def run(**arguments: Any) -> Any:
             result = allocate(**arguments)
@@ -94,7 +94,7 @@ def _backward(kernel: Kernel, inputs: Sequence[str], tensors: Sequence[str], out
     differentiable = [key for key in tensors if _GRADIENT + key in offered]
     if not differentiable:
         refuse(f"the backward kernel writes no gradient: it needs a parameter {_GRADIENT}<name> for one of {tensors}")
-    confined = _Confined(kernel, [_GRADIENT + key for key in differentiable])
+    confined = Confined(kernel, [_GRADIENT + key for key in differentiable])
 
     def write(arguments: Arguments, results: Sequence[Any], grads: Sequence[Any], wanted: Arguments) -> None:
         values = {**arguments, **dict(zip(outputs, results, strict=False))}
@@ -122,7 +122,9 @@ def _derived(kernel: Kernel, offered: Arguments, tensors: Sequence[str], outputs
 
 
 def _launch(kernel: Kernel, offered: Arguments, values: Arguments) -> None:
-    kernel(**{key: tuple(each) if type(each) is list else each for key, each in values.items() if key in offered})
+    launch(
+        kernel, (), {key: tuple(each) if type(each) is list else each for key, each in values.items() if key in offered}
+    )
 
 
 def _memory(tensor: Any) -> int:

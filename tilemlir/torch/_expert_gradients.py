@@ -10,7 +10,7 @@ from tilemlir.ops._calling import runs_on_a_gpu, widened
 from tilemlir.ops._matmul import accumulator_of, multiply
 from tilemlir.ops._online_softmax import default_scale
 from tilemlir.torch._gradients import backwards, settled, sum_into, wide_empty
-from tilemlir.torch._library import Arguments
+from tilemlir.torch._library import Arguments, launch
 
 # The state is kept once for each chunk of this many tokens.
 _CHUNK, _CHUNK_ON_MATRIX_UNITS = 32, 64
@@ -105,6 +105,6 @@ def gated_delta_rule(
     )
     gradients = {"q": of_q, "k": of_k, **{name: wanted[name].zero_() for name in ("g", "beta") if name in wanted}}
     if given := {f"grad_{name}": each for name, each in gradients.items() if each is not None}:
-        tm.vjp(_delta_rule._within_chunks)(q, k, g, beta, notes, *options, grad_notes=of_notes, **given)
+        launch(tm.vjp(_delta_rule._within_chunks), (q, k, g, beta, notes, *options), given | {"grad_notes": of_notes})
     for name in wanted.keys() & {"q", "k"}:
         wanted[name].copy_(gradients[name])

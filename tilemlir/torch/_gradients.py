@@ -12,15 +12,14 @@ from typing import Any
 import torch
 
 import tilemlir as tm
-from tilemlir.ops import _losses, _matmul
+from tilemlir.ops import _elementwise, _losses, _matmul, _rows
 from tilemlir.ops._calling import along, blocks, inner_axis, lines, widened
-from tilemlir.ops._elementwise import GELU_CUBIC, GELU_SCALE
 from tilemlir.ops._rows import normalised, probabilities, weighted
 from tilemlir.ops._segments import settled_offsets
-from tilemlir.torch._library import Arguments
+from tilemlir.torch._library import Arguments, launch
 
-# How many rows one program of a norm sums its weights' gradients over.
-_CHUNK = 16
+# How many rows one program of a norm sums its weights' gradients over, unless that leaves too few programs.
+_CHUNK, _FEWEST_CHUNKS = 16, 24
 
 
 def wide_empty(shape: Any, *sources: Any) -> Any:
@@ -31,7 +30,12 @@ def wide_empty(shape: Any, *sources: Any) -> Any:
 
 def backwards(kernel: tm.Kernel, arguments: Sequence[Any], **gradients: Any) -> None:
     """Stores the gradients of a kernel's inputs. Those and the outputs' go by the names of the arguments."""
-    tm.vjp(kernel, accumulate=False)(*arguments, **{f"grad_{name}": each for name, each in gradients.items()})
+    launch(tm.vjp(kernel, accumulate=False), arguments, {f"grad_{name}": each for name, each in gradients.items()})
+
+
+def _unread(grad: Any) -> Any:
+    """In the place of a result that its gradient's kernel does not read. Its pages are never touched."""
+    return grad.new_empty(grad.shape)
 
 
 def settled(offsets: Any, rows: Any) -> Any:
@@ -79,10 +83,11 @@ def stretched(out: Any, shape: Any, grad: Any) -> Iterator[Any]:
 @tm.kernel
 def _norm(grad: Any, x: Any, weight: Any, grad_x: Any, sums: Any, eps: float, centres: bool) -> None:
     rows, width = x.shape
+    size = tm.cdiv(rows, sums.shape[1])
     for chunk in tm.parallel(sums.shape[1]):
         for_weight = for_bias = tm.zeros((int(width),), sums.dtype)
-        for step in tm.serial(min(_CHUNK, rows - chunk * _CHUNK)):
-            row = chunk * _CHUNK + step
+        for step in tm.serial(min(size, rows - chunk * size)):
+            row = chunk * size + step
             normal, scale = normalised(lambda row=row: x[row, :].astype(sums.dtype), width, eps, centres)
             g = grad[row, :].astype(sums.dtype)
             scaled = weighted(g, weight)
@@ -99,7 +104,8 @@ def _norm(grad: Any, x: Any, weight: Any, grad_x: Any, sums: Any, eps: float, ce
 
 def _of_norm(wanted: Arguments, grad: Any, x: Any, weight: Any, eps: float, centres: bool) -> None:
     grad, x, grad_x = (each if each is None else each.reshape(-1, x.shape[-1]) for each in (grad, x, wanted.get("x")))
-    sums = wide_empty((1 + centres, -(-len(x) // _CHUNK), x.shape[1]), x, x if weight is None else weight)
+    chunks = max(tm.cdiv(len(x), _CHUNK), min(len(x), _FEWEST_CHUNKS))
+    sums = wide_empty((1 + centres, chunks, x.shape[1]), x, x if weight is None else weight)
     _norm(grad, x, weight, grad_x, sums, eps, centres)
     for name, terms in zip(("weight", "bias"), sums, strict=False):
         if name in wanted:
@@ -115,75 +121,35 @@ def layernorm(wanted: Arguments, grad: Any, x: Any, weight: Any, bias: Any, eps:
 
 
 @tm.kernel
-def _softmax(grad: Any, x: Any, mask: Any, grad_x: Any, axis: Any) -> None:
+def _softmax(x: Any, mask: Any, out: Any, axis: Any) -> None:
+    """Masked once more, since the logarithm of a masked 0 sends back an infinity or a NaN."""
     for place in tm.parallel(lines(x.shape, axis)):
         row = along(place, axis)
-        # Made again, since a result of 16 bits has lost the digits that the subtraction needs.
-        p, g = probabilities(widened(x[row]), None if mask is None else mask[row]), widened(grad[row])
-        if mask is not None:
-            g = tm.where(mask[row], g, 0)  # The logarithm of a masked 0 sends back an infinity or a NaN.
-        grad_x[row] = p * (g - tm.sum(p * g, 0))
+        found = probabilities(widened(x[row]), None if mask is None else mask[row])
+        out[row] = found if mask is None else tm.where(mask[row], found, 0)
 
 
 def softmax(wanted: Arguments, grad: Any, x: Any, mask: Any, axis: int) -> None:
-    _softmax(grad, x, None if mask is None else mask.expand(x.shape), wanted["x"], inner_axis(axis, tuple(x.shape)))
-
-
-@tm.kernel
-def _rope(grad: Any, x: Any, cos: Any, sin: Any, grad_x: Any, grad_cos: Any, grad_sin: Any) -> None:
-    half = int(x.shape[-1]) // 2
-    for row in tm.parallel(x.shape[:-1]):
-        g, h = grad[*row, :half], grad[*row, half:]
-        if grad_x is not None:
-            grad_x[*row, :half] = g * cos[*row, :] + h * sin[*row, :]
-            grad_x[*row, half:] = h * cos[*row, :] - g * sin[*row, :]
-        if grad_cos is not None:
-            grad_cos[*row, :] = g * x[*row, :half] + h * x[*row, half:]
-        if grad_sin is not None:
-            grad_sin[*row, :] = h * x[*row, :half] - g * x[*row, half:]
+    mask, inner = None if mask is None else mask.expand(x.shape), inner_axis(axis, tuple(x.shape))
+    backwards(_softmax, (x, mask, _unread(grad), inner), out=grad, x=wanted["x"])
 
 
 def rope(wanted: Arguments, grad: Any, x: Any, cos: Any, sin: Any) -> None:
     half = (*x.shape[:-1], x.shape[-1] // 2)
     with stretched(wanted.get("cos"), half, grad) as grad_cos, stretched(wanted.get("sin"), half, grad) as grad_sin:
-        _rope(grad, x, cos.expand(half), sin.expand(half), wanted.get("x"), grad_cos, grad_sin)
-
-
-def _sigmoids(u: Any) -> tuple[Any, Any]:
-    """The sigmoid of `u`, and its slope. Neither cancels in a tail."""
-    small = tm.exp(-tm.abs(u))
-    large = 1 / (1 + small)
-    return tm.where(u < 0, small * large, large), small * large * large
-
-
-@tm.kernel
-def _swiglu(grad: Any, gate: Any, up: Any, grad_gate: Any, grad_up: Any) -> None:
-    for where in tm.parallel(blocks(grad.shape)):
-        v = widened(gate[where])
-        sigmoid, slope = _sigmoids(v)
-        if grad_gate is not None:
-            grad_gate[where] = (sigmoid + v * slope) * grad[where] * up[where]
-        if grad_up is not None:
-            grad_up[where] = v * sigmoid * grad[where]
+        arguments = x, cos.expand(half), sin.expand(half), _unread(grad)
+        backwards(_rows._rope, arguments, out=grad, x=wanted.get("x"), cos=grad_cos, sin=grad_sin)
 
 
 def swiglu(wanted: Arguments, grad: Any, gate: Any, up: Any) -> None:
     with stretched(wanted.get("up"), gate.shape, grad) as grad_up:
-        _swiglu(grad, gate, up.expand(gate.shape), wanted.get("gate"), grad_up)
-
-
-@tm.kernel
-def _gelu(grad: Any, x: Any, grad_x: Any) -> None:
-    for where in tm.parallel(blocks(grad.shape)):
-        v = widened(x[where])
-        sigmoid, slope = _sigmoids(v * (v * v * (GELU_CUBIC * GELU_SCALE) + GELU_SCALE))
-        through = tm.where(slope == 0, 0, slope * v * (v * v * (3 * GELU_CUBIC * GELU_SCALE) + GELU_SCALE))
-        grad_x[where] = (sigmoid + through) * grad[where]
+        arguments = gate, up.expand(gate.shape), _unread(grad)
+        backwards(_elementwise._swiglu, arguments, out=grad, gate=wanted.get("gate"), up=grad_up)
 
 
 def gelu_residual(wanted: Arguments, grad: Any, x: Any, residual: Any) -> None:
     if "x" in wanted:
-        _gelu(grad, x, wanted["x"])
+        backwards(_elementwise._gelu_residual, (x, x, _unread(grad)), out=grad, x=wanted["x"])
     if "residual" in wanted:
         sum_into(grad, wanted["residual"])
 

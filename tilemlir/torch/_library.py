@@ -2,7 +2,7 @@
 
 import inspect
 import sys
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from types import FrameType
 from typing import Any, NoReturn
@@ -11,6 +11,7 @@ import torch
 
 from tilemlir.errors import ArgumentError, SourceLocation
 from tilemlir.runtime import settings
+from tilemlir.torch._transforms import batching, is_transforming, transformable
 
 Arguments = Mapping[str, Any]
 
@@ -26,8 +27,30 @@ class Backward:
     """How many of the last results are there only for it."""
 
 
-def define(name: str, allocate: Callable[..., Any], run: Callable[..., Any], backward: Backward | None) -> Any:
-    """`allocate` has the op's signature, and gives its results with no values. `run` takes the arguments by name."""
+class _Op(torch.library.CustomOpDef):  # type: ignore[misc]
+    """What `define` gives. Called so, it also has a derivative under `torch.func`."""
+
+    transformed: Callable[..., Any]
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if not is_transforming():
+            return self._opoverload(*args, **kwargs)
+        bound = inspect.signature(self._abstract_fn).bind(*args, **kwargs)
+        bound.apply_defaults()
+        return self.transformed(*bound.args)
+
+
+def define(
+    name: str,
+    allocate: Callable[..., Any],
+    run: Callable[..., Any],
+    backward: Backward | None,
+    leading: Collection[str] = (),
+) -> Any:
+    """`allocate` has the op's signature, and gives its results with no values. `run` takes the arguments by name.
+
+    The `leading` arguments may have any leading axes, which the results then have too.
+    """
     parameters = inspect.signature(allocate).parameters
     defaults = {key: parameter.default for key, parameter in parameters.items()}
     schema = torch.library.infer_schema(allocate, mutates_args=())
@@ -38,8 +61,7 @@ def define(name: str, allocate: Callable[..., Any], run: Callable[..., Any], bac
 
     def save(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
         results = output if isinstance(output, tuple) else (output,)
-        ctx.wanted = [key for key, is_needed in zip(parameters, ctx.needs_input_grad, strict=False) if is_needed]
-        for key in ctx.wanted if any(each.is_floating_point() for each in results) else ():
+        for key in _wanted(ctx, parameters) if any(each.is_floating_point() for each in results) else ():
             if backward is None or key not in backward.differentiable:
                 problem = f"requires a gradient, and {name} has no backward{' for it' if backward else ''}"
                 refuse(f"argument {key!r} {problem}: use .detach() or torch.no_grad()")
@@ -53,19 +75,23 @@ def define(name: str, allocate: Callable[..., Any], run: Callable[..., Any], bac
             ctx.save_for_backward(*tensors, *(results if backward.reads_results else ()))
 
     def differentiate(ctx: Any, *grads: Any) -> tuple[Any, ...]:
-        saved = ctx.saved_tensors
+        saved, wanted = ctx.saved_tensors, _wanted(ctx, parameters)
         inputs = [other if tensor is None else tensor for tensor, other in zip(saved, ctx.others, strict=False)]
         # PyTorch may call this on a thread of its own, which has none of the caller's settings.
         with settings.changed(**{field: value for field, value in ctx.settings._asdict().items() if value}):
-            found = backward_op(
-                list(grads), list(saved[len(inputs) :]), [key in ctx.wanted for key in parameters], *inputs
-            )
-        return tuple(map(dict(zip(ctx.wanted, found, strict=True)).get, parameters))
+            found = backward_op(list(grads), list(saved[len(inputs) :]), [key in wanted for key in parameters], *inputs)
+        return tuple(map(dict(zip(wanted, found, strict=True)).get, parameters))
 
     op = register(name, schema, lambda *values: run(**named(values)), allocate)
     op.register_autograd(differentiate, setup_context=save)
+    op.register_vmap(batching(op._opoverload, allocate, list(parameters), leading))
+    op.__class__, op.transformed = _Op, transformable(op._opoverload, save, differentiate)
     backward_op: Any = backward and _define_backward(name, parameters_of(schema), named, backward)
     return op
+
+
+def _wanted(ctx: Any, parameters: Iterable[str]) -> list[str]:
+    return [key for key, is_needed in zip(parameters, ctx.needs_input_grad, strict=False) if is_needed]
 
 
 def _define_backward(
@@ -86,7 +112,26 @@ def _define_backward(
     schema = f"(Tensor?[] _grads, Tensor[] _results, bool[] _wanted, {parameters}) -> Tensor[]"
     op = register(f"{name}_backward", schema, run, allocate)
     op.register_autograd(differentiate)
-    return op
+    op.register_vmap(batching(op._opoverload, allocate, (), ()))
+
+    def flat(count: int, kept: int, wanted: Any, *values: Any) -> Any:
+        return tuple(
+            op(list(values[:count]), list(values[count : count + kept]), list(wanted), *values[count + kept :])
+        )
+
+    transformed = transformable(flat, lambda ctx, inputs, output: None, differentiate)
+
+    def call(grads: Sequence[Any], results: Sequence[Any], wanted: Sequence[bool], *values: Any) -> Any:
+        if is_transforming():
+            return transformed(len(grads), len(results), wanted, *grads, *results, *values)
+        return op(grads, results, wanted, *values)
+
+    return call
+
+
+def launch(kernel: Callable[..., None], values: Sequence[Any], named: Arguments) -> None:
+    """The native launcher knows a keyword by its address, so one that was just put together would be new to it."""
+    kernel(*values, **{sys.intern(key): each for key, each in named.items()})
 
 
 def _dense(grad: Any) -> Any:

@@ -22,13 +22,15 @@ from tilemlir.ops import (
     _sampling,
     _scaled_matmul,
 )
-from tilemlir.ops._calling import Setting, flag, is_number, number
+from tilemlir.ops._calling import Setting, flag, is_compiling, is_number, number
 from tilemlir.ops._matmul import product_dtype
 from tilemlir.ops._ordering import resized, sums_dtype
 from tilemlir.runtime.tensors import dtype_of, torch_dtype
 from tilemlir.torch import _attention_gradients, _expert_gradients, _gradients
 from tilemlir.torch._library import Arguments, Backward, define, parameters_of, refuse, register
+from tilemlir.torch._transforms import is_transforming
 
+_OPS: dict[str, Any] = {}
 _IMPLEMENTATIONS = {
     name: each
     for module in (
@@ -52,6 +54,14 @@ _PARAMETERS: dict[str, dict[str, tuple[str, Any]]] = {}
 """For each op, the annotation and the default of each parameter."""
 _SECOND_RESULTS: dict[str, Callable[..., Any]] = {}
 """For each op that has two results, what allocates them."""
+_LEADING = {
+    **dict.fromkeys(("rmsnorm", "layernorm", "softmax", "rope", "gelu_residual", "linear"), ("x",)),
+    **dict.fromkeys(("cumsum", "argmax", "sort", "topk"), ("x",)),
+    **dict.fromkeys(("attention", "attention_with_lse"), ("q", "k", "v")),
+    "swiglu": ("gate",),
+    "cross_entropy": ("logits", "labels"),
+}
+"""For some ops, the arguments whose leading axes are a batch."""
 _REQUIRED, _SETTING = "required", inspect.formatannotation(Setting)
 
 
@@ -83,9 +93,9 @@ def call(name: str, args: Sequence[Any], kwargs: Arguments) -> Any:
             _require_tensor(arguments[key], key)
     if out is None and name == "linear_cross_entropy" and _records(arguments):
         wanted = arguments["x"].requires_grad, arguments["weight"].requires_grad
-        return torch.ops.tilemlir.linear_cross_entropy_with_slopes.default(*arguments.values(), *wanted)[0]
+        return _dispatched("linear_cross_entropy_with_slopes", *arguments.values(), *wanted)[0]
     if out is None:
-        results = getattr(torch.ops.tilemlir, name).default(*arguments.values())
+        results = _dispatched(name, *arguments.values())
         return results[0] if name in _SECOND_RESULTS and not is_pair else results
     if is_pair and isinstance(out, Tensor) and name not in ("sort", "topk"):
         out = out, _SECOND_RESULTS[name](*arguments.values())[1]
@@ -100,6 +110,12 @@ def call(name: str, args: Sequence[Any], kwargs: Arguments) -> Any:
                 refuse(f"argument {key!r} requires a gradient, which `out=` would lose: use the result, or .detach()")
     getattr(torch.ops.tilemlir, f"{name}_out").default(outs, *arguments.values())
     return out
+
+
+def _dispatched(name: str, *values: Any) -> Any:
+    if not is_compiling() and is_transforming():
+        return _OPS[name](*values)
+    return getattr(torch.ops.tilemlir, name).default(*values)
 
 
 def _records(arguments: Arguments) -> bool:
@@ -167,7 +183,8 @@ def _op(gradients: Callable[..., None] | None = None) -> Callable[[Callable[...,
 
         arrays = {key: each.annotation for key, each in parameters.items()}
         _ARRAYS[name] = {key: kind is not Tensor for key, kind in arrays.items() if kind in (Tensor, Tensor | None)}
-        define(f"tilemlir::{name}", allocate, run, None if gradients is None else _backward(gradients, _ARRAYS[name]))
+        backward = None if gradients is None else _backward(gradients, _ARRAYS[name])
+        _OPS[name] = define(f"tilemlir::{name}", allocate, run, backward, _LEADING.get(name, ()))
 
         def run_into(outs: Sequence[Any], *values: Any) -> None:
             run(**dict(zip(parameters, values, strict=False)), out=outs if len(outs) > 1 else outs[0])
@@ -365,7 +382,7 @@ def _with_slopes(
     return loss, of_x, of_weight, share
 
 
-define(
+_OPS["linear_cross_entropy_with_slopes"] = define(
     "tilemlir::linear_cross_entropy_with_slopes",
     _with_slopes,
     _gradients.losses_and_slopes,

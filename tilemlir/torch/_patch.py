@@ -7,24 +7,31 @@ from typing import Any, TypeVar
 
 import torch
 
-from tilemlir.torch import _layers
+from tilemlir.torch import _layers, _logits
+from tilemlir.torch._layers import Family
 from tilemlir.torch._library import refuse
 
 Model = TypeVar("Model")
 
 # Classes are known by their exact names: others look alike and differ in a detail, such as Gemma's `1 + weight`.
-_FAMILIES = ("Llama", "Mistral", "Ministral", "Mixtral", "Qwen2", "Qwen3", "Granite")
-_WITH_HEAD_NORMS = ("Qwen3",)
-_KINDS = ("RMSNorm", "MLP", "Attention")
+_FAMILIES = {
+    **dict.fromkeys(("Llama", "Mistral", "Ministral", "Mixtral", "Qwen2", "Granite", "SmolLM3"), Family()),
+    **dict.fromkeys(("Qwen3", "Qwen3Moe"), Family("heads")),
+    "Gemma3": Family("heads", norm_adds_one=True),
+    "Olmo2": Family("whole", norm_keeps_dtype=True),
+    "Phi3": Family(is_fused=True),
+}
+_FORWARDS = {"RMSNorm": _layers.norm, "MLP": _layers.mlp, "Experts": _layers.experts, "Attention": _layers.attention}
 _KNOWN = {
-    (f"transformers.models.{family.lower()}.modeling_{family.lower()}", family + kind): (family, kind)
-    for family in _FAMILIES
-    for kind in _KINDS
+    (f"transformers.models.{folder}.modeling_{folder}", name + kind): (family, kind)
+    for name, family in _FAMILIES.items()
+    for folder in [name.lower().replace("moe", "_moe")]
+    for kind in (*_FORWARDS, "ForCausalLM")
 }
 
 
 def patch(model: Model) -> Model:
-    """Has a Llama-family model compute its norms, rotary embedding, MLPs and attention with `tilemlir.ops`.
+    """Has a Llama-family model compute its layers, from the norms to the loss, with `tilemlir.ops`.
 
     It changes this instance alone, and returns it. Parameters, hooks and the state dict stay as they are. A warning
     names what is left alone because it computes something else.
@@ -33,16 +40,20 @@ def patch(model: Model) -> Model:
         refuse(f"argument 'model' must be a torch.nn.Module, not a {type(model).__name__}")
     forwards: list[tuple[Any, Callable[..., Any]]] = []
     left: dict[str, None] = {}
+    whole = []
     for module in model.modules():
         name = type(module).__name__
-        family, kind = _KNOWN.get((type(module).__module__, name), ("", ""))
-        if kind and (reason := _why_not(module, kind)) is None:
-            forwards.append((module, _forward(module, family, kind)))
-            linears = [each for each in module.children() if type(each) is torch.nn.Linear and not _is_wrapped(each)]
-            forwards += [(each, functools.partial(_layers.linear, each)) for each in linears]
+        family, kind = _KNOWN.get((type(module).__module__, name), (Family(), ""))
+        if kind == "ForCausalLM":
+            whole.append(module)
+        elif kind and (reason := _why_not(module, kind)) is None:
+            forwards.append((module, functools.partial(_FORWARDS[kind], module, family)))
+            forwards += [
+                (each, functools.partial(_layers.linear, each)) for each in filter(_is_linear, module.children())
+            ]
         elif kind:
             left[f"{name}, since {reason}"] = None
-        elif name.endswith((*_KINDS, "LayerNorm", "Experts")):
+        elif name.endswith((*_FORWARDS, "LayerNorm")):
             left[f"{name}, which is not a class that it knows"] = None
     if not forwards:
         known = f"It knows the {', '.join(_FAMILIES)} models of transformers"
@@ -51,26 +62,38 @@ def patch(model: Model) -> Model:
         )
     if left:
         warnings.warn(f"tilemlir leaves alone {'; '.join(left)}", stacklevel=2)
+    for module in whole:
+        forwards += [(each, functools.partial(_logits.head, each)) for each in filter(_is_linear, [module.lm_head])]
+        if (
+            getattr(module.loss_function, "__module__", None) == "transformers.loss.loss_utils"
+            and module.loss_function.__name__ == "ForCausalLMLoss"
+        ):
+            module.loss_function = _logits.loss
     for module, forward in forwards:
         module.forward = forward  # A partial, unlike a closure, follows its module through deepcopy and pickle.
     return model
 
 
-def _forward(module: Any, family: str, kind: str) -> Callable[..., Any]:
-    if kind == "Attention":
-        return functools.partial(_layers.attention, module, family in _WITH_HEAD_NORMS)
-    return functools.partial(_layers.norm if kind == "RMSNorm" else _layers.mlp, module)
+def _is_linear(module: Any) -> bool:
+    return type(module) is torch.nn.Linear and not _is_wrapped(module)
 
 
 def _why_not(module: Any, kind: str) -> str | None:
     if _is_wrapped(module):
         return "something else has replaced its forward"
-    if kind == "MLP" and not _layers.is_silu(module.act_fn):
-        return f"its activation is {type(module.act_fn).__name__}, not SiLU"
+    if kind == "Experts" and not hasattr(module, "gate_up_proj"):
+        return "its weights are not stacked"
+    if (kind == "MLP" and _layers.gating_of(module) is None) or (
+        kind == "Experts" and not _layers.is_silu(module.act_fn)
+    ):
+        return f"its activation is {type(_layers.activation_of(module)).__name__}, not SiLU"
     return _layers.why_not_attention(module) if kind == "Attention" else None
 
 
 def _is_wrapped(module: Any) -> bool:
     """Whether the instance has a `forward` that is not ours, as offloading gives it."""
     own = vars(module).get("forward")
-    return own is not None and getattr(getattr(own, "func", None), "__module__", None) != _layers.__name__
+    return own is not None and getattr(getattr(own, "func", None), "__module__", None) not in (
+        _layers.__name__,
+        _logits.__name__,
+    )

@@ -85,6 +85,15 @@ def test_the_scratch_of_attention_grows_linearly():
     assert elements(4096) == 64 * elements(64) == 2 * 4096 * (16 + 2)
 
 
+@pytest.mark.cpu_only
+def test_a_norm_stores_its_narrow_gradient_in_the_pass_that_sums_its_weights():
+    x, weight = np.zeros((2, 9, 8), tm.bf16.numpy), np.zeros((4, 8), tm.bf16.numpy)
+    given = {"grad_y": x[1], "grad_x": x[0].copy(), "grad_weight": weight[2], "grad_bias": weight[3]}
+    _, variant = tm.vjp(layernorm, accumulate=False)._specialise((x[0], *weight[:2], x[0].copy()), given, "cpu")
+    assert [each.name for each in variant.trace.parameters if each.kind == "scratch" and "parts" not in each.name] == []
+    assert not any(each.read for each in variant.trace.parameters if each.name in ("grad_x", "grad_weight"))
+
+
 def test_a_maximum_with_a_seed_of_minus_infinity(target):
     @tm.kernel
     def largest(x, y):

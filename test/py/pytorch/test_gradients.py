@@ -226,7 +226,7 @@ def test_autocast_lowers_no_precision(device):
 
 def test_the_backward_follows_the_settings_of_the_forward(device, monkeypatch):
     seen = []
-    monkeypatch.setattr(_gradients, "_softmax", lambda *_: seen.append(settings.CURRENT.get().reproducible))
+    monkeypatch.setattr(_gradients, "backwards", lambda *_, **__: seen.append(settings.CURRENT.get().reproducible))
     x = normal((3, 13, 37), device).requires_grad_()
     with tm.reproducible():
         result = ops.softmax(x)

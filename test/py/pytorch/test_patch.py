@@ -12,6 +12,7 @@ from torch_harness import assert_close
 
 import tilemlir as tm
 from tilemlir import ops
+from tilemlir.program import STATISTICS
 from tilemlir.torch import patch
 
 transformers = pytest.importorskip("transformers", reason="these tests need the models of transformers")
@@ -119,7 +120,7 @@ def test_a_patched_model_compiles_to_one_graph(device):
     [
         ("llama", {"hidden_act": "gelu"}, "LlamaMLP, since its activation is GELU", "swiglu"),
         ("llama", {"implementation": "eager"}, 'LlamaAttention, since .* "eager"', "attention"),
-        ("mixtral", {"num_local_experts": 2}, "Mixtral.*, which is not a class that it knows", "swiglu"),
+        ("mixtral", {"num_local_experts": 2, "hidden_act": "relu"}, "MixtralExperts, since its activation", "moe"),
     ],
 )
 def test_what_computes_something_else_is_left_alone(family, options, message, unused, device, called):
@@ -132,8 +133,7 @@ def test_what_computes_something_else_is_left_alone(family, options, message, un
 def test_calls_that_compute_something_else_are_left_alone(device):
     model, oracle = (build(device=device, attention_dropout=0.5) for _ in range(2))
     patch(model)
-    with pytest.warns(UserWarning, match="its mask is added to the scores"):
-        assert_same_logits(model, oracle, mask=torch.linspace(-3, 3, 162).view(2, 1, 9, 9).sin())
+    assert_same_logits(model, oracle, mask=torch.linspace(-3, 3, 162).view(2, 1, 9, 9).sin())
     with pytest.warns(UserWarning, match="attention dropout"):
         assert_same_logits(model.train(), oracle.train())
 
@@ -161,6 +161,85 @@ def gradients(model, device, rows):
     return [parameter.grad for parameter in model.parameters()]
 
 
+EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 24}
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize(
+    ("family", "options", "used"),
+    [
+        ("gemma3_text", {"sliding_window": 4, "final_logit_softcapping": 2.0}, "cross_entropy"),
+        ("phi3", {"partial_rotary_factor": 0.5}, "linear_cross_entropy"),
+        ("smollm3", {"no_rope_layers": [1, 0]}, "rope"),
+        ("olmo2", {"tie_word_embeddings": True}, "rmsnorm"),
+        ("qwen3_moe", EXPERTS, "moe"),
+        ("mixtral", {"num_local_experts": 3}, "moe"),
+    ],
+)
+def test_gradients_match(interpreter, family, options, used, called):
+    model, oracle = (build(family, **options).train() for _ in range(2))
+    with warnings.catch_warnings(action="error"):
+        patch(model)
+    for pair in zip(gradients(model, "cpu", [1]), gradients(oracle, "cpu", [1]), strict=True):
+        assert_close(*pair, 1e-4)
+    assert used in called
+
+
+class Adapter(torch.nn.Module):
+    """As LoRA wraps a layer."""
+
+    def __init__(self, base):
+        super().__init__()
+        self.base, self.extra = base, torch.nn.Parameter(torch.full(base.weight.shape, 0.1).tril())
+
+    def forward(self, x):
+        return self.base(x) + x @ self.extra.T
+
+
+class Doubled(torch.autograd.Function):
+    forward = staticmethod(lambda ctx, x: 2 * x)
+    backward = staticmethod(lambda ctx, grad: 2 * grad)
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("change", ["adapter", "hook", "function", "autocast", "items"])
+def test_the_output_layer_in_training(interpreter, change, called):
+    found = []
+    for model in (patch(build()).train(), build().train()):
+        if change == "adapter":
+            model.lm_head = Adapter(model.lm_head)
+        if change == "hook":
+            model.lm_head.register_forward_hook(lambda module, inputs, result: 2 * result)
+        with torch.autocast("cpu", enabled=change == "autocast"):
+            result = model(TOKENS, labels=TOKENS, num_items_in_batch=torch.tensor(5) if change == "items" else None)
+        assert result.logits.shape == (2, 9, 50)
+        loss = result.loss + (Doubled.apply(result.logits).square().mean() if change == "function" else 0)
+        found.append([loss, result.logits + 0, *torch.autograd.grad(loss, list(model.parameters()))])
+    for pair in zip(*found, strict=True):
+        assert_close(*pair, 0.1 if change == "autocast" else 1e-4)
+    assert ("linear_cross_entropy" in called) == (change not in ("adapter", "hook"))
+
+
+@pytest.mark.cpu_only
+def test_logits_of_weights_that_have_changed_are_refused(interpreter):
+    model = patch(build()).train()
+    result = model(TOKENS, labels=TOKENS)
+    result.loss.backward()
+    torch.optim.SGD(model.parameters(), 0.1).step()
+    with pytest.raises(tm.ArgumentError, match="its weights have changed"):
+        result.logits.argmax(-1)
+
+
+@pytest.mark.cpu_only
+def test_few_lengths_compile_anything():
+    model, stalls = patch(build()).train(), 0
+    for length in (20, 45, 100, 200, 300, 512, 700, 1100, 2048):
+        tokens, before = torch.randint(50, (2, length)), STATISTICS.compilations + STATISTICS.cache_hits
+        model(tokens, labels=tokens).loss.backward()
+        stalls += STATISTICS.compilations + STATISTICS.cache_hits > before
+    assert 1 <= stalls <= 2
+
+
 def train(rank, folder, device):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if os.uname().sysname == "Darwin" else "lo"
     torch.set_num_threads(1)
@@ -168,7 +247,7 @@ def train(rank, folder, device):
     model = torch.nn.parallel.DistributedDataParallel(patch(build(device=device)).train())
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
         found = gradients(model, device, [rank])
-    assert "tilemlir::attention_backward" in {event.name for event in profile.events()}
+    assert "tilemlir::attention_with_lse_backward" in {event.name for event in profile.events()}
     torch.optim.SGD(model.parameters(), 0.1).step()
     torch.save((found, [each.detach() for each in model.parameters()]), folder / f"{rank}.pt")
     torch.distributed.destroy_process_group()

@@ -219,3 +219,17 @@ def test_the_kernels_inside_a_function_can_be_listed_and_pinned():
     with tm.pinned({call.kernel: tm.Plan(local_lanes=3)}), pytest.raises(tm.PlanError, match="local_lanes"):
         tm.ops.softmax(x, out=out)
     assert np.allclose(tm.ops.softmax(x), 1 / 40)
+
+
+def test_varying_sizes_share_one_compilation_and_the_log_says_so(caplog):
+    @tm.kernel
+    def copy_of_any_length(x, out):
+        for k in tm.parallel(tm.tiles(x.shape[0])):
+            out[k] = x[k]
+
+    with caplog.at_level("INFO", "tilemlir"), tm.varying_sizes():
+        for length in (17, 300, 100_000):
+            copy_of_any_length(np.ones(length), out := np.zeros(length))
+            assert out.all()
+    started, ended = caplog.messages
+    assert "copy_of_any_length(x=f64[~2048], out=f64[?]) of " in started and ended.startswith("compiled")
