@@ -8,7 +8,6 @@ import itertools
 import operator
 import sys
 import types
-import weakref
 from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, SupportsIndex
 
@@ -17,7 +16,7 @@ from tilemlir.compiled import CompiledKernel
 from tilemlir.errors import ArgumentError, CompileError, PlanError, TraceError
 from tilemlir.language.trace import Trace
 from tilemlir.plan import Plan, Stages
-from tilemlir.program import Program, Variant, refuse_without_effect
+from tilemlir.program import KERNELS, Program, Variant, refuse_without_effect
 from tilemlir.runtime import checks, records, settings, targets, tensors
 from tilemlir.runtime.array import HOST, Array
 from tilemlir.runtime.call import Call
@@ -35,9 +34,6 @@ if TYPE_CHECKING:
 _MAX_VARIANTS = 1024
 _MAX_PLANS = 128
 _NUMBERS = itertools.count()
-
-KERNELS: "weakref.WeakValueDictionary[str, Kernel]" = weakref.WeakValueDictionary()
-"""By a key that a graph of PyTorch's can hold."""
 
 
 def kernel(function: Callable[..., object]) -> "Kernel":
@@ -122,6 +118,9 @@ class Kernel:
         relative._initialise(self._program, plan, self._original, stages)
         relative.__name__, relative.__qualname__ = self.__name__, self.__qualname__
         return relative
+
+    def _writing_only(self, outputs: Sequence[str]) -> "Kernel":
+        return _Confined(self, outputs)
 
     def compile(self, /, *args: Any, target: str | None = None, **kwargs: Any) -> CompiledKernel:
         """Compiles for arguments like these without running, also for a CPU or a GPU that this machine lacks."""
@@ -259,6 +258,23 @@ class Kernel:
         follows its own rule: pickle sends a reference, and cloudpickle sends the code unless it can be imported.
         """
         return pickling.renamed(self._program.function, f"{self.__qualname__}._stand_in")
+
+
+class _Confined(Kernel):
+    """A kernel that may write only some of its arrays. PyTorch would not know of any other change."""
+
+    def __init__(self, kernel: Kernel, outputs: Sequence[str]) -> None:
+        self._initialise(kernel._program, kernel._plan, kernel._original, kernel._stages)
+        self._outputs = outputs
+
+    def _check(self, trace: Trace, call: Call) -> None:
+        for index in checks.written_arrays(trace, call):
+            if call.names[index] not in self._outputs:
+                allowed = f"the kernel of an op may write only {', '.join(self._outputs)}"
+                raise ArgumentError(
+                    f"{allowed}, and this writes {call.names[index]!r}", trace.parameters[index].written
+                )
+        super()._check(trace, call)
 
 
 def _checked(stages: Sequence[Any]) -> tuple[Any, ...]:

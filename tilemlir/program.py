@@ -2,6 +2,7 @@
 
 import logging
 import time
+import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -38,6 +39,8 @@ class Statistics:
 
 
 STATISTICS = Statistics()
+KERNELS: "weakref.WeakValueDictionary[str, Any]" = weakref.WeakValueDictionary()
+"""By a key that a graph of PyTorch's can hold."""
 
 
 class Program:

@@ -80,8 +80,8 @@ class Placer:
         later, fused = [], []
         if self._fused is not None:
             body = _chain(main[0])[1]
-            adds = (each for each in statements_in(main) if each[0].op == "add" and is_injective(each[0]))
-            self.unchunked = {term.info.tag: (term, context) for term, context in adds}
+            sites = (each for each in statements_in(main) if each[0].op == "add" and is_injective(each[0]))
+            self.unchunked = {term.info.tag: (term, context) for term, context in sites}
             own = [each for each in body if each.op == "add" and each.info.tag in self._fused[1]]
             locate(own[0].location)
             gathered = Gathered(self._fused[0], [(each, []) for each in own])

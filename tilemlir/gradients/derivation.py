@@ -164,11 +164,11 @@ def _parameter(forward: Trace, derived: Derived, old: int, call: Call, new: int)
 
 
 def _overlaps(forward: Trace, parameters: Sequence[Parameter], count: int) -> tuple[Overlap, ...]:
-    """A gradient may overlap nothing that is used, and an output of the forward no other of its arrays that is read."""
-    found = []
-    for number, each in enumerate(parameters):
-        written = each.written or (forward.parameters[number].written if number < count else None)
-        for place, other in enumerate(parameters if each.written else parameters[:count]):
-            if written and place != number and (other.read or other.written):
-                found.append(Overlap(0, number, place, (None,), False, written))
-    return tuple(found)
+    """Neither kernel's outputs may overlap anything else that it uses."""
+    return tuple(
+        Overlap(0, number, place, (None,), False, each.written)
+        for listed in (forward.parameters[:count], parameters)
+        for number, each in enumerate(listed)
+        for place, other in enumerate(listed)
+        if each.written and place != number and (other.read or other.written)
+    )

@@ -12,7 +12,7 @@ from tilemlir import dtypes
 from tilemlir.dialects import build, create_context
 from tilemlir.language import arithmetic
 from tilemlir.language.arithmetic import FUNCTIONS, Data
-from tilemlir.language.interpreter import access, races, scratch_arrays
+from tilemlir.language.interpreter import access, hopper, races, scratch_arrays
 from tilemlir.language.interpreter.evaluator import AUTOMATIC_TILE_SIZE, reduced
 from tilemlir.language.trace import Trace
 from tilemlir.passes.analysis import nodes
@@ -92,7 +92,11 @@ class _Evaluator:
                 )
             case nodes.Mma():
                 a, b = (_as(each, "u" if node.is_unsigned else "i") for each in data[:2])
-                return [arithmetic.mma(a, b, data[2], node.is_strict)]
+                return [
+                    hopper.mma(a, b, data[2])
+                    if node.order == "hopper"
+                    else arithmetic.mma(a, b, data[2], node.order is not None)
+                ]
             case nodes.Sort():
                 return [np.sort(data[0], axis=-1)]
             case nodes.Dim():

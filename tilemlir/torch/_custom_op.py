@@ -7,32 +7,11 @@ from typing import Any, Literal
 
 import torch
 
-from tilemlir.errors import ArgumentError
 from tilemlir.gradients import vjp
 from tilemlir.kernel import Kernel
-from tilemlir.language.trace import Trace
-from tilemlir.runtime import checks
-from tilemlir.runtime.call import Call
 from tilemlir.torch._library import Arguments, Backward, define, launch, refuse
 
 _GRADIENT = "grad_"
-
-
-class Confined(Kernel):
-    """A kernel that may write only some of its arrays. PyTorch would not know of any other change."""
-
-    def __init__(self, kernel: Kernel, outputs: Sequence[str]) -> None:
-        self._initialise(kernel._program, kernel._plan, kernel._original, kernel._stages)
-        self._outputs = outputs
-
-    def _check(self, trace: Trace, call: Call) -> None:
-        for index in checks.written_arrays(trace, call):
-            if call.names[index] not in self._outputs:
-                allowed = f"the kernel of an op may write only {', '.join(self._outputs)}"
-                raise ArgumentError(
-                    f"{allowed}, and this writes {call.names[index]!r}", trace.parameters[index].written
-                )
-        super()._check(trace, call)
 
 
 def custom_op(
@@ -62,7 +41,7 @@ def custom_op(
         for key in inputs:
             if key not in offered and offered.keys() - inputs - {*outputs}:
                 refuse(f"the kernel has no parameter for the argument {key!r} of {name}, and would use a default")
-        confined = Confined(kernel, outputs)
+        confined = kernel._writing_only(outputs)
 
         def run(**arguments: Any) -> Any:
             result = allocate(**arguments)
@@ -94,7 +73,7 @@ def _backward(kernel: Kernel, inputs: Sequence[str], tensors: Sequence[str], out
     differentiable = [key for key in tensors if _GRADIENT + key in offered]
     if not differentiable:
         refuse(f"the backward kernel writes no gradient: it needs a parameter {_GRADIENT}<name> for one of {tensors}")
-    confined = Confined(kernel, [_GRADIENT + key for key in differentiable])
+    confined = kernel._writing_only([_GRADIENT + key for key in differentiable])
 
     def write(arguments: Arguments, results: Sequence[Any], grads: Sequence[Any], wanted: Arguments) -> None:
         values = {**arguments, **dict(zip(outputs, results, strict=False))}

@@ -9,15 +9,14 @@ from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import optimization_hint
 from torch.utils import _pytree as pytree
 
-from tilemlir.kernel import KERNELS, Kernel
+from tilemlir.program import KERNELS
 from tilemlir.runtime import settings
 from tilemlir.runtime.call import Call
 from tilemlir.runtime.tensors import dtype_of
-from tilemlir.torch._custom_op import Confined
 from tilemlir.torch._library import refuse, register
 
 _CONSTANTS: list[Any] = []
-_CALLS: dict[str, tuple[Confined, Any, list[tuple[str, Any]]]] = {}
+_CALLS: dict[str, tuple[Any, Any, list[tuple[str, Any]]]] = {}
 """By the key that a graph has: the kernel, how its arguments nest, and the list and the place of each of those."""
 
 
@@ -42,7 +41,7 @@ def _for_a_graph(value: Any) -> Any:
     )
 
 
-def traced(kernel: Kernel, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+def traced(kernel: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
     _launch(kernel._key, _for_a_graph(tuple(args)), {name: _for_a_graph(each) for name, each in kwargs.items()})
 
 
@@ -72,7 +71,7 @@ def _launch(key: str, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
         places.append((kind, len(lists[kind]) if kind in lists else leaf))
         lists.get(kind, []).append(leaf)
     key = f"{key} {nesting} {given} {places}"
-    _CALLS.setdefault(key, (Confined(kernel, outputs), nesting, places))
+    _CALLS.setdefault(key, (kernel._writing_only(outputs), nesting, places))
     _OP(*lists.values(), key)
 
 

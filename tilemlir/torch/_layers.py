@@ -121,7 +121,8 @@ def experts(module: Any, family: Family, hidden_states: Any, top_k_index: Any, t
     weights = module.gate_up_proj, module.down_proj
     if _is_observed(module.act_fn) or not is_silu(module.act_fn) or not all(map(is_plain, weights)):
         return type(module).forward(module, hidden_states, top_k_index, top_k_weights)
-    return ops.moe(*autocast(hidden_states, *weights), top_k_index, top_k_weights).to(hidden_states.dtype)
+    x, gate_up, down = autocast(hidden_states, *weights)
+    return ops.moe(x, gate_up, down, top_k_index, top_k_weights).to(hidden_states.dtype)
 
 
 def is_silu(activation: Any) -> bool:

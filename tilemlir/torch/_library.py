@@ -3,6 +3,7 @@
 import inspect
 import sys
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from types import FrameType
 from typing import Any, NoReturn
@@ -11,9 +12,11 @@ import torch
 
 from tilemlir.errors import ArgumentError, SourceLocation
 from tilemlir.runtime import settings
+from tilemlir.runtime.tensors import is_intercepted
 from tilemlir.torch._transforms import batching, is_transforming, transformable
 
 Arguments = Mapping[str, Any]
+_PLAIN = (torch.Tensor, torch.nn.Parameter)
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,8 @@ class _Op(torch.library.CustomOpDef):  # type: ignore[misc]
     """What `define` gives. Called so, it also has a derivative under `torch.func`."""
 
     transformed: Callable[..., Any]
+    directly: Callable[..., Any]
+    """For checked arguments where only autograd is watching. PyTorch's dispatcher would take several times as long."""
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if not is_transforming():
@@ -78,7 +83,8 @@ def define(
         saved, wanted = ctx.saved_tensors, _wanted(ctx, parameters)
         inputs = [other if tensor is None else tensor for tensor, other in zip(saved, ctx.others, strict=False)]
         # PyTorch may call this on a thread of its own, which has none of the caller's settings.
-        with settings.changed(**{field: value for field, value in ctx.settings._asdict().items() if value}):
+        is_same = ctx.settings is settings.CURRENT.get()
+        with nullcontext() if is_same else settings.changed(**{k: v for k, v in ctx.settings._asdict().items() if v}):
             found = backward_op(list(grads), list(saved[len(inputs) :]), [key in wanted for key in parameters], *inputs)
         return tuple(map(dict(zip(wanted, found, strict=True)).get, parameters))
 
@@ -86,6 +92,14 @@ def define(
     op.register_autograd(differentiate, setup_context=save)
     op.register_vmap(batching(op._opoverload, allocate, list(parameters), leading))
     op.__class__, op.transformed = _Op, transformable(op._opoverload, save, differentiate)
+    located = _located(run)
+
+    def forward(ctx: Any, *values: Any) -> Any:
+        save(ctx, values, output := located(**named(values)))
+        return output
+
+    members = {"forward": staticmethod(forward), "backward": staticmethod(differentiate)}
+    op.directly = type(name, (torch.autograd.Function,), members).apply  # type: ignore[attr-defined]
     backward_op: Any = backward and _define_backward(name, parameters_of(schema), named, backward)
     return op
 
@@ -119,11 +133,13 @@ def _define_backward(
             op(list(values[:count]), list(values[count : count + kept]), list(wanted), *values[count + kept :])
         )
 
-    transformed = transformable(flat, lambda ctx, inputs, output: None, differentiate)
+    transformed, located = transformable(flat, lambda ctx, inputs, output: None, differentiate), _located(run)
 
     def call(grads: Sequence[Any], results: Sequence[Any], wanted: Sequence[bool], *values: Any) -> Any:
         if is_transforming():
             return transformed(len(grads), len(results), wanted, *grads, *results, *values)
+        if not torch.is_grad_enabled() and is_unwatched((*grads, *values)):
+            return located(grads, results, wanted, *values)
         return op(grads, results, wanted, *values)
 
     return call
@@ -139,19 +155,38 @@ def _dense(grad: Any) -> Any:
     return grad if grad is None or not grad.ndim or grad.stride(-1) == 1 else grad.contiguous()
 
 
-def register(
-    name: str, schema: str, run: Callable[..., Any], allocate: Callable[..., Any], mutates: Sequence[str] = ()
-) -> Any:
-    def checked(*values: Any) -> Any:
-        # PyTorch would drop the tangents in silence. Those of torch.func cannot be seen from here.
-        if torch.autograd.forward_ad._current_level >= 0:
-            refuse(f"{name} has no forward-mode derivative, so it cannot run under torch.func.jvp or in a dual level")
+def is_unwatched(values: Iterable[Any]) -> bool:
+    """Whether nothing but autograd expects to see an op on these."""
+    if torch.compiler.is_compiling() or torch.autograd.forward_ad._current_level >= 0 or is_intercepted():
+        return False
+    return all(
+        type(each) in _PLAIN and not each.is_meta and not each.is_neg()
+        for each in values
+        if isinstance(each, torch.Tensor)
+    )
+
+
+def _located(run: Callable[..., Any]) -> Callable[..., Any]:
+    def located(*values: Any, **named: Any) -> Any:
         try:
-            return run(*values)
+            return run(*values, **named)
         except ArgumentError as error:
             if error.location is not None and error.location.file.startswith(torch.__path__[0]):
                 error.location = _user_location()
             raise
+
+    return located
+
+
+def register(
+    name: str, schema: str, run: Callable[..., Any], allocate: Callable[..., Any], mutates: Sequence[str] = ()
+) -> Any:
+    @_located
+    def checked(*values: Any) -> Any:
+        # PyTorch would drop the tangents in silence. Those of torch.func cannot be seen from here.
+        if torch.autograd.forward_ad._current_level >= 0:
+            refuse(f"{name} has no forward-mode derivative, so it cannot run under torch.func.jvp or in a dual level")
+        return run(*values)
 
     op = torch.library.custom_op(name, checked, mutates_args=mutates, schema=schema)
     op.register_fake(allocate)

@@ -27,7 +27,7 @@ from tilemlir.ops._matmul import product_dtype
 from tilemlir.ops._ordering import resized, sums_dtype
 from tilemlir.runtime.tensors import dtype_of, torch_dtype
 from tilemlir.torch import _attention_gradients, _expert_gradients, _gradients
-from tilemlir.torch._library import Arguments, Backward, define, parameters_of, refuse, register
+from tilemlir.torch._library import Arguments, Backward, define, is_unwatched, parameters_of, refuse, register
 from tilemlir.torch._transforms import is_transforming
 
 _OPS: dict[str, Any] = {}
@@ -115,6 +115,8 @@ def call(name: str, args: Sequence[Any], kwargs: Arguments) -> Any:
 def _dispatched(name: str, *values: Any) -> Any:
     if not is_compiling() and is_transforming():
         return _OPS[name](*values)
+    if not is_compiling() and is_unwatched(values):
+        return _OPS[name].directly(*values)
     return getattr(torch.ops.tilemlir, name).default(*values)
 
 

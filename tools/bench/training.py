@@ -4,7 +4,7 @@ import copy
 import functools
 import math
 import statistics
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -171,7 +171,7 @@ def _variant(place: Place) -> Iterator[Step]:
     yield Step("softcap_attention", [shape] * 3, lambda *qkv: _softcap_attention(*qkv, _WINDOW, _CAP), eager, flex)
 
 
-def _race(place: Place, title: str, sides: dict[str, Callable[[], Any]], tolerance: float) -> Figure:
+def _race(place: Place, title: str, sides: Mapping[str, Callable[[], Any]], tolerance: float) -> Figure:
     """Every side's gradients must be near those of the first peer."""
     expected = [each.float() for each in list(sides.values())[1]()]
 

@@ -247,7 +247,7 @@ def train(rank, folder, device):
     model = torch.nn.parallel.DistributedDataParallel(patch(build(device=device)).train())
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
         found = gradients(model, device, [rank])
-    assert "tilemlir::attention_with_lse_backward" in {event.name for event in profile.events()}
+    assert "tilemlir::attention_with_lseBackward" in {event.name for event in profile.events()}
     torch.optim.SGD(model.parameters(), 0.1).step()
     torch.save((found, [each.detach() for each in model.parameters()]), folder / f"{rank}.pt")
     torch.distributed.destroy_process_group()
