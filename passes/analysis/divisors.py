@@ -3,7 +3,7 @@
 from math import gcd
 
 from tilemlir.passes.analysis.graph import Graph
-from tilemlir.passes.analysis.nodes import Expect, Range, Size, Value
+from tilemlir.passes.analysis.nodes import Expect, Node, Range, Size, Value
 
 
 def known_divisor(graph: Graph, value: Value, depth: int) -> int:
@@ -23,3 +23,12 @@ def known_divisor(graph: Graph, value: Value, depth: int) -> int:
         return 1
     left, right = (known_divisor(graph, each, depth // 2) for each in node.operands[-2:])
     return left * right if node.name == "arith.muli" else gcd(left, right)
+
+
+def is_digit(node: Node) -> bool:
+    """Whether a scalar is a remainder by a positive number, as an index of merged nests is. It is never negative."""
+    if node.name != "arith.remui" or node.result.element != "i64":
+        return False
+    radix = node.operands[1]
+    least = radix.node.operands if radix.node and radix.node.name == "arith.maxsi" else [radix]
+    return any((each.constant or 0) > 0 for each in least)

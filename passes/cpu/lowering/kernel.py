@@ -7,7 +7,7 @@ from typing import Any
 from mlir import ir
 
 from tilemlir.dialects import xir
-from tilemlir.passes.analysis.divisors import known_divisor
+from tilemlir.passes.analysis.divisors import is_digit, known_divisor
 from tilemlir.passes.analysis.nodes import Atomic, Block, For, If, Mma, Node, Parallel, Print, Range, Reduce, Sort
 from tilemlir.passes.cpu.lowering import gathering, loops, sinks
 from tilemlir.passes.cpu.lowering.evaluator import Evaluator, Trip
@@ -69,6 +69,8 @@ class _Walker(Walker):
             )
         else:
             self.scalar_op(node, self.ev.programs)
+            if is_digit(node):
+                self.emit.note_multiple(self.ev.scalar(node.result), 1)
 
     def _range(self, node: Range) -> None:
         self.scalar_op(node, self.ev.programs)

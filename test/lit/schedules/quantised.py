@@ -3,7 +3,7 @@ import numpy as np
 from kernels import arrays, show
 
 import tilemlir as tm
-from tilemlir import quant
+from tilemlir import ops, quant
 from tilemlir.ops import _quantised
 from tilemlir.ops._quantised import Form
 
@@ -52,6 +52,14 @@ show("a user's product", product, X, Q4_0, OUT, False, target="cpu:haswell")
 # CHECK-LABEL: == packets that straddle panels
 # CHECK-NOT: along its panels
 show("packets that straddle panels", product, X, Q4_0, OUT, True, target="cpu:haswell")
+
+
+# CHECK-LABEL: == a ragged nest reads whole panels
+# CHECK-NEXT: gathers: False
+STACK = quant.quantize(np.zeros((4, 256, 256), np.float32), "Q4_0")
+*_, call = tm.kernel_calls(ops.grouped_linear, *arrays(tm.f32, (16, 256)), STACK, *arrays(tm.i32, (5,)))
+code = call.kernel.compile(*call.args, target="cpu:haswell").ir("asm")
+print("== a ragged nest reads whole panels\ngathers:", "vpinsrd" in code or "gather" in code)
 
 
 @tm.kernel
