@@ -3,12 +3,15 @@
 from typing import Any
 
 import tilemlir as tm
+from tilemlir.language.promotion import summing_dtype
 from tilemlir.ops._calling import Shape, activations, floats, integers, op, produce, require_shape, widened
+from tilemlir.ops._elementwise import _swiglu
 from tilemlir.ops._matmul import accumulator_of, multiply, product_dtype
-from tilemlir.ops._segments import count_segments, settled_offsets, typical_length
+from tilemlir.ops._quantised import Form, goes_by_groups, outputs_of, product_by_groups
+from tilemlir.ops._segments import clipped, count_segments, settled_offsets, typical_length
 from tilemlir.quant import Weight
 from tilemlir.runtime import allocation, arrays
-from tilemlir.runtime.array import refusal
+from tilemlir.runtime.array import HOST, refusal
 
 # More tokens than fit in this many bytes of activations go through the experts in turns.
 _WORKSPACE_BYTES = 1 << 30
@@ -29,13 +32,9 @@ def _arrays(*weights: Any) -> list[Any]:
     return [each for each in weights if not isinstance(each, Weight)]
 
 
-def _weights_for(rows: Any, weight: Any, index: Any) -> Any:
-    return weight[index].astype(rows.dtype) if isinstance(weight, Weight) else weight[index]
-
-
 @tm.function
 def _each_tile(weight: Any, groups: Any, columns: Any, work: Any) -> None:
-    """Calls `work` with a group, a range of its rows, and one of columns.
+    """Calls `work` with a group, a range of its rows, and an element of the domain `columns`.
 
     `groups` is their offsets and their typical number of rows, or a matrix of each row's group, in order.
     """
@@ -43,25 +42,50 @@ def _each_tile(weight: Any, groups: Any, columns: Any, work: Any) -> None:
         offsets, typical = groups
         for e in tm.parallel(weight.shape[0]):
             start = offsets[e]
-            for m, n in tm.parallel(tm.tiles(tm.expect(offsets[e + 1] - start, typical)), tm.tiles(columns)):
+            for m, n in tm.parallel(tm.tiles(tm.expect(offsets[e + 1] - start, typical)), columns):
                 work(e, m + start, n)
     else:
-        for t, j, m, n in tm.parallel(*groups.shape, tm.tiles(1, 1), tm.tiles(columns)):
+        for t, j, m, n in tm.parallel(*groups.shape, tm.tiles(1, 1), columns):
             work(groups[t, j], m + (t * groups.shape[1] + j), n)
 
 
+def _tokens(groups: Any, m: Any) -> Any:
+    """The rows of the tokens. Where `groups` is a matrix, each of its rows shares one."""
+    return m if isinstance(groups, tuple) else m + (m.start // groups.shape[1] - m.start)
+
+
 @tm.kernel
-def _grouped(x: Any, weight: Any, groups: Any, places: Any, out: Any) -> None:
+def _grouped(x: Any, weight: Any, groups: Any, places: Any, out: Any, has_tokens: bool = False) -> None:
     """With `places`, those are the rows of `out` that the rows of `x` give."""
 
     def work(e: Any, m: Any, n: Any) -> None:
         total = tm.zeros((m, n), accumulator_of(x.dtype, weight.dtype))
         for k in tm.pipeline(tm.tiles(x.shape[1])):
-            rows = x[m, k]
-            total = multiply(rows, _weights_for(rows, weight, (e, n, k)).T, total)
+            rows, matrix = x[_tokens(groups, m) if has_tokens else m, k], weight[e, n, k]
+            total = multiply(rows, (matrix.astype(x.dtype) if isinstance(weight, Weight) else matrix).T, total)
         out[m if places is None else places[m], n] = total
 
-    _each_tile(weight, groups, out.shape[1], work)
+    _each_tile(weight, groups, tm.tiles(out.shape[1]), work)
+
+
+@tm.kernel
+def _grouped_by_runs(x: Any, weight: Any, groups: Any, places: Any, out: Any, has_tokens: bool, form: Form) -> None:
+    """As `_grouped`, for few rows and a quantised stack, whose scales are applied to the sum of each run."""
+
+    def work(e: Any, m: Any, outputs: Any) -> None:
+        rows, e = _tokens(groups, m) if has_tokens else m, clipped(e, 0, weight.shape[0] - 1)
+        n, total = product_by_groups(x, weight, (rows, outputs), form, (e,))
+        out[m if places is None else places[m][:, None], n] = total
+
+    _each_tile(weight, groups, outputs_of(x, weight, out, form), work)
+
+
+def _multiply(x: Any, weight: Any, groups: Any, places: Any, out: Any, has_tokens: bool = False) -> None:
+    rows = groups[1] if isinstance(groups, tuple) else 1
+    if isinstance(weight, Weight) and goes_by_groups(rows, on_gpu := weight.device != HOST):
+        _grouped_by_runs(x, weight, groups, places, out, has_tokens, Form.GPU if on_gpu else Form.FEW_ROWS)
+    else:
+        _grouped(x, weight, groups, places, out, has_tokens)
 
 
 @op
@@ -76,7 +100,7 @@ def grouped_linear(x: Any, weight: Any, offsets: Any, *, out: Any = None) -> Any
 
     def run(out: Any) -> None:
         groups = settled_offsets(offsets, [(out, 0)]), typical_length(shape[0], found[0])
-        _grouped(x, weight, groups, None, out)
+        _multiply(x, weight, groups, None, out)
 
     return produce(run, out, (shape[0], found[1]), product_dtype(dtype, other), (), [x, *_arrays(weight), offsets])
 
@@ -109,19 +133,16 @@ def _gather(x: Any, offsets: Any, choices: Any, rows: Any, each: int) -> None:
 
 @tm.kernel
 def _gate_and_up(x: Any, gate_up: Any, groups: Any, hidden: Any) -> None:
-    """Where `groups` is a matrix, each of its rows shares one of `x`."""
     inner = hidden.shape[1]
 
     def work(e: Any, m: Any, n: Any) -> None:
-        tokens = m if isinstance(groups, tuple) else m + (m.start // groups.shape[1] - m.start)
         gate = up = tm.zeros((m, n), accumulator_of(x.dtype, gate_up.dtype))
         for k in tm.pipeline(tm.tiles(x.shape[1])):
-            rows = x[tokens, k]
-            gate = multiply(rows, _weights_for(rows, gate_up, (e, n, k)).T, gate)
-            up = multiply(rows, _weights_for(rows, gate_up, (e, n + inner, k)).T, up)
+            rows = x[_tokens(groups, m), k]
+            gate, up = multiply(rows, gate_up[e, n, k].T, gate), multiply(rows, gate_up[e, n + inner, k].T, up)
         hidden[m, n] = gate / (1 + tm.exp(-gate)) * up
 
-    _each_tile(gate_up, groups, inner, work)
+    _each_tile(gate_up, groups, tm.tiles(inner), work)
 
 
 @tm.kernel
@@ -158,9 +179,13 @@ def moe(x: Any, gate_up: Any, down: Any, experts: Any, weights: Any, *, out: Any
     each = chosen[1]
 
     def run(out: Any) -> None:
-        turns = max(1, tm.cdiv(tokens * each * (inner + width) * dtype.itemsize, _WORKSPACE_BYTES))
+        # The second half of a quantised stack may start within a panel, so one product makes both.
+        wide = summing_dtype(dtype) if isinstance(gate_up, Weight) else None
+        row_bytes = (inner + width) * dtype.itemsize + (2 * inner * wide.itemsize if wide else 0)
+        turns = max(1, tm.cdiv(tokens * each * row_bytes, _WORKSPACE_BYTES))
         step = max(1, tm.cdiv(tokens, turns))
         hidden, answers = (allocation.allocate(x, (step * each, size), dtype) for size in (inner, width))
+        both = allocation.allocate(x, (step * each, 2 * inner), wide) if wide else None
         for start in range(0, tokens, step):
             rows, picks, shares, result = (
                 allocation.indexable(array)[start : start + step] for array in (x, experts, weights, out)
@@ -172,8 +197,12 @@ def moe(x: Any, gate_up: Any, down: Any, experts: Any, weights: Any, *, out: Any
                 _route(picks, offsets, choices)
                 _gather(rows, offsets, choices, answers, each)
                 rows, groups = answers, (offsets, typical_length(step * each, count))
-            _gate_and_up(rows, gate_up, groups, hidden)
-            _grouped(hidden, down, groups, choices, answers)
+            if both is None:
+                _gate_and_up(rows, gate_up, groups, hidden)
+            else:
+                _multiply(rows, gate_up, groups, None, both, has_tokens=True)
+                _swiglu(both[:, :inner], both[:, inner:], hidden)
+            _multiply(hidden, down, groups, choices, answers)
             _mix(answers, picks, shares, result, count)
 
     return produce(run, out, shape, dtype, [x], [*_arrays(gate_up, down), experts, weights])

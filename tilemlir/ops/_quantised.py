@@ -35,6 +35,10 @@ def form_for(rows: int, on_gpu: bool) -> Form:
     return Form.GPU if on_gpu else Form.ONE_ROW if rows == 1 else Form.FEW_ROWS if rows <= _FEW_ROWS else Form.MANY_ROWS
 
 
+def goes_by_groups(rows: int, on_gpu: bool) -> bool:
+    return rows <= _MOST_ROWS_BY_GROUPS[on_gpu] and not settings.CURRENT.get().reproducible
+
+
 def _operand_dtype(x: Any, on_gpu: bool) -> Any:
     """A CPU widens 16 bits anyway, so it need not round to them."""
     return x.dtype if x.dtype == tm.f64 or (on_gpu and x.dtype.itemsize == 2) else tm.f32
@@ -77,13 +81,13 @@ def _rows_in(program: Any, form: Form) -> Any:
     return slice(0, 1) if form is Form.ONE_ROW else program
 
 
-def _programs(x: Any, weight: Any, out: Any, form: Form) -> Any:
-    """The domains of a product by groups."""
+def outputs_of(x: Any, weight: Any, out: Any, form: Form) -> Any:
+    """The domain of the outputs of a product by groups."""
     panels, run = tm.cdiv(out.shape[1], PANEL), _run_of(weight)
     is_narrow = form in (Form.ONE_ROW, Form.FEW_ROWS)
     if run == weight.run:
         weight.covers(panels * PANEL if is_narrow else out.shape[1], tm.cdiv(x.shape[1], run) * run)
-    return _rows_of(x, form), panels if is_narrow else tm.tiles(out.shape[1])
+    return panels if is_narrow else tm.tiles(out.shape[1])
 
 
 def _tile_of(program: Any, form: Form) -> tuple[Any, Any, Any]:
@@ -94,12 +98,12 @@ def _tile_of(program: Any, form: Form) -> tuple[Any, Any, Any]:
     return m, n, shape[::-1] if form is Form.GPU else shape
 
 
-def _group(weight: Any, n: Any, first: Any) -> Scaled:
+def _group(weight: Any, n: Any, first: Any, matrix: Any = ()) -> Scaled:
     """One run of each row. The values are a matrix, and the rest have one number a row."""
     columns = first + tm.arange(_run_of(weight))
     if weight.run < _SHORTEST_RUN:
-        return Scaled(weight[n[:, None], columns], 1.0)
-    found = weight.stored(n[:, None], columns[None, :], first=first)
+        return Scaled(weight[*matrix, n[:, None], columns], 1.0)
+    found = weight.stored(*matrix, n[:, None], columns[None, :], first=first)
     return found if isinstance(found, Scaled) else Scaled(found, 1.0)
 
 
@@ -113,22 +117,27 @@ def _oriented(part: Any, on_gpu: bool) -> Any:
     return part if on_gpu or not getattr(part, "ndim", 0) else part.T
 
 
+@tm.function
+def product_by_groups(x: Any, weight: Any, program: Any, form: Form, matrix: Any = ()) -> Any:
+    """A program's outputs, and their sums. `matrix` picks one of a stack."""
+    run, on_gpu = _run_of(weight), form is Form.GPU
+    dtype, (m, n, shape) = _operand_dtype(x, on_gpu), _tile_of(program, form)
+    total = tm.zeros(shape, _sums_dtype(x))
+    for group in tm.pipeline(tm.cdiv(x.shape[1], run)):
+        values, scale, zero, offset = _group(weight, n, group * run, matrix)
+        rows = tm.load(x, (m, group * run + tm.arange(run))).astype(dtype)
+        values = values if zero is None else values.astype(tm.f32) - zero
+        total += _product(rows, values.astype(dtype), on_gpu) * _oriented(scale, on_gpu)
+        if offset is not None:
+            total += _oriented(offset, on_gpu) * _oriented(tm.sum(rows, 1)[None, :], on_gpu)
+    return n, total.T if on_gpu else total
+
+
 @tm.kernel
 def _by_groups(x: Any, weight: Any, bias: Any, out: Any, form: Form) -> None:
-    run, on_gpu = _run_of(weight), form is Form.GPU
-    dtype = _operand_dtype(x, on_gpu)
-    for program in tm.parallel(_programs(x, weight, out, form)):
-        m, n, shape = _tile_of(program, form)
-        total = tm.zeros(shape, _sums_dtype(x))
-        for group in tm.pipeline(tm.cdiv(x.shape[1], run)):
-            values, scale, zero, offset = _group(weight, n, group * run)
-            rows = tm.load(x, (m, group * run + tm.arange(run))).astype(dtype)
-            values = values if zero is None else values.astype(tm.f32) - zero
-            total += _product(rows, values.astype(dtype), on_gpu) * _oriented(scale, on_gpu)
-            if offset is not None:
-                total += _oriented(offset, on_gpu) * _oriented(tm.sum(rows, 1)[None, :], on_gpu)
-        total = total.T if on_gpu else total
-        out[m, n] = total if bias is None else total + bias[n]
+    for program in tm.parallel(_rows_of(x, form), outputs_of(x, weight, out, form)):
+        n, total = product_by_groups(x, weight, program, form)
+        out[_rows_in(program[0], form), n] = total if bias is None else total + bias[n]
 
 
 def _rounded(ratios: Any, dtype: tm.DType) -> tuple[Any, Any]:
@@ -151,7 +160,7 @@ def _both_quantised(x: Any, weight: Any, bias: Any, out: Any, dtype: tm.DType, f
         rounded, wide = _rounded(inputs / tm.where(step > 0, step, 1)[:, None], dtype)
         codes[group, m, :run], steps[group, m], sums[group, m] = rounded, step, tm.sum(wide, 1)
 
-    for program in tm.parallel(_programs(x, weight, out, form)):
+    for program in tm.parallel(_rows_of(x, form), outputs_of(x, weight, out, form)):
         m, n, oriented = _tile_of(program, form)
         total = tm.zeros(oriented)
         for group in tm.pipeline(shape[0]):
@@ -209,7 +218,7 @@ def quantised_linear(x: Any, weight: Weight, bias: Any, activations: str | None,
         form = form_for(count, on_gpu)
         if activations is not None:
             _both_quantised(*arguments, ACTIVATIONS[activations], form)
-        elif count <= _MOST_ROWS_BY_GROUPS[on_gpu] and not settings.CURRENT.get().reproducible:
+        elif goes_by_groups(count, on_gpu):
             _by_groups(*arguments, form)
         else:
             _decoding(*arguments, on_gpu)

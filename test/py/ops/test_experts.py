@@ -71,10 +71,13 @@ def test_numbers_of_no_expert_and_unused_experts_add_nothing(target, tokens, cou
     assert not check("moe", x, gate_up, down, experts, weights)[3].any()
 
 
-@pytest.mark.parametrize(("format", "tokens", "dtype"), [("Q4_0", 1, tm.f32), ("int4", 21, tm.bf16)], ids=str)
+@pytest.mark.parametrize(
+    ("format", "tokens", "dtype"), [("Q4_0", 1, tm.f32), ("int4", 21, tm.bf16), ("Q8_0", 150, tm.f32)], ids=str
+)
 def test_quantised_stacks(chosen_target, format, tokens, dtype):
     place = chosen_target.removesuffix("-emulated")
     x, gate_up, down, experts, weights = layer(tokens, dtype=dtype, width=96, inner=32)
+    experts[0, 1] = -1
     stacks = [quant.quantize(each, format, 32) for each in (gate_up, down)]
     exact, offsets = [each.dequantize() for each in stacks], np.array([0, 0, 1, 1, 1, tokens, tokens])
 
@@ -85,9 +88,10 @@ def test_quantised_stacks(chosen_target, format, tokens, dtype):
         return op(*moved).numpy()
 
     assert_right("moe", run(ops.moe, x, *stacks, experts, weights), [x, *exact, experts, weights])
+    stacks[0] = quant.quantize(gate_up[:, :27], format, 32)
     product = run(ops.grouped_linear, x, stacks[0], offsets)
     assert product.dtype == x.dtype
-    assert_close(product, expected("grouped_linear", x, exact[0], offsets)[0], 2**-8 * (dtype is tm.bf16))
+    assert_close(product, expected("grouped_linear", x, exact[0][:, :27], offsets)[0], 2**-8 * (dtype is tm.bf16))
 
 
 @pytest.mark.heavy
