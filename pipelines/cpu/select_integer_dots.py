@@ -9,14 +9,16 @@ from tilemlir.passes.base import KernelPass
 from tilemlir.passes.replace import replace_all
 from tilemlir.pipelines.common import llvm_ops
 
+_UNIFORM = ("vector.broadcast", "arith.constant")
+
 
 @dataclass(frozen=True)
 class SelectIntegerDots(KernelPass):
     """Turn each xir.dot_integers of `lanes` lanes into the one of `intrinsics` that stands where its format does.
 
-    x86's PMADDWD and PMADDUBSW have no accumulator, so an addition follows. It passes through an empty
-    `llvm.inline_asm`, or LLVM would regroup a block's sums, and spill them. Other dot products are left for xir-to-cpu
-    to expand.
+    x86's PMADDWD and PMADDUBSW have no accumulator, so an addition follows. Where one operand is a broadcast, as in a
+    register block, the sum passes through an empty `llvm.inline_asm`: LLVM would regroup the block's sums, and spill
+    them. Other dot products are left for xir-to-cpu to expand.
     """
 
     name = "cpu-select-integer-dots"
@@ -39,7 +41,9 @@ class SelectIntegerDots(KernelPass):
         if "pmadd" in name:
             sums = ir.VectorType.get([self.lanes * 16 // bits], build.integer(2 * bits))
             before = build.op("vector.bitcast", total, type=sums) if bits == 8 else total
-            after = _pinned(build.op("arith.addi", before, *llvm_ops.intrinsic(name, terms, [sums])))
+            after = build.op("arith.addi", before, *llvm_ops.intrinsic(name, terms, [sums]))
+            if any(each and each.name in _UNIFORM for each in map(build.defining_op, words)):
+                after = _pinned(after)
             return [build.op("vector.bitcast", after, type=total.type) if bits == 8 else after]
         return llvm_ops.intrinsic(name, [total, *terms], [total.type])
 
