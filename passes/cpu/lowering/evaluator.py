@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from mlir import ir
 
-from tilemlir.dialects import xir
+from tilemlir.dialects import build, xir
 from tilemlir.passes.analysis.nodes import Load, Node, Reindex, Value, splat_of
 from tilemlir.passes.analysis.readers import is_inline
 from tilemlir.passes.cpu.lowering import memory
@@ -93,10 +93,19 @@ class Evaluator(TileEvaluator):
         if node.name == "arith.andi":
             whole = ZERO if granule == period else emit.both(start, index(period - 1))
             return emit.add(whole, Packet("i64", None, lanewise(lambda each: each % period, offsets)))
-        whole = ZERO if start == ZERO else emit.apply(node.name, start, index(period.bit_length() - 1))
+        whole = self._quotient(start, period)
         if granule == period:
             emit.note_multiple(whole, multiple // period)
         return emit.add(whole, Packet("i64", None, lanewise(lambda each: each // period, offsets)))
+
+    def _quotient(self, start: Packet, period: int) -> Packet:
+        """That of a multiple of a loop's counter is one too, so that LLVM can step the addresses made from it."""
+        source = None if start.value is None or start.offset else build.defining_op(start.value)
+        if source is not None and source.name == "arith.muli" and build.defining_op(source.operands[0]) is None:
+            factor = int(build.constant_of(source.operands[1]) or 1)
+            if factor % period == 0:
+                return self.emit.multiply(Packet("i64", source.operands[0]), index(factor // period))
+        return ZERO if start == ZERO else self.emit.apply("arith.shrsi", start, index(period.bit_length() - 1))
 
     def _shifted(self, node: Node, position: Position, mask: Mask) -> Packet | None:
         """x86 shifts each lane by its own amount only from 32 bits up."""
