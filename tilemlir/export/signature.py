@@ -14,7 +14,7 @@ import numpy as np
 from tilemlir import dtypes
 from tilemlir.errors import ArgumentError
 from tilemlir.runtime.array import Array, refusal
-from tilemlir.runtime.call import Call, Parameters
+from tilemlir.runtime.call import Call, Constant, Parameters
 
 Form = dict[str, Any]
 
@@ -124,12 +124,14 @@ def _form(value: Any) -> Form:
     if isinstance(value, Array):
         return {"kind": "array", "dtype": value.dtype.name, "rank": len(value.shape)}
     if isinstance(value, tuple):
-        fields = {"fields": list(map(str, value._fields))} if hasattr(value, "_fields") else {}
+        fields = {"fields": list(map(str, value._fields))} if getattr(value, "_fields", ()) else {}
         return {"kind": "tuple", "items": list(map(_form, value)), **fields}
     if type(value) in (int, float):
         return {"kind": type(value).__name__}
     if type(value) in (bool, str, type(None)):
         return {"kind": "constant", "value": value}
+    if isinstance(value, Constant):
+        return {"kind": "constant", "value": repr(value)}
     if (dtype := _as_dtype(value)) is not None:
         return {"kind": "dtype", "dtype": dtype.name}
     name = getattr(value, "__qualname__", None)

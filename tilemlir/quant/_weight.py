@@ -38,7 +38,8 @@ class _Packing(Constant):
         return PANELS if self.is_for_host else ROWS
 
     def __repr__(self) -> str:
-        return f"{self.format} in {type(self.layout).__name__.lower()}{', reordered' * self.is_reordered}"
+        layout = type(self.layout).__name__.lower()
+        return f"{self.format} in {layout}, with runs of {self.run}{', reordered' * self.is_reordered}"
 
 
 # The native launcher knows a compile-time argument by its address.

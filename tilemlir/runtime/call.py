@@ -26,7 +26,7 @@ Binding = tuple[tuple[str, tuple[int, ...], bool], ...]
 
 
 class Constant:
-    """A compile-time argument that never changes, so that a call of an op that takes it can be repeated."""
+    """A compile-time argument that never changes, so an op's call can be repeated. Exports know it by its repr."""
 
 
 class Parameters:

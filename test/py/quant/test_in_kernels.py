@@ -107,6 +107,18 @@ def test_repeated_calls_run_no_python():
     assert_product(result, x, weights)
 
 
+def test_an_export_takes_its_own_format_and_no_other(tmp_path):
+    (weight, weights), x = example("Q4_0"), normal(1, 160)
+    compiled = product.compile(x, weight, out := np.empty((1, 37), np.float32))
+    compiled.export(tmp_path / "product.o")
+    compiled.export(tmp_path / "product.tmk")
+    loaded = tm.load_kernel(tmp_path / "product.tmk")
+    loaded(x, weight, out)
+    assert_product(out, x, weights)
+    with refused("exported for .*Q4_0", tm.ArgumentError):
+        loaded(x, example("Q8_0")[0], out)  # here
+
+
 GAIN = 1.0
 
 

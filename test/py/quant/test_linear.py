@@ -108,6 +108,12 @@ def test_gradients_reach_x_and_the_bias(device, name):
     np.testing.assert_allclose(bias.grad.cpu(), grad.sum((0, 1)), atol=1e-5)
 
 
+def test_under_torch_compile(interpreter):
+    (weight, weights), x = example("Q4_0"), torch.ones(2, 160, requires_grad=True)
+    torch.compile(lambda x: ops.linear(2 * x, weight).sum(), backend="eager")(x).backward()
+    assert_product(x.grad, np.full((2, 37), 2), weights.T)
+
+
 def test_refusals():
     (weight, _), x = example("Q4_0"), normal(2, 160)
     for arguments, options, message in [
