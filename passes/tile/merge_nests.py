@@ -257,6 +257,8 @@ def _join(counter: _Counter) -> None:
 
 def _stride(graph: Graph, counter: _Counter, workers: int, hardware: Hardware) -> None:
     outer, inner = counter.outer, counter.inner
+    # With an even number, each of a GPU's workers would get the same row tiles in every round, whose work may differ.
+    workers -= hardware.is_gpu and workers % 2 == 0
     least = ceil(workers / typical_programs(graph, counter.of(outer.counts))) if hardware.is_gpu else 1
     remark(inner.operation, f"{workers} workers share the programs of this nest and the one around it")
     counts = [at_least(count.handle, 0) for count in outer.counts]
