@@ -51,7 +51,7 @@ class CudaExpandConversions(ExpandConversions):
 
     def widen_bf16(self, bits: Lanes) -> Lanes:
         type = bits.value.type
-        if not isinstance(type, ir.VectorType) or type.shape[0] % 2:
+        if not isinstance(type, ir.VectorType) or type.shape[0] % 2 or _is_gathered(bits.value):
             return super().widen_bf16(bits)
         count = type.shape[0] // 2
         pairs = bits.wrap(build.op("vector.bitcast", bits.value, type=ir.VectorType.get([count], build.integer(32))))
@@ -60,6 +60,17 @@ class CudaExpandConversions(ExpandConversions):
 
     def narrow_bf16(self, x: Lanes) -> Lanes:
         return x.convert("arith.truncf", ir.BF16Type.get()).bits()
+
+
+def _is_gathered(vector: ir.Value) -> bool:
+    """Whether each element came to a register of its own."""
+    source = build.defining_op(vector)
+    while source is not None and source.name == "arith.select":
+        source = build.defining_op(source.operands[1])
+    first = (
+        build.defining_op(source.operands[0]) if source is not None and source.name == "vector.from_elements" else None
+    )
+    return first is not None and first.name != "vector.extract"
 
 
 def _by_pairs(value: ir.Value, convert: Callable[[ir.Value, ir.Value], ir.Value]) -> ir.Value:

@@ -103,6 +103,9 @@ class LaneEmitter(Emitter):
     def extract(self, packet: Packet, lane: int) -> Packet:
         if packet.wide and packet.value in self._elements:
             return self._elements[packet.value][lane]
+        if packet.wide and packet.element == "i64" and (terms := _scalar_and_vector(packet.value)):
+            # The lanes of a gather then share the scalar's part of their addresses.
+            return self.add(Packet("i64", terms[0]), self.extract(Packet("i64", terms[1], 0, True), lane))
         return super().extract(packet, lane)
 
     def split(self, packet: Packet) -> list[Packet]:
@@ -140,3 +143,13 @@ class LaneEmitter(Emitter):
                 found = left * right if source.name == "arith.muli" else gcd(left, right)
             self._divisors[value] = gcd(_LARGEST_DIVISOR, found)
         return self._divisors[value]
+
+
+def _scalar_and_vector(total: ir.Value) -> tuple[ir.Value, ir.Value] | None:
+    """The terms of a sum of which one is the same in all lanes."""
+    source = build.defining_op(total)
+    terms = list(source.operands) if source is not None and source.name == "arith.addi" else []
+    for one, other in zip(terms, terms[::-1], strict=True):
+        if (spread := build.defining_op(one)) is not None and spread.name == "vector.broadcast":
+            return spread.operands[0], other
+    return None
