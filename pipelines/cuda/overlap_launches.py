@@ -6,6 +6,7 @@ from mlir import ir
 
 from tilemlir.dialects import build
 from tilemlir.passes.base import Pass
+from tilemlir.pipelines.common import values
 from tilemlir.pipelines.cuda import ptx
 
 
@@ -15,6 +16,7 @@ class OverlapLaunches(Pass):
 
     LLVM and ptxas may move a load of read-only memory above the wait, so the body stands under a branch that they
     cannot see is always taken. No kernel calls the next one early: that was measured to gain nothing.
+    Tensor maps are parameters, so they are prefetched before the wait.
     """
 
     name = "cuda-overlap-launches"
@@ -23,7 +25,16 @@ class OverlapLaunches(Pass):
         for function in (each for each in build.functions(module) if "nvvm.reqntid" in each.attributes):
             *body, end = (each.operation for each in function.regions[0].blocks[0].operations)
             with ir.InsertionPoint(end), function.location:
+                _prefetch_tensor_maps(function)
                 _after_wait(body)
+
+
+def _prefetch_tensor_maps(function: ir.Operation) -> None:
+    marks = function.attributes["arg_attrs"] if "arg_attrs" in function.attributes else ()  # noqa: SIM401
+    for argument, own in zip(function.regions[0].blocks[0].arguments, marks, strict=False):
+        if "llvm.byval" in own:
+            is_first = build.compare("eq", build.op("nvvm.read.ptx.sreg.tid.x", type=build.integer(32)), values.word(0))
+            ptx.guarded("prefetch.tensormap [$0];", [argument], is_first)
 
 
 def _after_wait(body: list[ir.Operation]) -> None:

@@ -28,6 +28,8 @@ _WITH_PRODUCTS = (
 )
 # Where B is computed from what is loaded, more rows share that work.
 _WITH_COMPUTED_B = (128, 256, 64, 256, 3)
+# A fixed order of terms can fix tiles that leave no room for stages.
+_WITH_FIXED_TERMS = (64, 64, 64, 128, 1)
 # The same where operands pass through registers, and shared memory is small.
 _WITH_PLAIN_PRODUCTS = (
     (256, 128, 32, 256, 1),
@@ -59,7 +61,7 @@ class GpuSpace(Space):
         if not self.target.hardware.async_copies:
             return _WITH_PLAIN_PRODUCTS
         computes = any(is_computed_operand(each.operands[1]) for each in self.products)
-        return (*_WITH_PRODUCTS, *[_WITH_COMPUTED_B] * computes)
+        return (*_WITH_PRODUCTS, *[_WITH_COMPUTED_B] * computes, *[_WITH_FIXED_TERMS] * self.graph.precise)
 
     def _start_from(self, last: int, others: int, serial: int, lanes: int, stages: int) -> Plan:
         bounds = [serial * 2 // self._term_bytes.get(number, 2) for number in range(len(self.largest))]

@@ -341,3 +341,12 @@ def test_a_reciprocal_divides_exactly(launch):
     for divisor in (each for each in numbers if each not in (0, -1)):
         out = launch(quotients, tm.Plan(), None, np.array(numbers), divisor, output((len(numbers), 2), np.int64))
         assert out.tolist() == [list(divmod(each, divisor)) for each in numbers]
+
+
+@pytest.mark.parametrize(("rows", "fences"), [(16, True), (128, False)])
+def test_lanes_fence_their_reads_of_a_stage_before_tma_refills_it(rows, fences):
+    """Only wgmma's own wait says that a read has ended. No emulator delays one for long enough to show it."""
+    plan = tm.Plan(tile_sizes=(rows, 64, 64), local_lanes=128, pipeline_stages=3, pipeline_splits=1)
+    arrays = halves(rows, 256), halves(256, 64), halves(rows, 64)
+    before = matmul.using(plan).compile(*arrays, target="cuda:sm_90").ir("xir").rpartition('"xir.arrive"')[0]
+    assert ('"xir.fence"' in before.rpartition('mma"')[2]) == fences

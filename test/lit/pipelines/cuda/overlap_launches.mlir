@@ -18,3 +18,12 @@ func.func @kernel(%x: !llvm.ptr<1>, %out: !llvm.ptr<1>) attributes {nvvm.reqntid
 func.func @no_kernel() {
   return
 }
+
+// CHECK-LABEL: @tensor_map
+// CHECK: prefetch.tensormap
+// CHECK-NOT: prefetch.tensormap
+// CHECK: griddepcontrol.wait;
+func.func @tensor_map(%x: !llvm.ptr<1>, %map: !llvm.ptr {llvm.byval = !llvm.array<128 x i8>})
+    attributes {nvvm.reqntid = array<i32: 32>} {
+  return
+}
