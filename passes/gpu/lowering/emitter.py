@@ -65,6 +65,8 @@ class LaneEmitter(Emitter):
         is_swapped = right.varies and not left.varies
         many, one = (right, left) if is_swapped else (left, right)
         is_run = many.element == "i64" and many.value is not None and not many.wide and self.is_natural(many)
+        # LLVM folds a comparison with a constant where it knows the range of a lane's number.
+        is_run &= one.constant is None
         if not is_run or one.varies or not isinstance(many.offset, tuple) or len(many.offset) < _FEWEST_COMPARED:
             return super().compare(predicate, left, right)
         base = many._replace(offset=0)

@@ -42,6 +42,8 @@ from tilemlir.passes.planner.work import Work
 
 _SECTOR_BYTES = 32
 _SHIFT_INSTRUCTIONS = 18
+_INSTRUCTIONS_OF_A_TRIP = 60
+"""Of a pipeline by cp.async, apart from its copies."""
 _LEAST_SCATTER = 1 / 8
 # So many stores of half a sector take as long as a round trip to memory.
 _NARROW_STORES_A_TRIP = 12
@@ -109,6 +111,7 @@ class BlockCounter:
         if not all(each.is_tma for each in step.loads):
             work.dependent_steps += times
             work.barriers += trips
+            work.arithmetic += trips * _INSTRUCTIONS_OF_A_TRIP
 
     def _pipelined_load(self, pipelined: PipelinedLoad, times: float) -> None:
         work, load, before = self.work, pipelined.node, self.work.split_lines

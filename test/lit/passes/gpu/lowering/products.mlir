@@ -9,7 +9,6 @@
 // RUN: sed 's/packet_width = 1/%{gpu}, matrix_lanes = 32, async_copies = 1/' %s | %{lower} | FileCheck %s --check-prefix=FEED --implicit-check-not=copy_tile
 // RUN: sed 's/packet_width = 1/%{gpu}, matrix_lanes = 128, async_copies = 1/' %s | %{lower} -o %t.rings.mlir
 // RUN: FileCheck %s --check-prefix=RING --implicit-check-not=to_pair < %t.rings.mlir
-// RUN: sed 's/packet_width = 1/%{gpu}, matrix_lanes = 128, async_copies = 1/; s/200000/120000/' %s | %{lower} | FileCheck %s --check-prefix=ALONE
 // RUN: tile-opt %t.rings.mlir --cuda-xir-to-llvm=gpu=sm_90 | FileCheck %s --check-prefix=PTX
 // RUN: not tile-opt %t.rings.mlir --gpu-split-kernel --xir-to-nvvm="capability=80 shared_bytes=200000" 2>&1 | FileCheck %s --check-prefix=AMPERE
 // RUN: sed 's/packet_width = 1/%{gpu}, matrix_lanes = 128, async_copies = 1/; s/cluster_size = 1/cluster_size = 2/' %s | %{lower} | FileCheck %s --check-prefix=PAIR
@@ -32,19 +31,15 @@
 // FEED: "xir.mma"
 
 // The producer waits for a free stage and fills it. The consumers wait for a full one and free it.
-// RING: xir.block_lanes = 288
+// RING: xir.block_lanes = 384
 // RING: "xir.init_signal"
+// RING: "xir.set_registers"() {count = 56 : i64}
 // RING: "xir.await_signal"
 // RING: "xir.copy_tile"
+// RING: "xir.set_registers"() {count = 224 : i64, grows}
 // RING: "xir.await_signal"
 // RING: "xir.group_mma"
 // RING: "xir.arrive"
-
-// With no room for a second block, a whole warpgroup gives up its registers.
-// ALONE: xir.block_lanes = 384
-// ALONE: "xir.set_registers"() {count = 56 : i64}
-// ALONE: "xir.copy_tile"
-// ALONE: "xir.set_registers"() {count = 224 : i64, grows}
 
 // PTX: mbarrier.init
 // PTX: cp.async.bulk.tensor.2d
