@@ -1,4 +1,8 @@
-"""The weights of NVIDIA's GPUs, in cycles. They were fitted to plans that were timed on an H100."""
+"""The weights of NVIDIA's GPUs, in cycles. They were fitted to plans that were timed on an H100.
+
+Calibration has no case that `mma.sync` or the latency of a small launch bounds, so it cannot tell four of them. The
+three that count steps of matrix units are the hardware's rates, and "serial_instructions" is from a fit on an H200.
+"""
 
 WEIGHTS = {
     # Of a multiprocessor's units, for each packet.
