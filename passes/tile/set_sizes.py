@@ -8,12 +8,15 @@ from tilemlir.dialects import build, tile
 from tilemlir.errors import PlanError
 from tilemlir.passes.analysis.graph import Graph
 from tilemlir.passes.analysis.hardware import Hardware
-from tilemlir.passes.analysis.nodes import Count, Node, Range, Reindex, Size, Value, splat_of
+from tilemlir.passes.analysis.nodes import Count, Mma, Node, Range, Reindex, Size, Value, splat_of
 from tilemlir.passes.analysis.recorded_plan import recorded_plan
 from tilemlir.passes.analysis.typical import Typical
 from tilemlir.passes.base import TilePass, error_at
 from tilemlir.passes.planner.geometry import check_sizes
 from tilemlir.plan import Plan
+
+# A product takes as long for fewer rows, since they share one pass over its other operand.
+_ROWS_OF_A_BLOCK = 4
 
 
 @dataclass(frozen=True)
@@ -24,7 +27,7 @@ class SetSizes(TilePass):
         tile.iota(%length) : tensor<?xi64>      ->      tile.iota(%length) : tensor<64xi64>
 
     With `balance`, the size of a root axis is only an upper bound: at launch its tiles are made about equal, and one
-    axis is cut finer if that lets the workers share the programs evenly.
+    axis is cut finer if that lets the workers share the programs evenly. A product's few rows stay together.
     """
 
     name = "tile-set-sizes"
@@ -77,17 +80,20 @@ def _balance(graph: Graph, root: Node, width: int) -> None:
         counts[cut] = tile.CountOp.create(total, others).result
         for axis, count in automatic.items():
             extent, bound = (each.handle for each in count.operands)
+            most, ranges = int(typical.of(count.operands[1])), root.blocks[0].arguments[axis].users
             # Whole packets, unless the tiles are too short for that to matter.
-            granule = width if typical.of(count.operands[1]) >= 4 * width else 1
-            ranges = root.blocks[0].arguments[axis].users
-            granule = max(
-                granule, *(_period(each.results[0], int(typical.of(count.operands[1]))) for each in ranges), 1
-            )
+            granule = max(width if most >= 4 * width else 1, *(_period(each.results[0], most) for each in ranges), 1)
+            if most <= _ROWS_OF_A_BLOCK and any(_are_rows(graph, each.results[1]) for each in ranges):
+                granule = most
             even = _round_up(tile.CountOp.create(extent, counts[axis]).result, least := build.index(granule))
             size = build.op("arith.minsi", build.op("arith.maxsi", even, least), bound)
             root.operation.operands[axis] = tile.CountOp.create(extent, size).result
             for user in root.blocks[0].arguments[axis].users:
                 user.operation.operands[1] = size
+
+
+def _are_rows(graph: Graph, length: Value) -> bool:
+    return any(product.lengths[-3] is length for product in graph.all(Mma))
 
 
 def _period(value: Value, size: int, depth: int = 4) -> int:

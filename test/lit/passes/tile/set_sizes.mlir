@@ -3,6 +3,8 @@
 // RUN: tile-opt %t/kernel.mlir --tile-set-sizes="sizes=64,5" | FileCheck %s --implicit-check-not=tile.workers
 // RUN: tile-opt %t/kernel.mlir --tile-set-sizes="sizes=64,5 balance" | FileCheck %s --check-prefix=BALANCE
 // RUN: tile-opt %t/index.mlir --tile-set-sizes="sizes=64 balance" | FileCheck %s --check-prefix=INDEX
+// RUN: tile-opt %t/product.mlir --tile-set-sizes="sizes=4 balance" | FileCheck %s --check-prefix=ROWS -DLEAST=4
+// RUN: tile-opt %t/product.mlir --tile-set-sizes="sizes=8 balance" | FileCheck %s --check-prefix=ROWS -DLEAST=1
 // RUN: tile-opt %t/errors.mlir --tile-set-sizes --split-input-file --verify-diagnostics
 
 //--- kernel.mlir
@@ -57,6 +59,28 @@ func.func @uses_its_index(%n: i64) {
   ^bb0(%i: i64):
     %r:2 = "tile.range"(%n, %size, %i) : (i64, i64, i64) -> (i64, i64)
     %twice = arith.addi %i, %i : i64
+    vector.yield
+  }) : (i64) -> ()
+  return
+}
+
+//--- product.mlir
+// Four rows of a product are never cut finer, and eight may be.
+// ROWS-LABEL: func.func @rows
+// ROWS: "tile.workers"
+// ROWS: %[[LOW:.*]] = arith.constant [[LEAST]] : i64
+// ROWS: %[[EVEN:.*]] = arith.maxsi %{{.*}}, %[[LOW]]
+// ROWS-NEXT: arith.minsi %[[EVEN]]
+func.func @rows(%n: i64, %x: f64) {
+  %c8 = arith.constant 8 : i64
+  %size = "tile.size"() {id = 0} : () -> i64
+  %count = "tile.count"(%n, %size) : (i64, i64) -> i64
+  "tile.parallel"(%count) ({
+  ^bb0(%i: i64):
+    %r:2 = "tile.range"(%n, %size, %i) : (i64, i64, i64) -> (i64, i64)
+    %a = "tile.reindex"(%x, %r#1, %c8) {axes = array<i64>} : (f64, i64, i64) -> tensor<?x8xf64>
+    %b = "tile.reindex"(%x, %c8, %c8) {axes = array<i64>} : (f64, i64, i64) -> tensor<8x8xf64>
+    %c = "tile.mma"(%a, %b, %a, %r#1, %c8, %c8) : (tensor<?x8xf64>, tensor<8x8xf64>, tensor<?x8xf64>, i64, i64, i64) -> tensor<?x8xf64>
     vector.yield
   }) : (i64) -> ()
   return
