@@ -9,7 +9,7 @@ import weakref
 import numpy as np
 import pytest
 import torch
-from ops_oracle import ALL_OPS, arguments_for, assert_right
+from ops_oracle import ALL_OPS, SERVING_OPS, arguments_for, assert_right
 from runtime_kernels import accumulate, add, matrix, scale
 from support import assert_same, normal, output
 from target_harness import EMULATED, available
@@ -92,17 +92,18 @@ def test_a_workspace_outlives_larger_calls(place):
         assert_same(held(results), matrix(256, 50)[::-1])
 
 
-@pytest.mark.parametrize("name", ALL_OPS)
+@pytest.mark.parametrize("name", [*ALL_OPS, *SERVING_OPS])
 def test_every_op_can_be_recorded(name):
-    arguments = arguments_for(name, (2, 5, 34))
+    arguments = arguments_for(name, (5, 34) if name in ("grouped_linear", "moe") else (2, 5, 34))
     blanks = [np.zeros_like(each) if isinstance(each, np.ndarray) else each for each in arguments]
     with tm.Graph() as step:
         results = as_tuple(getattr(ops, name)(*blanks))
     for blank, each in zip(blanks, arguments, strict=True):
         if isinstance(each, np.ndarray):
             blank[...] = each
-    step()
-    assert_right(name, results, arguments)
+    for _ in range(2):
+        step()
+        assert_right(name, results, arguments)
 
 
 def test_a_graph_joins_the_one_that_calls_it_and_then_lets_its_arrays_go(place):
