@@ -38,6 +38,9 @@ def cast(value: Data, target: DType) -> Data:
             )
     if limit := dtypes.SATURATION.get(target):
         value = np.where(np.isnan(value), np.float32(np.nan), np.clip(value, -limit, limit))
+    if target is dtypes.f8e8m0:  # Some versions of ml_dtypes round these up.
+        is_least = (value > 0) & (value < 1.5 * dtypes.LEAST_SCALE)
+        value = np.where(is_least, np.float32(dtypes.LEAST_SCALE), value)
     return value.astype(target.numpy)
 
 

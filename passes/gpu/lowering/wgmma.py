@@ -12,6 +12,8 @@ from tilemlir.passes.gpu.schedule.layout import Digit, Spread
 from tilemlir.passes.gpu.schedule.scaled_products import scaler_of
 from tilemlir.passes.lowering.emitter import Packet, index
 
+_OTHER_REGISTERS = 32
+
 
 def multiply(ev: Evaluator, product: Product, seeds: Elements, held: Elements | None) -> Elements:
     if ev.due_copies and product.atom and not product.atom.longest_run:
@@ -55,13 +57,23 @@ def _multiply_rows(ev: Evaluator, product: Product, seeds: Elements, held: Eleme
         return outputs(ev, product, issue(ev, product, seeds, fragments(ev, product, held, row), row), row)
     zero, depth = ev.emit.number(0, product.atom.accumulator), product.b.sweep.shape[0]
     totals: Elements = {place: seeds[place] for place in _places(product, row)}
-    for terms in (range(first, min(first + run, depth)) for first in range(0, depth, run)):
-        words = fragments(ev, product, held, row, terms)
-        sums = outputs(ev, product, issue(ev, product, dict.fromkeys(totals, zero), words, row, terms=terms), row)
+    runs = [range(first, min(first + run, depth)) for first in range(0, depth, run)]
+    # With registers for two runs' sums, the next runs while the lanes add up the last.
+    needed = product.sweep.layout.elements + 2 * len(totals) + _OTHER_REGISTERS
+    overlaps = len(runs) > 1 and held is None and needed <= ev.schedule.most_registers(ev.context)
+    zeros, started = dict.fromkeys(totals, zero), list[ir.Value]()
+    for number in range(len(runs)):
+        for terms in runs[len(started) : number + 1 + overlaps]:
+            started.append(issue(ev, product, zeros, fragments(ev, product, held, row, terms), row, overlaps, terms))
+        later = len(started) - 1 - number
+        result = xir.AwaitWgmmaOp.create(started[number], [], later).result if overlaps else started[number]
+        sums = outputs(ev, product, result, row)
         totals = {
             place: sums[place] if total == zero else ev.emit.apply("arith.addf", total, sums[place])
             for place, total in totals.items()
         }
+        if later:
+            xir.SettleOp.create(fragment(ev, list(totals.values())))
     return totals
 
 

@@ -19,6 +19,7 @@ _MOST_OUTPUTS_ON_WARPGROUPS = 128
 _MOST_TERMS = 512
 _REGISTER_FILE = 65536
 _WARPGROUP_ROWS = 64
+_MOST_WARPGROUPS = 4  # More leave a lane 64 registers, in which ptxas cannot place a wgmma.
 _UNWANTED = "the plan has mma_atoms=False"
 
 
@@ -85,7 +86,7 @@ def _on_matrix_unit(context: Context, node: Mma) -> Unit | str:
 def _on_warpgroups(context: Context, m: int, n: int, by_rows: bool, is_only: bool) -> Layout | None:
     """Warpgroups share the rows. Those that are left over share the columns, or else all compute the same."""
     warpgroups = context.lanes // WARPGROUP_LANES
-    if not warpgroups or (m <= _WARPGROUP_ROWS // 2 and not is_only):
+    if not 0 < warpgroups <= _MOST_WARPGROUPS or (m <= _WARPGROUP_ROWS // 2 and not is_only):
         return None
     down = min(warpgroups, 1 << (ceil(m / _WARPGROUP_ROWS) - 1).bit_length())
     most = min(_MOST_OUTPUTS_ON_WARPGROUPS, _REGISTER_FILE // context.lanes // 2)

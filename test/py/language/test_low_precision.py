@@ -33,8 +33,22 @@ def around_every_tie(dtype, source):
 
 
 def saturated(values, dtype):
-    limit = GREATEST.get(dtype, np.inf)
-    return np.clip(values, -limit, limit).astype(dtype.numpy)
+    """The nearest of ml_dtypes' values. Its own casts are not used: some versions round twice, or tiny scales up."""
+    table = patterns(dtype).astype(np.float64)
+    table, wide = table[np.isfinite(table) & ~np.signbit(table)], values.astype(np.float64)
+    ties = (table[1:] + table[:-1]) / 2
+    down, up = (np.searchsorted(ties, abs(wide), side) for side in ("left", "right"))
+    if dtype is tm.f8e8m0:
+        return np.where((wide > 0) & (wide < 1.5 * table[-1]), table[up], np.nan).astype(dtype.numpy)
+    nearest = np.copysign(table[np.where(down % 2, up, down)], wide)
+    return np.where(np.isnan(wide), np.nan, nearest).astype(dtype.numpy)
+
+
+def test_the_oracle_rounds_as_ml_dtypes_does():
+    for dtype in (*QUARTERS, tm.f4e2m1):
+        x, limit = around_every_tie(dtype, np.float32), GREATEST.get(dtype, np.inf)
+        x = x[abs(x) >= 2.0**-126]
+        assert_same(saturated(x, dtype), x.clip(-limit, limit).astype(dtype.numpy))
 
 
 @tm.kernel

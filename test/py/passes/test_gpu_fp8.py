@@ -76,7 +76,8 @@ def test_hopper_adds_into_f32_every_128_terms(on, terms, scales):
     a[:, 0], b[0], a[:, 128:], b[128:] = 256, 256, 0.5, 0.25
     kernel = matmul.using(tm.Plan(tile_sizes=(256, 64, terms), local_lanes=256, pipeline_stages=2))
     code = kernel.compile(a, b, np.empty((256, 64), "f4"), scales, target="cuda:sm_90").ir("xir")
-    assert "xir.group_mma" in code and ("xir.settle" in code) == (scales is not None)
+    assert "xir.group_mma" in code and ("xir.settle" in code) == (scales is not None or terms > 128)
+    assert ("xir.await_mma" in code) == (terms > 128)
     with on("sm_90"):
         found = run(kernel, a, b, output((256, 64)), scales)
     assert ((65536 + 896 / 8) * (1 if scales is None else scales[:, :1]) == found).all()
