@@ -33,6 +33,8 @@ def coordinates_of(shape: Sequence[Tile], name: str, index: Any) -> tuple[list[O
         bound = part.bound if isinstance(part, Range | Tile) else None
         if not isinstance(part, slice) and (bound is None or not _at_most(bound, extent)):
             tests.append((extent > start) & (start >= 0))
+        elif isinstance(part, Range) and not (part.first.origin and part.first.origin.name == "index"):
+            tests.append(start >= 0)  # Its domain has a start of its own.
     if not any(isinstance(each, Tile) and each.axes for each in found) and axes:
         found[-1] = reindex(iota(1) + found[-1], axes, [0])
     return found, functools.reduce(operator.and_, tests) if tests else None

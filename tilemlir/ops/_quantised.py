@@ -108,7 +108,7 @@ def _group(weight: Any, n: Any, first: Any, matrix: Any = ()) -> Scaled:
 
 
 def _product(rows: Any, values: Any, on_gpu: bool) -> Any:
-    """As `[outputs, rows]`. A GPU's first operand may stay in registers, and a CPU's lanes run along its second."""
+    """Transposed on a GPU, whose first operand may stay in registers. A CPU's lanes run along the second."""
     return tm.mma(values, rows.T) if on_gpu else tm.mma(rows, values.T)
 
 

@@ -156,7 +156,10 @@ class Schedule:
         outputs = [each.sweep.layout.elements * (1 + bool(each.promotions(node))) for node, each in products.items()]
         if self.block_lanes > WARPGROUP_LANES:  # A lane would have only 96 registers.
             carried = {each for loop in self.graph.all(For) for each in loop.body.yields if each.node not in products}
-            outputs = [2 * max(outputs), sum(outputs) + sum(self.homes.layouts[each].elements for each in carried if each.shape[1:])]
+            outputs = [
+                2 * max(outputs),
+                sum(outputs) + sum(self.homes.layouts[each].elements for each in carried if each.shape[1:]),
+            ]
         fits = 2 * max(self.shared_bytes.values()) + _RESERVED_BYTES <= self.hardware.shared_bytes
         return 2 if fits and max(outputs) <= _OUTPUTS_OF_A_SMALL_BLOCK else 1
 

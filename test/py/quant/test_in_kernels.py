@@ -67,6 +67,16 @@ def test_subscripts_are_those_of_an_array(pick):
     assert difference == 0 < total
 
 
+def test_a_range_that_starts_before_the_matrix(interpreter):
+    @tm.kernel
+    def row(w, out):
+        for k in tm.parallel(tm.tiles(w.shape[1], start=-3)):
+            out[k + 3] = w[1, k]
+
+    weight, weights = example("gptq")
+    np.testing.assert_array_equal(run(row, weight, output(203, fill=1)), np.float32([0, 0, 0, *weights[1]]))
+
+
 def test_mistakes_are_refused_at_the_users_line():
     @tm.kernel
     def too_wide(x, w, out):

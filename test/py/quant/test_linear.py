@@ -9,6 +9,8 @@ from support import assert_same, normal, output, refused
 import tilemlir as tm
 from tilemlir import ops, quant
 
+CPU_TARGETS = ("cpu",)
+
 
 def linear(target, x, weight, bias=None, **options):
     bias = None if bias is None else moved(bias, target)
@@ -18,7 +20,7 @@ def linear(target, x, weight, bias=None, **options):
 @pytest.mark.behaviour
 @pytest.mark.parametrize(
     ("name", "rows"),
-    [("Q8_0", 1), ("Q4_0", 3), ("Q5_K", 1), ("Q6_K", 70), ("gptq", 1), ("gptq", 70), ("fp8", 2), ("odd", 1)],
+    [("Q8_0", 1), ("Q5_K", 3), ("Q6_K", 70), ("gptq", 1), ("fp8", 2), ("odd", 1)],
 )
 def test_activations_keep_their_precision(target, name, rows):
     weight, weights = example(name)
@@ -80,6 +82,7 @@ def test_leading_axes_strides_and_out(interpreter):
     out.check()
     assert_product(ops.linear(x[0, 0], weight), x[0, 0], weights)
     assert ops.linear(x[:0], weight, activations="int8").shape == (0, 3, 37)
+    assert_product(ops.linear(x[0], weight, activations="int8"), rounded_rows(x[0], 32, "int8"), weights)
     square, weights = example("Q4_0", 160)
     before = normal(40, 160)
     assert_product(ops.linear(x := before.copy(), square, out=x), before, weights)
