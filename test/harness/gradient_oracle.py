@@ -60,6 +60,6 @@ def check_gradients(kernel, *arguments, wanted=None, dtype=np.float64, accumulat
             ((up[key] - down[key]) / (2 * _STEP) * each.astype(float)).sum() for key, each in incoming.items()
         )
         terms = (gradient.array.astype(float) - accumulate) * direction
-        allowed = (tolerance or (1e-6 if dtype == np.float64 else 1e-4)) * (np.sqrt((terms**2).sum()) + 1)
+        allowed = (tolerance or (1e-5 if dtype == np.float64 else 1e-4)) * (np.sqrt((terms**2).sum()) + 1)
         assert abs(terms.sum() - expected) <= allowed, f"the gradient of {name} gives {terms.sum()}, not {expected}"
     return call

@@ -12,8 +12,9 @@ from tilemlir.runtime import allocation
 from tilemlir.runtime.array import refusal
 from tilemlir.runtime.arrays import describe
 
-# A chunk of tokens has as many as the layer has inputs, so that its logits take about as much memory as the weight.
-_FEWEST_TOKENS = 256
+# A chunk has as many tokens as the layer has inputs, so that its logits take about as much memory as the weight.
+# With fewer than this, passes over the weight and its gradient would set the time.
+_FEWEST_TOKENS = 512
 
 
 def _label(labels: Any, row: Any, ignored: Any, words: Any) -> tuple[Any, Any, Any]:

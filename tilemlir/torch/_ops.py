@@ -25,6 +25,7 @@ from tilemlir.ops import (
 from tilemlir.ops._calling import Setting, flag, is_compiling, is_number, number
 from tilemlir.ops._matmul import product_dtype
 from tilemlir.ops._ordering import resized, sums_dtype
+from tilemlir.quant import Weight
 from tilemlir.runtime.tensors import dtype_of, torch_dtype
 from tilemlir.torch import _attention_gradients, _expert_gradients, _gradients
 from tilemlir.torch._library import Arguments, Backward, define, is_unwatched, parameters_of, refuse, register
@@ -77,6 +78,8 @@ def call(name: str, args: Sequence[Any], kwargs: Arguments) -> Any:
     ):
         raise TypeError(f"{name}() takes {', '.join(parameters)}, each once, and the keyword out")
     arguments = {key: _checked(given.get(key, default), key, kind) for key, (kind, default) in parameters.items()}
+    if any(isinstance(each, Weight) for each in arguments.values()):
+        return _outside_the_graph(name, arguments, out)
     # PyTorch's forms of the ops that have this keyword always give the log-sum-exp.
     is_pair = arguments.pop("return_lse", name in _SECOND_RESULTS)
     if name == "attention":
@@ -110,6 +113,13 @@ def call(name: str, args: Sequence[Any], kwargs: Arguments) -> Any:
                 refuse(f"argument {key!r} requires a gradient, which `out=` would lose: use the result, or .detach()")
     getattr(torch.ops.tilemlir, f"{name}_out").default(outs, *arguments.values())
     return out
+
+
+@torch.compiler.disable  # type: ignore[untyped-decorator]
+def _outside_the_graph(name: str, arguments: Arguments, out: Any) -> Any:
+    if _records(arguments) or not is_unwatched(arguments.values()):
+        refuse(f"{name} of a quant.Weight can be neither traced nor differentiated: use torch.no_grad() or .detach()")
+    return _IMPLEMENTATIONS[name](**arguments, out=out)
 
 
 def _dispatched(name: str, *values: Any) -> Any:

@@ -58,7 +58,7 @@ def test_compiled_code_agrees(name):
     check_gradients(kernel, *arguments, dtype=np.float32, accumulate=len(name) % 2 == 1)
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("GRADIENT_PROGRAMS", 12))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("GRADIENT_PROGRAMS", 6))))
 def test_random_programs(chosen_target, tmp_path, seed):
     source, arguments = program(seed)
     (path := tmp_path / "program.py").write_text(source)

@@ -9,7 +9,7 @@ from torch._dynamo.testing import CompileCounterWithBackend
 from torch_harness import assert_close, normal
 
 import tilemlir as tm
-from tilemlir import ops
+from tilemlir import ops, quant
 from tilemlir.torch import custom_op
 
 
@@ -72,6 +72,15 @@ def test_a_compiled_kernel_drops_no_gradient():
     compiled = torch.compile(in_place, fullgraph=True, backend="aot_eager")
     with pytest.raises(Exception, match=r"'pair\[0\]' requires a gradient"):
         compiled(normal(5, "cpu").requires_grad_(), torch.zeros(6))
+
+
+def test_quantised_experts_break_the_graph_and_drop_no_gradient():
+    weight = quant.quantize(normal((2, 4, 32), "cpu").numpy(), "int8")
+    x, offsets = normal((3, 32), "cpu"), torch.tensor([0, 1, 3])
+    compiled = torch.compile(lambda x: ops.grouped_linear(x + 1, weight, offsets), backend="eager")
+    torch.testing.assert_close(compiled(x), ops.grouped_linear(x + 1, weight, offsets))
+    with pytest.raises(tm.ArgumentError, match="neither traced nor differentiated"):
+        ops.grouped_linear(x.requires_grad_(), weight, offsets)
 
 
 def test_an_automatic_backward():
