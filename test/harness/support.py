@@ -111,6 +111,15 @@ def normal(*shape, dtype=np.float32, seed=0):
     return np.random.default_rng(seed).standard_normal(shape).astype(numpy_dtype(dtype))
 
 
+def scattered(value):
+    """An array's values with its axes in another order, gaps, and one negative stride."""
+    if not isinstance(value, np.ndarray):
+        return value
+    spread = np.zeros((*value.shape[::-1], 2), value.dtype)[..., 0].T[..., ::-1]
+    spread[...] = value
+    return spread
+
+
 def trace_of(function, *arguments, reproducible=False):
     def abstract(value):
         if isinstance(value, tuple):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from ops_oracle import ALL_OPS, FLOAT_OPS, ROW_OPS, arguments_for, as_tuple, assert_right, check
-from support import Guarded, assert_same, normal
+from support import Guarded, assert_same, normal, scattered
 
 import tilemlir as tm
 from tilemlir import ops
@@ -56,13 +56,6 @@ def test_leading_axes_that_are_not_one_run_of_rows(name):
 
 @pytest.mark.parametrize("name", ALL_OPS)
 def test_any_strides(name):
-    def scattered(value):
-        if not isinstance(value, np.ndarray):
-            return value
-        spread = np.zeros((*value.shape[::-1], 2), value.dtype)[..., 0].T[..., ::-1]
-        spread[...] = value
-        return spread
-
     arguments = arguments_for(name, SHAPE)
     out = tuple(scattered(np.zeros_like(each)) for each in as_tuple(getattr(ops, name)(*arguments)))
     getattr(ops, name)(*map(scattered, arguments), out=out if len(out) > 1 else out[0])
