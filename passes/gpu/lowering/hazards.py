@@ -15,6 +15,7 @@ Place = Node | Snapshot
 class _Touch(NamedTuple):
     place: Place
     writes: bool
+    stays_in_packet: bool = False
 
 
 class Hazards:
@@ -27,7 +28,13 @@ class Hazards:
 
     def touch(self, reads: Iterable[Place] = (), writes: Iterable[Place] = ()) -> None:
         """Call before the accesses, which must not conflict with each other."""
-        touches = _touches(reads, writes)
+        self._touch(_touches(reads, writes))
+
+    def touch_in_packet(self, snapshot: Snapshot) -> None:
+        """Each packet keeps to its own part of it, so it conflicts only with snapshots that have the same bytes."""
+        self._touch({_Touch(snapshot, True, True)})
+
+    def _touch(self, touches: set[_Touch]) -> None:
         if _conflict(self._pending, touches):
             self.barrier()
         for each in (self._pending, *self._heads):
@@ -78,7 +85,8 @@ def _touches(reads: Iterable[Place], writes: Iterable[Place]) -> set[_Touch]:
 
 
 def _conflict(earlier: set[_Touch], later: set[_Touch]) -> bool:
-    return any((one.writes or other.writes) and _meet(one.place, other.place) for other in later for one in earlier)
+    pairs = ((one, other) for other in later for one in earlier if not (one.stays_in_packet and one == other))
+    return any((one.writes or other.writes) and _meet(one.place, other.place) for one, other in pairs)
 
 
 def _meet(one: Place, other: Place) -> bool:

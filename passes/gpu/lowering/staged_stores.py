@@ -25,6 +25,7 @@ def run_staged(ev: Evaluator, step: Step) -> None:
             assert axis is not None
             if staged.stays_in_packet:
                 ev.touch(staged.sweep, [staged.store])
+                ev.hazards.touch_in_packet(staged.snapshot)
             for start in range(0, staged.store.shape[axis], staged.span):
                 xir.BarrierOp.create(width) if staged.stays_in_packet else ev.hazards.touch(writes=[staged.snapshot])
                 for spot, packet in zip(visit.spots, packets, strict=True):

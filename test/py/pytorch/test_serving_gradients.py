@@ -108,9 +108,11 @@ def test_moe(device):
     assert not found[0][3].any() and found[4][5, 0] == 0
 
 
-def test_the_delta_rule(device):
-    q, k, v, g, beta = arguments_for("gated_delta_rule", (70, 16))
-    check("gated_delta_rule", [q[:, :, :1], k[:, :, :1], v, g, beta, normal(1, 2, 16, 16)], device)
+def test_the_delta_rule(device, chosen_target):
+    """On matrix units, shared memory is so short that a staged store has the bytes of another snapshot."""
+    size, dtype = (16, torch.float32) if chosen_target == "cpu" else (64, torch.bfloat16)
+    q, k, v, g, beta = arguments_for("gated_delta_rule", (70, size))
+    check("gated_delta_rule", [q[:, :, :1], k[:, :, :1], v, g, beta, normal(1, 2, size, size)], device, dtype)
 
 
 @pytest.mark.cpu_only
