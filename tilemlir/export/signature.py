@@ -124,7 +124,7 @@ def _form(value: Any) -> Form:
     if isinstance(value, Array):
         return {"kind": "array", "dtype": value.dtype.name, "rank": len(value.shape)}
     if isinstance(value, tuple):
-        fields = {"fields": list(map(str, value._fields))} if getattr(value, "_fields", ()) else {}
+        fields = {"fields": list(map(str, names))} if (names := getattr(value, "_fields", ())) else {}
         return {"kind": "tuple", "items": list(map(_form, value)), **fields}
     if type(value) in (int, float):
         return {"kind": type(value).__name__}

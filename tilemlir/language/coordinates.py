@@ -22,7 +22,7 @@ def coordinates_of(shape: Sequence[Tile], name: str, index: Any) -> tuple[list[O
         [None if part is None else _selector(part, next(extents), named, True) for part in parts]
     )
     found: list[Operand] = []
-    tests = []
+    tests: list[Any] = []
     for part, extent, start, walk, step in zip(
         (each for each in parts if each is not None), shape, starts, walks, steps, strict=True
     ):

@@ -110,7 +110,7 @@ def test_a_malformed_value_is_refused_at_once(field):
         ("softmax", {"block_size": WIDTH + 1}, f"block_size must be a multiple of the packet width {WIDTH}"),
         ("softmax", {"unroll": 17}, "unroll is at most 16, not 17"),
         ("softmax", {"reduction_partitions": 17}, "reduction_partitions is at most 16, not 17"),
-        ("matmul", {"pipeline_splits": 33}, "pipeline_splits is at most 32, not 33"),
+        ("matmul", {"pipeline_splits": 49}, "pipeline_splits is at most 48, not 49"),
         ("softmax", {"pipeline_splits": 2}, "its programs have no pipeline with carries"),
         ("matmul", {"cluster_size": 2}, "cluster_size"),
         ("matmul", {"pipeline_stages": 9}, "pipeline_stages is at most 8, not 9"),
