@@ -47,7 +47,7 @@ def assert_close(actual, wanted, slack=0.0):
 
 
 def assert_right(name, results, arguments, **options):
-    slack = _ROUNDINGS.get(name, 0) * _TOLERANCES[arguments[0].dtype.name][1]
+    slack = _ROUNDINGS.get(name, 0) * _TOLERANCES.get(arguments[0].dtype.name, (0, 0))[1]
     for actual, wanted in zip(as_tuple(results), expected(name, *arguments, **options), strict=True):
         assert_close(actual, wanted, slack)
 
