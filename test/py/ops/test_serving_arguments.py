@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from ops_oracle import SERVING_OPS, arguments_for, as_tuple, assert_right, check
+from ops_oracle import SERVING_OPS, arguments_for, as_tuple, assert_right
 from support import assert_same, normal, scattered
 
 import tilemlir as tm
@@ -22,7 +22,9 @@ def to_torch(value):
 @pytest.mark.heavy
 def test_repeated_calls_and_tensors(name):
     arguments = arguments_for(name, SHAPE)
-    wanted = as_tuple(check(name, *arguments))
+    # Not from `check`, whose outputs have another alignment, and so may get another plan.
+    wanted = as_tuple(getattr(ops, name)(*arguments))
+    assert_right(name, wanted, arguments)
     for kind, given in ((np.ndarray, arguments), (torch.Tensor, [*map(to_torch, arguments)])):
         for _ in range(3):
             for found, each in zip(as_tuple(getattr(ops, name)(*given)), wanted, strict=True):

@@ -47,8 +47,8 @@ func.func @lanes(%n: i64) attributes {xir.block_lanes = 64} {
 }
 
 // CHECK-LABEL: @tilemlir_matrices(
-// CHECK: nvvm.cp.async.shared.global %{{.*}}, 16, cache = cg : !llvm.ptr<3>, !llvm.ptr<1>
-// CHECK: nvvm.cp.async.shared.global %{{.*}}, 16, cache = cg, %{{.*}} : !llvm.ptr<3>, !llvm.ptr<1>, i32
+// CHECK: "cp.async.cg.shared.global [$0], [$1], 16;"
+// CHECK: "cp.async.cg.shared.global [$0], [$1], 16, $2;"
 // CHECK: nvvm.cp.async.commit.group
 // CHECK: nvvm.cp.async.wait.group 1
 // CHECK: nvvm.ldmatrix {{.*}}mma_layout<col>
