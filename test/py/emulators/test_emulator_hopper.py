@@ -17,6 +17,7 @@ from tilemlir.examples.matmul_bias_gelu import matmul_bias_gelu
 pytestmark = pytest.mark.skipif(bool(emulator.unavailable()), reason=emulator.unavailable() or "")
 
 TMA, WGMMA, MULTICAST, ROLES = "cp.async.bulk.tensor", "wgmma.mma_async", "multicast::cluster", "setmaxnreg"
+NAMED_BARRIER = "llvm.nvvm.barrier.cta.sync.aligned.count"
 
 
 @contextlib.contextmanager
@@ -78,7 +79,7 @@ def one_warpgroup():
 
 def clusters():
     """Three tiles across, so that some clusters share an operand and some share none."""
-    check_matmul(planned(matmul, (128, 64, 64), 256, 2, cluster_size=2), 264, 136, 200)
+    check_matmul(planned(matmul, (128, 128, 64), 256, 2, cluster_size=2), 264, 264, 200)
 
 
 def unaligned():
@@ -86,8 +87,17 @@ def unaligned():
 
 
 def ping_pong():
+    """Its steps leave too few registers for a late product."""
+    check_attention(160)
+
+
+def late_product():
+    check_attention(64)
+
+
+def check_attention(step):
     q, k, v = (normal(2, 264, 128, dtype=tm.bf16, seed=seed) for seed in range(3))
-    found = run(planned(attention, (128, 64), 256, 2), q, k, v, output(q.shape), 233)
+    found = run(planned(attention, (128, step), 256, 2), q, k, v, output(q.shape), 233)
     q, k, v = (each.astype(np.float64) for each in (q, k, v))
     weights = np.exp(q @ k.swapaxes(1, 2) / 128**0.5) * np.tri(264) * (np.arange(264) < 233)
     np.testing.assert_allclose(found, weights / weights.sum(2, keepdims=True) @ v, atol=1e-2)
@@ -101,7 +111,8 @@ def ping_pong():
         (clusters, (TMA, WGMMA, ROLES, MULTICAST, "mapa")),
         (unaligned, (WGMMA, "fence.proxy.async")),
         # Only the mbarriers of ping-pong wait for the four warps of one warpgroup.
-        (ping_pong, (TMA, WGMMA, ROLES, "bar.sync 1", "mbarrier.init.shared::cta.b64 [$0], 4;")),
+        (ping_pong, (TMA, WGMMA, ROLES, NAMED_BARRIER, "mbarrier.init.shared::cta.b64 [$0], 4;")),
+        (late_product, (TMA, WGMMA, "wgmma.wait_group.sync.aligned 1;")),
     ],
     ids=lambda each: getattr(each, "__name__", ""),
 )
@@ -190,8 +201,12 @@ MISTAKES = {
     ),
     "no multicast": (clusters, (r"\.multicast::cluster(.*), 3;", r"\1;"), "deadlock"),
     "no turn passed": (ping_pong, (rf"{RELEASE}(?=(?:.*\n){{1,99}}.*m64n128k16)", ""), "deadlock"),
-    "too many registers": (clusters, (r"(setmaxnreg\.inc\S+) 232", r"\1 240"), "(?s)deadlock.*for registers"),
-    "a named barrier's count": (ping_pong, ("bar.sync 1, 256", "bar.sync 1, 288"), "(?s)deadlock.*of barrier 1"),
+    "too many registers": (clusters, (r"(setmaxnreg\.inc\S+) 224", r"\1 232"), "(?s)deadlock.*for registers"),
+    "a named barrier's count": (
+        ping_pong,
+        (rf"({NAMED_BARRIER}\(i32 1), i32 256", r"\1, i32 288"),
+        "(?s)deadlock.*of barrier 1",
+    ),
     "no wait for a full stage": (one_warpgroup, (CONSUMER_WAIT, ""), "race: a TMA load writes .* a wgmma .* reads"),
     "a wait after the wgmma": (
         one_warpgroup,
@@ -211,11 +226,16 @@ MISTAKES = {
         (WGMMA_WAIT, "wgmma.wait_group.sync.aligned 1;"),
         "race: reads an accumulator",
     ),
+    "no wait for the first of two products": (
+        late_product,
+        (r"(wgmma\.wait_group\S+) 1;", r"\1 2;"),
+        "race: reads an accumulator",
+    ),
     "no commit": (ping_pong, (r"wgmma\.commit_group\S+;", ""), "race: reads an accumulator"),
     "no wgmma.fence": (one_warpgroup, (r"wgmma\.fence\S+;", ""), "race: no wgmma.fence"),
     "no proxy fence": (unaligned, (r"fence\.proxy\.async\S+;", ""), "race: .* no fence.proxy.async"),
     "no proxy fence for a tail": (ping_pong, (r"fence\.proxy\.async\S+;", ""), "race: .* no fence.proxy.async"),
-    "no barrier for a tail": (ping_pong, ("bar.sync 1, 256;", ""), "race"),
+    "no barrier for a tail": (ping_pong, (rf".*call void @{NAMED_BARRIER}.*", ""), "race"),
     "no barrier after mbarrier.init": (
         clusters,
         (rf"(?s){CLUSTER_BARRIER}(?=.*{CLUSTER_BARRIER})", ""),
