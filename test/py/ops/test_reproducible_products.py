@@ -153,3 +153,13 @@ def test_an_ordered_tree_in_registers_has_the_interpreters_bits(on_gpu, lanes, w
             expected = run(sums, x, lengths, output((9, 3)))
         with on_gpu():
             assert_same(run(sums.using(tm.Plan(local_lanes=lanes)), x, lengths, output((9, 3))), expected)
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("head", [128, 256])
+def test_large_heads_fit_a_gpu_with_little_shared_memory(on_gpu, head):
+    q, (k, v) = normal(1, 2, head, dtype=tm.bf16), normal(2, 3, 16, 1, head, dtype=tm.bf16, seed=1)
+    keys, values = (cache.reshape(1, 1, 48, head)[:, :, :40] for cache in (k, v))
+    with tm.reproducible(mma="native"), on_gpu("sm_80"):
+        paged = ops.paged_attention(q, k, v, np.array([[0, 1, 2]]), np.array([40]))
+        assert_same(paged, ops.attention(q[:, :, None], keys, values)[:, :, 0])
