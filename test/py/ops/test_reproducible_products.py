@@ -163,3 +163,24 @@ def test_large_heads_fit_a_gpu_with_little_shared_memory(on_gpu, head):
     with tm.reproducible(mma="native"), on_gpu("sm_80"):
         paged = ops.paged_attention(q, k, v, np.array([[0, 1, 2]]), np.array([40]))
         assert_same(paged, ops.attention(q[:, :, None], keys, values)[:, :, 0])
+
+
+@pytest.mark.parametrize(
+    ("op", "shapes"),
+    [(ops.attention, [(1, 2, 70, 32)] * 3), (ops.linear, [(70, 96), (40, 96)])],
+    ids=["attention", "linear"],
+)
+def test_gradients_on_a_cpu_have_hoppers_bits(on_gpu, op, shapes):
+    torch = pytest.importorskip("torch")
+
+    def gradients():
+        torch.manual_seed(0)
+        inputs = [torch.randn(shape).bfloat16().requires_grad_() for shape in shapes]
+        with tm.reproducible(mma="hopper"):
+            result = op(*inputs)
+            return torch.autograd.grad(result, inputs, torch.randn_like(result))
+
+    with on_gpu():
+        expected = gradients()
+    with tm.target("cpu"):
+        assert all(map(torch.equal, gradients(), expected))
