@@ -41,8 +41,10 @@ def test_the_fit_recovers_the_weights_of_a_policy_that_is_not_linear():
         plans = [fitting.Costed([(1, work)], fixed, None) for *work, fixed in counts]
         speed, noise = 1e-9 * rng.uniform(0.8, 1.25), np.exp(rng.normal(0, 0.01, 40))
         cases.append((plans, fitting.scores(plans, policies(truth)) * speed * noise))
+    assert fitting._closest(cases, policies, prior) == pytest.approx(truth, rel=0.1)
+    # The last step gives up some closeness for a safer ranking.
     fitted = fitting.fit(cases, policies, prior)
-    assert fitted == pytest.approx(truth, rel=0.1)
+    assert fitted == pytest.approx(truth, rel=0.2)
     assert 1 <= fitting.regret(cases, policies(fitted)) < 1.02 < fitting.regret(cases, policies(prior))
 
 

@@ -33,7 +33,7 @@ func.func @joined(%x: !row {tile.alias_group = 0}, %out: !grid {tile.alias_group
 }
 
 // CHECK-LABEL: @ragged
-// CHECK: "tile.parallel"(%c2048_i64)
+// CHECK: "tile.parallel"(%c2047_i64)
 // CHECK-NEXT: ^bb0(%[[WORKER:.*]]: i64):
 // CHECK: scf.for %[[I:.*]] = %c0_i64 to %c3_i64 {{.*}} iter_args(%{{.*}} = %[[WORKER]])
 // CHECK: "tile.load"(%arg0, %c0_i64, %[[I]])

@@ -326,7 +326,8 @@ def test_exports_on_a_later_gpu_with_less_shared_memory(driver):
     with tempfile.NamedTemporaryFile() as file:
         matmul.compile(a, b, c, target="cuda:sm_80").export(file.name)
         assert "sm_80" in repr(tm.load_kernel(file.name))
-        matmul.compile(a, b, c, target="cuda:sm_87").export(file.name)
+        large = matmul.using(tm.Plan(tile_sizes=(128, 128, 64), pipeline_stages=4))
+        large.compile(a, b, c, target="cuda:sm_87").export(file.name)
         with pytest.raises(tm.TargetError, match=r"cannot be used here: .* shared memory, and this sm_89 has 101,376"):
             tm.load_kernel(file.name)
 
