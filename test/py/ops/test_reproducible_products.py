@@ -6,6 +6,7 @@ import os
 import emulator
 import numpy as np
 import pytest
+from gpu_harness import real_driver
 from support import assert_same, normal, output, refused, run
 
 import tilemlir as tm
@@ -22,9 +23,10 @@ ROWS = int(os.environ.get("HOPPER_ROWS", "72"))
 def on_gpu(chosen_target):
     @contextlib.contextmanager
     def on_gpu(gpu="sm_90"):
-        if chosen_target == "cpu" and (reason := emulator.unavailable()):
+        on_hopper = chosen_target == "cuda" and real_driver().gpu.capability == 90
+        if not on_hopper and (reason := emulator.unavailable()):
             pytest.skip(reason)
-        machine = emulator.emulated(gpu, multiprocessors=2) if chosen_target == "cpu" else contextlib.nullcontext()
+        machine = contextlib.nullcontext() if on_hopper else emulator.emulated(gpu, multiprocessors=2)
         with machine, tm.target("cuda"):
             yield
 
