@@ -7,7 +7,6 @@ from tilemlir.passes.analysis.nodes import Mma
 from tilemlir.passes.cpu.lowering import fields, loops
 from tilemlir.passes.cpu.lowering.evaluator import Evaluator
 from tilemlir.passes.cpu.lowering.loops import Carries, Span, Stop
-from tilemlir.passes.cpu.lowering.pairs import widened
 from tilemlir.passes.cpu.lowering.products import A, B, Fetch, Multiplier
 from tilemlir.passes.cpu.lowering.words import Words
 from tilemlir.passes.cpu.schedule.fields import words_behind
@@ -48,7 +47,7 @@ class IntegerMultiplier(Multiplier):
         if self.product.along_k:
             stop = emit.round_down(stop, self.product.k_unroll * emit.width)
         else:
-            with widened(emit, self.dot.terms):
+            with emit.vectors_of(self.dot.terms * emit.width):
                 a.write((row, emit.lanes(stop, emit.width)), emit.number(0, self.dot.element), Mask())
         if self.dot.excesses:
             zero = emit.number(0, "i32")

@@ -1,7 +1,6 @@
 """Tells when `xir.dot_pairs` is exact. It may flush subnormals, so it is used only on terms that can make none."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 
 from tilemlir.dialects import build
 from tilemlir.passes.lowering.emitter import ZERO, Emitter, Packet, index
@@ -11,19 +10,9 @@ from tilemlir.passes.lowering.emitter import ZERO, Emitter, Packet, index
 _LEAST_EXPONENTS = 142
 
 
-@contextmanager
-def widened(emit: Emitter, parts: int = 2) -> Iterator[None]:
-    """Packets have a lane for each part of a word."""
-    emit.width *= parts
-    try:
-        yield
-    finally:
-        emit.width //= parts
-
-
 def words_of(emit: Emitter, read: Callable[[Packet], Packet], first: Packet) -> Packet:
     """Two packets of bf16 terms from `first`, as one of words. `read` takes their positions."""
-    with widened(emit):
+    with emit.vectors_of(2 * emit.width):
         bits = emit.vector(read(emit.lanes(first, emit.width)))
     return Packet("i32", build.op("vector.bitcast", bits, type=emit.type("i32", True)), 0, True)
 
@@ -37,7 +26,7 @@ def least_exponent(emit: Emitter, reads: Sequence[Callable[[Packet], Packet]], s
         keys = (emit.add(emit.add(bits, bits), top) for bits in (read(emit.lanes(first, emit.width)) for read in reads))
         return [emit.apply("arith.minui", least, key) for least, key in zip(leasts, keys, strict=True)]
 
-    with widened(emit):
+    with emit.vectors_of(2 * emit.width):
         least, *others = emit.loop(ZERO, stop, emit.width, [top] * len(reads), step, True)
         for other in others:
             least = emit.apply("arith.minui", least, other)

@@ -6,7 +6,6 @@ from mlir import ir
 
 from tilemlir.dialects import build, xir
 from tilemlir.passes.analysis.nodes import Mma
-from tilemlir.passes.cpu.lowering.pairs import widened
 from tilemlir.passes.cpu.schedule.forms import IntegerDot
 from tilemlir.passes.lowering import elementwise
 from tilemlir.passes.lowering.emitter import Emitter, Packet
@@ -27,7 +26,7 @@ class Words:
 
     def along(self, read: Callable[[Packet], Packet], first: Packet) -> Packet:
         """A packet of words, of the terms from `first`. `read` takes their positions."""
-        with widened(self.emit, self.dot.terms):
+        with self.emit.vectors_of(self.dot.terms * self.emit.width):
             terms = self.emit.vector(self.term(read(self.emit.lanes(first, self.emit.width))))
         return self._as_words(terms)
 
@@ -41,7 +40,7 @@ class Words:
             type = ir.VectorType.get([2 * lanes], vectors[0].type.element_type)
             pairs = zip(vectors[:half], vectors[half:], strict=True)
             vectors = [build.op("vector.shuffle", *pair, type=type, mask=picks) for pair in pairs]
-        with widened(emit, self.dot.terms):
+        with emit.vectors_of(self.dot.terms * emit.width):
             terms = emit.vector(self.term(Packet(rows[0].element, vectors[0], 0, True)))
         return self._as_words(terms)
 
@@ -75,10 +74,10 @@ class Words:
         emit = self.emit
         picks = [lane // 4 * 4 + first + lane % 4 // 2 for lane in range(4 * emit.width)]
         whole = emit.vector(word)
-        with widened(emit, 4):
+        with emit.vectors_of(4 * emit.width):
             parts = Packet("i8", build.op("vector.bitcast", whole, type=emit.type("i8", True)), 0, True)
             doubled = emit.vector(emit.shuffle(parts, parts, picks))
-        with widened(emit):
+        with emit.vectors_of(2 * emit.width):
             halves = Packet("i16", build.op("vector.bitcast", doubled, type=emit.type("i16", True)), 0, True)
             terms = emit.vector(
                 emit.apply(f"arith.shr{'us'[not self.node.is_unsigned]}i", halves, emit.number(8, "i16"))

@@ -20,7 +20,7 @@ from mlir import ir
 from tilemlir.dialects import xir
 from tilemlir.passes.analysis.nodes import Mma, Value
 from tilemlir.passes.gpu.lowering import mbarriers, wgmma
-from tilemlir.passes.gpu.lowering.atoms import OUTPUTS, Elements, Fragments, add_steps, fragment, steps_of
+from tilemlir.passes.gpu.lowering.atoms import Elements, Fragments, add_steps, fragment, steps_of
 from tilemlir.passes.gpu.lowering.evaluator import Evaluator
 from tilemlir.passes.gpu.lowering.products import elements_of, multiply, packets_of
 from tilemlir.passes.gpu.lowering.sweeps import Visit
@@ -92,10 +92,9 @@ class Delayer(ABC):
 
     @property
     def _places(self) -> list[tuple[int, int]]:
-        """In the order of a wgmma's accumulator."""
-        down, across = self.form.product.sweep.layout.spreads
+        product = self.form.product
         return [
-            (row + r, column + c) for row in down.offsets[::2] for column in across.offsets[::2] for r, c in OUTPUTS
+            place for row in product.sweep.layout.spreads[0].offsets[::2] for place in wgmma.places_of(product, row)
         ]
 
 

@@ -56,7 +56,7 @@ def _multiply_rows(ev: Evaluator, product: Product, seeds: Elements, held: Eleme
     if (run := product.atom.longest_run) is None:
         return outputs(ev, product, issue(ev, product, seeds, fragments(ev, product, held, row), row), row)
     zero, depth = ev.emit.number(0, product.atom.accumulator), product.b.sweep.shape[0]
-    totals: Elements = {place: seeds[place] for place in _places(product, row)}
+    totals: Elements = {place: seeds[place] for place in places_of(product, row)}
     runs = [range(first, min(first + run, depth)) for first in range(0, depth, run)]
     # With registers for two runs' sums, the next runs while the lanes add up the last.
     needed = product.sweep.layout.elements + 2 * len(totals) + _OTHER_REGISTERS
@@ -89,12 +89,12 @@ def fragments(
 
 
 def accumulator(ev: Evaluator, product: Product, seeds: Elements, row: int = 0) -> ir.Value:
-    return fragment(ev, [seeds[place] for place in _places(product, row)])
+    return fragment(ev, [seeds[place] for place in places_of(product, row)])
 
 
 def outputs(ev: Evaluator, product: Product, result: ir.Value, row: int = 0) -> Elements:
     packet = Packet(str(result.type.element_type), result, 0, True)
-    return {place: ev.emit.extract(packet, number) for number, place in enumerate(_places(product, row))}
+    return {place: ev.emit.extract(packet, number) for number, place in enumerate(places_of(product, row))}
 
 
 def issue(
@@ -125,7 +125,8 @@ def issue(
     return xir.WgmmaOp.create(c, right, left, atom.operand, named, terms=len(terms), **strides).result
 
 
-def _places(product: Product, row: int) -> list[tuple[int, int]]:
+def places_of(product: Product, row: int) -> list[tuple[int, int]]:
+    """A lane's outputs, in the order of a wgmma's accumulator."""
     return [(row + r, column + c) for column in product.sweep.layout.spreads[1].offsets[::2] for r, c in OUTPUTS]
 
 
