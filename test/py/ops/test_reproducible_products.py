@@ -7,6 +7,7 @@ import emulator
 import numpy as np
 import pytest
 from gpu_harness import real_driver
+from hopper_products import NARROW, arguments_of, multiply_add
 from support import assert_same, normal, output, refused, run
 
 import tilemlir as tm
@@ -14,7 +15,6 @@ from tilemlir import ops
 
 pytestmark = [pytest.mark.cuda_behaviour, pytest.mark.filterwarnings("ignore::RuntimeWarning")]
 
-NARROW = (tm.bf16, tm.f16, tm.f8e4m3, tm.f8e5m2)
 ROWS = int(os.environ.get("HOPPER_ROWS", "72"))
 """Each has 136 outputs. With 8,000, a million are compared."""
 
@@ -33,40 +33,9 @@ def on_gpu(chosen_target):
     return on_gpu
 
 
-@tm.kernel
-def multiply_add(a, b, seed, out):
-    for m, n in tm.parallel(tm.tiles(out.shape[0]), tm.tiles(out.shape[1])):
-        total = seed[m, n]
-        for k in tm.pipeline(tm.tiles(a.shape[1])):
-            total = tm.mma(a[m, k], b[n, k].T, total)
-        out[m, n] = total
-
-
-def adversarial(rows, terms, dtype, seed):
-    """Each row has its own kind: any finite bits, one binade, subnormals, huge, sparse, or with an infinity or NaN."""
-    random, bits, kind = np.random.default_rng(seed), dtype.bits, np.arange(rows)[:, None] % 8
-    codes = np.arange(1 << bits - 1).astype(f"u{dtype.itemsize}")
-    count = np.isfinite(codes.view(dtype.numpy).astype(np.float32)).sum()
-    one, binade = int(np.array(1, dtype.numpy).view(codes.dtype)), int(np.array(2, dtype.numpy).view(codes.dtype))
-    binade -= one
-    low = np.choose(kind, [0, one, 0, count - 2 * binade, one - 3 * binade, one + binade - 2, one - binade, count // 4])
-    span = np.choose(kind, [count, binade, 2 * binade, 2 * binade, 6 * binade, 2, 2 * binade, 2 * binade])
-    drawn = low + random.integers(0, span, (rows, terms))
-    drawn[(kind == 4) & (random.random(drawn.shape) < 0.9)] = 0
-    drawn[6::24, 3], drawn[14::24, terms // 2] = count, len(codes) - 1
-    signs = random.integers(0, 2, drawn.shape) * (kind != 5) << bits - 1
-    return (drawn | signs).astype(codes.dtype).view(dtype.numpy)
-
-
-def arguments_of(dtype, terms=304):
-    seeds = normal(ROWS, 136) * np.float32(2) ** np.random.default_rng(2).choice([-140, -20, 0, 0, 6, 126], (ROWS, 136))
-    seeds[:, 1::3], seeds[::5, ::7] = 0, -0.0
-    return adversarial(ROWS, terms, dtype, 0), adversarial(136, terms, dtype, 1), seeds.astype(np.float32)
-
-
 @pytest.mark.parametrize("dtype", NARROW, ids=str)
 def test_a_cpu_and_the_interpreter_give_hoppers_bits(on_gpu, dtype):
-    arguments = arguments_of(dtype)
+    arguments = arguments_of(dtype, ROWS, 136, 304)
     with on_gpu(), tm.reproducible(mma="native"):
         expected = run(multiply_add, *arguments, output((ROWS, 136)))
     assert np.isfinite(expected).mean() > 0.5
@@ -77,8 +46,7 @@ def test_a_cpu_and_the_interpreter_give_hoppers_bits(on_gpu, dtype):
 
 @pytest.mark.parametrize(("gpu", "dtype"), [("sm_80", tm.bf16), ("sm_80", tm.f8e5m2), ("sm_90", tm.f16)], ids=str)
 def test_every_gpu_gives_hoppers_bits(on_gpu, gpu, dtype):
-    a, b, seeds = arguments_of(dtype, 150)
-    arguments = a[:24], b[:40], seeds[:24, :40]
+    arguments = arguments_of(dtype, 24, 40, 150)
     with tm.reproducible(mma="hopper"):
         with tm.target("interpret"):
             expected = run(multiply_add, *arguments, output((24, 40)))
