@@ -4,6 +4,12 @@ from collections.abc import Mapping, Sequence
 
 Shapes = Mapping[str, Sequence[tuple[int, ...]]]
 
+REPRODUCIBLE = {
+    **dict.fromkeys(("rmsnorm", "layernorm", "softmax", "swiglu", "gelu_residual", "rope"), "rows"),
+    **{name: name for name in ("matmul", "linear", "attention", "paged_decoding")},
+    "matmul_nt": "linear",
+}
+"""The ops that are also timed in reproducible mode, with whose shapes."""
 _VOCABULARY = (1, 151_936)
 _CPU_ROWS = [(17, 1025), (128, 1024), (1024, 4097), (4096, 4096)]
 CPU_SHAPES: Shapes = {
@@ -43,10 +49,6 @@ CPU_SHAPES: Shapes = {
     "moe": [(1, 32, 8, 1024, 512), (256, 32, 8, 1024, 512)],
     "gated_delta_rule": [(1, 1024, 8, 128)],
     "sampling": [_VOCABULARY, (8, 151_936)],
-    "native_matmul": [(1024,) * 3],
-    "native_linear": [(16, 4096, 4096)],
-    "native_attention": [(1, 8, 8, 512, 512, 64), (1, 32, 8, 1, 4096, 128)],
-    "reproducible": [(4096, 4096)],
     "scaled": [(1, 4096, 4096), (512, 2048, 2048)],
     "matmul_i8": [(1024,) * 3],
     "matmul_f32": [(600,) * 3, (2048,) * 3],
@@ -95,10 +97,6 @@ GPU_SHAPES: Shapes = {
     "moe": [(1, 128, 8, 2048, 768), (4096, 128, 8, 2048, 768)],
     "gated_delta_rule": [(1, 8192, 32, 128)],
     "sampling": [_VOCABULARY, (64, 151_936)],
-    "native_matmul": [(4096,) * 3],
-    "native_linear": [(16, 14336, 4096)],
-    "native_attention": [(4, 32, 32, 4096, 4096, 128), (8, 32, 8, 1, 8192, 128)],
-    "reproducible": [(8192, 4096)],
     "scaled": [(4096, 7168, 4096), (1024, 4096, 7168), (64, 7168, 16384)],
     "matmul_i8": [(4096,) * 3],
     "matmul_f32": [(4096,) * 3],
@@ -124,4 +122,6 @@ GPU_CLIFF_SHAPES = {
 
 
 def standard(shapes: Shapes, op: str, group: str) -> Sequence[tuple[int, ...]]:
+    if group == "reproducible":
+        op = REPRODUCIBLE[op.removeprefix("native_")]
     return shapes.get(op) or shapes.get(group, ())

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from pathlib import Path
 
 import emulator
 import numpy as np
@@ -42,6 +43,15 @@ def test_a_cpu_and_the_interpreter_give_hoppers_bits(on_gpu, dtype):
     for target in ("cpu", "interpret"):
         with tm.target(target), tm.reproducible(mma="hopper"):
             assert_same(run(multiply_add, *arguments, output((ROWS, 136))), expected)
+
+
+@pytest.mark.parametrize("dtype", NARROW, ids=str)
+def test_the_bits_are_those_that_a_real_hopper_gave(target, dtype):
+    with np.load(Path(__file__).with_name("hopper_products.npz")) as sample:
+        a, b = (sample[f"{dtype.name}_{each}"].view(dtype.numpy) for each in "ab")
+        seeds, expected = sample["seeds"], sample[f"{dtype.name}_out"]
+    with tm.reproducible(mma="hopper"):
+        assert_same(run(multiply_add, a, b, seeds, output(seeds.shape)), expected)
 
 
 @pytest.mark.parametrize(("gpu", "dtype"), [("sm_80", tm.bf16), ("sm_80", tm.f8e5m2), ("sm_90", tm.f16)], ids=str)

@@ -106,7 +106,7 @@ def test_the_checks_catch_wrong_contenders():
         data.check(data.blank_outputs("numpy"))
 
 
-@pytest.mark.parametrize("name", OPS)
+@pytest.mark.parametrize("name", [name for name, op in OPS.items() if op.group != "reproducible"] + ["native_rope"])
 def test_both_sides_of_a_case_compute_the_same(name):
     case = OPS[name].build(*small_shape(name))
     data = Data(case)

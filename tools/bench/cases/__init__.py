@@ -1,6 +1,6 @@
 """The computations that are timed, each as tilemlir's user and as PyTorch's user writes it."""
 
-from tilemlir.tools.bench.cases import engine, extremes, library, models, rewritten, scaled, serving, user
+from tilemlir.tools.bench.cases import engine, extremes, library, models, reproducible, rewritten, scaled, serving, user
 from tilemlir.tools.bench.cases.case import Case, Function, Op, Shape, as_tuple, blank_value
 
 __all__ = ["OPS", "Case", "Function", "Op", "Shape", "as_tuple", "blank_value"]
@@ -14,4 +14,5 @@ class _AllOps(dict[str, Op]):
         return rewritten.op_named(name)
 
 
-OPS = _AllOps({**library.OPS, **user.OPS, **models.OPS, **serving.OPS, **scaled.OPS, **engine.OPS, **extremes.OPS})
+_MODULES = library, user, models, serving, scaled, engine, extremes, reproducible
+OPS = _AllOps(item for module in _MODULES for item in module.OPS.items())

@@ -45,6 +45,8 @@ class Case:
     reference: Function | None = None
     is_possible: Function | None = None
     """For a random result, in the place of the reference: takes it as a tensor, and the inputs."""
+    default: Function | None = None
+    """Where `ours` sets a mode: the same in the default one, which is then the only peer."""
 
 
 @dataclass(frozen=True)

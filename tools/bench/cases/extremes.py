@@ -1,6 +1,5 @@
 """The ops at dtypes and shapes that are far from the usual ones."""
 
-import dataclasses
 import functools
 from typing import Any
 
@@ -85,19 +84,3 @@ _again("causal_attention", "heads", "attention")
 def _full_attention(batch: int, heads: int, length: int, size: int) -> Case:
     inputs, flops = normal(*3 * [(batch, heads, length, size)]), 4 * batch * heads * length * length * size
     return Case(inputs, ops.attention, functional.scaled_dot_product_attention, flops, has_heads=True)
-
-
-def _reproducible(original: str) -> None:
-    """Under `tm.reproducible(mma="native")`, to be compared with the original's row."""
-    op = library.OPS[original]
-
-    @functools.wraps(op.build)
-    def build(*shape: int) -> Case:
-        case = op.build(*shape)
-        return dataclasses.replace(case, ours=tm.reproducible(mma="native")(case.ours))
-
-    OPS[f"native_{original}"] = Op(f"native_{original}", "reproducible", build, op.peers)
-
-
-for _name in ("matmul", "linear", "attention", "rmsnorm", "softmax"):
-    _reproducible(_name)

@@ -1,6 +1,7 @@
 """The CPU's standard cases, and who runs in each."""
 
 import contextlib
+import dataclasses
 import functools
 import os
 import platform
@@ -105,6 +106,12 @@ class _Cpu:
             yield Entrant(name, False, functools.partial(prepare, case, data, choices.arrays, planner))
 
     def _peers(self, row: Row, case: Case, data: Data) -> list[Entrant]:
+        if default := case.default:
+            by_default = dataclasses.replace(case, ours=default)
+            prepare = ours.native if row.timing == "native" else ours.call
+            return [
+                Entrant("default", True, lambda: prepare(by_default, data, self._choices.arrays, lambda _: tm.Plan()))
+            ]
         tensors, group = data.inputs("torch"), OPS[row.op].peers
         peers: dict[str, Callable[[], Any]] = {}
         if row.timing == "call" and group == "matmul":

@@ -54,6 +54,8 @@ def eager_peers(op: str, data: Data, timer: Timer) -> list[Entrant]:
 
     if group == "cliffs":
         return []
+    if default := data.case.default:
+        return [Entrant("default", True, lambda: timer(default, data.inputs))]
     if group == "attention":
         backends = {name: backend for name, backend in _ATTENTION_BACKENDS.items() if _takes(backend, data)}
         if backends:

@@ -118,8 +118,9 @@ def _measure(row: Row, choices: Choices, with_ours: bool) -> Row:
 
 def _compile_ours(op: str, shape: Shape, dtype: str) -> None:
     data = Data(op, shape, dtype)
-    for call in kernel_calls(data.case.ours, *data.inputs[0]):
-        contenders.load(call, tm.Plan())
+    for function in filter(None, (data.case.ours, data.case.default)):
+        for call in kernel_calls(function, *data.inputs[0]):
+            contenders.load(call, tm.Plan())
 
 
 def _compile_theirs(op: str, shape: Shape, dtype: str, is_plain: bool) -> None:

@@ -1,4 +1,4 @@
-"""A bf16 model of Llama-3.2-1B's shape with random weights, which needs no file."""
+"""A bf16 model of a known one's shape with random weights, which needs no file."""
 
 import functools
 import math
@@ -20,13 +20,21 @@ from tilemlir.llm._source import Move, Shape, Source, joined
 from tilemlir.llm._weights import Weights
 from tilemlir.tools.bench.llm import timing
 from tilemlir.tools.bench.results import Figure, Roofline
+from tilemlir.tools.bench.table import duration
 
 CONFIG = {
     **{"model_type": "llama", "vocab_size": 128256, "hidden_size": 2048, "intermediate_size": 8192},
     **{"num_hidden_layers": 16, "num_attention_heads": 32, "num_key_value_heads": 8, "rope_theta": 5e5},
     **{"max_position_embeddings": 131072, "tie_word_embeddings": True},
 }
+"""Llama-3.2-1B's."""
+SMALL_CONFIG = CONFIG | {
+    **{"vocab_size": 49152, "hidden_size": 576, "intermediate_size": 1536},
+    **{"num_hidden_layers": 30, "num_attention_heads": 9, "num_key_value_heads": 3},
+}
+"""SmolLM2-135M's."""
 PROMPT, WRITTEN = 2048, 128
+SMALL_PROMPT, SMALL_WRITTEN = 512, 64
 # It is a prime, so that no two rows start alike.
 _DISTINCT_WEIGHTS = 1_000_003
 
@@ -48,10 +56,13 @@ class _Random(Source):
         raise AssertionError("this shape has none")
 
 
+def _model(config: Mapping[str, Any], source: _Random, target: str) -> llm.Model:
+    network = Network(Weights(config_of(Settings(dict(config), source.path)), source, target, None), None)
+    return llm.Model(str(source.path), network, None, lambda: None, Generation.of(Settings({}, source.path)))
+
+
 def figures(target: str, roofline: Roofline, samples: int) -> list[Figure]:
-    source = _Random()
-    network = Network(Weights(config_of(Settings(CONFIG, source.path)), source, target, None), None)
-    model = llm.Model(str(source.path), network, None, lambda: None, Generation.of(Settings({}, source.path)))
+    model = _model(CONFIG, source := _Random(), target)
     timing.check_decoding(model, PROMPT)
     runs = functools.partial(timing.reading, model, PROMPT), functools.partial(timing.writing, model, WRITTEN)
     # The first two calls compile, record and fill the launcher's tables.
@@ -62,3 +73,20 @@ def figures(target: str, roofline: Roofline, samples: int) -> list[Figure]:
         Figure("writing: share of the copy bandwidth", 100 * source.taken_bytes / token / roofline.copy, "%", detail),
         Figure(f"reading a prompt of {PROMPT}, to its first token", prompt * 1e3, "ms"),
     ]
+
+
+def reproducible_figures(target: str, samples: int) -> list[Figure]:
+    """One model takes turns in the two modes. A CPU gets the small one."""
+    config, prompt, written = (
+        (SMALL_CONFIG, SMALL_PROMPT, SMALL_WRITTEN) if target.startswith("cpu") else (CONFIG, PROMPT, WRITTEN)
+    )
+    model, modes = _model(config, _Random(), target), (tm.reproducible(False), tm.reproducible(mma="native"))
+    for mode in modes:
+        mode(timing.check_decoding)(model, prompt)
+    found = []
+    for name, run, count in (("reading", timing.reading, prompt), ("writing", timing.writing, written)):
+        turns = [[mode(run)(model, count) for mode in modes] for _ in range(2 + samples)][2:]
+        default, reproducible = map(statistics.median, zip(*turns, strict=True))
+        detail = f"{duration(reproducible)}, and {duration(default)} by default"
+        found.append(Figure(f"reproducible over default speed: {name} {count}", default / reproducible, "", detail))
+    return found

@@ -1,0 +1,26 @@
+"""Ops under `tm.reproducible(mma="native")`. The peer of each is the same op by default."""
+
+import dataclasses
+import functools
+
+import tilemlir as tm
+from tilemlir.tools.bench.cases import engine, library
+from tilemlir.tools.bench.cases.case import Case, Op, Ops
+from tilemlir.tools.bench.shapes import REPRODUCIBLE
+
+OPS = Ops()
+
+
+def _add(op: Op) -> None:
+    @functools.wraps(op.build)
+    def build(*shape: int) -> Case:
+        case = op.build(*shape)
+        # Both enter a mode at each call, which takes as long as a small op.
+        ours, default = (tm.reproducible(each, mma="native")(case.ours) for each in (True, False))
+        return dataclasses.replace(case, ours=ours, default=default)
+
+    OPS[f"native_{op.name}"] = Op(f"native_{op.name}", "reproducible", build, "default")
+
+
+for _name in REPRODUCIBLE:
+    _add((library.OPS | engine.OPS)[_name])
