@@ -209,14 +209,15 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
+    from tilemlir import llm as llm
     from tilemlir import ops as ops
     from tilemlir import pipelines as pipelines
     from tilemlir import quant as quant
 else:
 
     def __getattr__(name: str) -> object:
-        """Load `ops`, `quant` and `pipelines` when they are first used. The last imports MLIR."""
-        if name in ("ops", "quant", "pipelines"):
+        """Load `ops`, `quant`, `llm` and `pipelines` when they are first used. The last imports MLIR."""
+        if name in ("ops", "quant", "llm", "pipelines"):
             with _uninterrupted():
                 return importlib.import_module(f"{__name__}.{name}")
         advice = importlib.import_module(f"{__name__}.language.hints").advice_for(name, is_method=False)

@@ -13,6 +13,7 @@ WORDS = 101
 SIZES = {"hidden_size": 64, "intermediate_size": 96, "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 16}
 PROMPTS = [np.random.default_rng(length).integers(0, WORDS, length).tolist() for length in (23, 1, 38)]
 LLAMA3 = {"factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0, "original_max_position_embeddings": 64}
+YARN = {"factor": 4.0, "original_max_position_embeddings": 256}
 FAMILIES = {
     "llama": {"rope_parameters": {"rope_type": "llama3", "rope_theta": 1000.0, **LLAMA3}},
     "mistral": {"sliding_window": 9},

@@ -25,8 +25,10 @@ def _metadata(config):
         **{"attention.key_length": config.head_dim, "attention.value_length": config.head_dim},
         **{"attention.layer_norm_rms_epsilon": config.rms_norm_eps, "rope.freq_base": float(rope["rope_theta"])},
     }
-    if rope["rope_type"] == "linear":
-        found |= {"rope.scaling.type": "linear", "rope.scaling.factor": rope["factor"]}
+    if rope["rope_type"] in ("linear", "yarn"):
+        found |= {"rope.scaling.type": rope["rope_type"], "rope.scaling.factor": rope["factor"]}
+    if rope["rope_type"] == "yarn":
+        found["rope.scaling.original_context_length"] = rope["original_max_position_embeddings"]
     if config.model_type == "qwen3_moe":
         found |= {"expert_count": config.num_experts, "expert_used_count": config.num_experts_per_tok}
         found["expert_feed_forward_length"] = config.moe_intermediate_size

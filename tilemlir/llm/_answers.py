@@ -8,9 +8,10 @@ from tilemlir.llm._tokenizer import Tokenizer
 class Answer:
     """It holds back a character whose tokens have not all come, and text that may be the start of a stop."""
 
-    def __init__(self, tokenizer: Tokenizer, stops: Sequence[str]) -> None:
+    def __init__(self, tokenizer: Tokenizer, stops: Sequence[str], continued: Sequence[int]) -> None:
+        """`continued` are the tokens of the text that it carries on, if any."""
         self._decode, self._stops = tokenizer.decode, stops
-        self._known: list[int] = []
+        self._known = list(continued)
         """The last tokens that gave text. How the next are spaced may depend on them."""
         self._new: list[int] = []
         self._held = ""

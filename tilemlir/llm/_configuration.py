@@ -1,14 +1,11 @@
 """Reads a model's config.json as transformers does, and refuses what the network does not compute."""
 
-import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
 from tilemlir.llm._checkpoint import Settings, read_settings
+from tilemlir.llm._rope import FULL, SLIDING, Rope, read_gemma_ropes, read_rope
 
 _LLAMA: dict[str, Any] = {
     "vocab_size": 32000,
@@ -56,26 +53,6 @@ _UNSUPPORTED: dict[str, tuple[Any, ...]] = {
 }
 """Keys that change the model, with the values at which they do not. Checkpoints also carry notes from the tools that
 saved them, so other keys are passed over, as they are by transformers."""
-
-_LLAMA3 = ("factor", "low_freq_factor", "high_freq_factor", "original_max_position_embeddings")
-_ROPE_KEYS = {"default": (), "linear": ("factor",), "llama3": _LLAMA3}
-_FULL, _SLIDING = "full_attention", "sliding_attention"
-
-
-class Rope(NamedTuple):
-    theta: float
-    divisors: float | tuple[float, ...] = 1.0
-    """Of all the frequencies, or of each."""
-    llama3: tuple[float, ...] | None = None
-    """Llama 3's factor, low and high frequency factors, and original length."""
-
-    def frequencies(self, head_size: int) -> NDArray[np.float32]:
-        found = self.theta ** -(np.arange(0, head_size, 2) / head_size) / self.divisors
-        if self.llama3 is not None:
-            factor, low, high, length = self.llama3
-            kept = np.clip((length * found / (2 * math.pi) - low) / (high - low), 0, 1)
-            found = kept * found + (1 - kept) * found / factor
-        return np.asarray(found, np.float32)
 
 
 class Experts(NamedTuple):
@@ -135,8 +112,8 @@ def config_of(stored: Settings) -> Config:
     check_supported(config)
     width = config.integer("hidden_size")
     heads, shared_heads, head_size = read_heads(config, width, "num_attention_heads", "num_key_value_heads", "head_dim")
-    rope, sliding_rope = _gemma_ropes(config) if is_gemma else [_rope(config, _rope_section(config))] * 2
-    positions, (window, slides) = config.integer("max_position_embeddings"), _window(config, family)
+    rope, sliding_rope = read_gemma_ropes(config) if is_gemma else [read_rope(config)] * 2
+    positions, (window, slides) = rope.positions(config.integer("max_position_embeddings")), _window(config, family)
     if family == "llama" and window is not None:  # transformers has it slide only while it decodes.
         positions, window = min(positions, window), None
     has_cap = is_gemma and config.get("final_logit_softcapping") is not None
@@ -196,37 +173,6 @@ def norm_epsilon(config: Settings) -> float:
     return config.number("rms_norm_eps", 1e-6, least=0)
 
 
-def _rope_section(config: Settings) -> Settings:
-    # Of two spellings, transformers prefers the older one.
-    return config.section("rope_scaling") or config.section("rope_parameters")
-
-
-def _rope(config: Settings, rope: Settings, theta_key: str = "rope_theta", usual_theta: float = 1e4) -> Rope:
-    kind = rope.choice("rope_type" if "rope_type" in rope else "type", list(_ROPE_KEYS), "default")
-    known = ("rope_type", "type", "rope_theta", *_ROPE_KEYS[kind])
-    rope.refuse({key: _UNSUPPORTED.get(key, ()) for key in rope if key not in known})
-    theta = rope.number("rope_theta") if "rope_theta" in rope else config.number(theta_key, usual_theta)
-    if kind != "llama3":
-        return Rope(theta, rope.number("factor") if kind == "linear" else 1.0)
-    factor, low, high = map(rope.number, _LLAMA3[:3])
-    if high <= low:
-        raise rope.error("high_freq_factor", f"and must be above low_freq_factor, {low}")
-    key = _LLAMA3[3]
-    length = (config if key in config else rope).integer(key, config.integer("max_position_embeddings"))
-    return Rope(theta, llama3=(factor, low, high, float(length)))
-
-
-def _gemma_ropes(config: Settings) -> list[Rope]:
-    """Of the full layers, which alone are scaled, and of the sliding ones."""
-    ropes = config.section("rope_parameters")
-    ropes.refuse({key: () for key in ropes if key not in (_FULL, _SLIDING)})
-    full, scaling = ropes.section(_FULL), config.section("rope_scaling")
-    if scaling:
-        scaling.update(full | scaling)
-    sliding = _rope(config, ropes.section(_SLIDING), "rope_local_base_freq")
-    return [_rope(config, scaling or full, usual_theta=1e6), sliding]
-
-
 def _window(config: Settings, family: str) -> tuple[int | None, Callable[[int], bool]]:
     depth, kinds = config.integer("num_hidden_layers"), config.sequence("layer_types")
     is_qwen = family.startswith("qwen")
@@ -238,13 +184,13 @@ def _window(config: Settings, family: str) -> tuple[int | None, Callable[[int], 
             return window, lambda layer: (layer + 1) % period != 0
         first = config.integer("max_window_layers", least=0) if is_enabled and family in ("qwen2", "qwen3") else 0
         return window, lambda layer: is_enabled and layer >= first
-    if len(kinds) != depth or any(kind not in (_FULL, _SLIDING) for kind in kinds):
-        raise config.error("layer_types", f"and must be {_FULL} or {_SLIDING} for each of {depth} layers")
-    if _SLIDING in kinds and not is_enabled:
+    if len(kinds) != depth or any(kind not in (FULL, SLIDING) for kind in kinds):
+        raise config.error("layer_types", f"and must be {FULL} or {SLIDING} for each of {depth} layers")
+    if SLIDING in kinds and not is_enabled:
         raise config.error("layer_types", "but no sliding_window is in use")
-    if _FULL in kinds and is_enabled and family == "qwen3_moe":
+    if FULL in kinds and is_enabled and family == "qwen3_moe":
         raise config.error("layer_types", "and all the layers of this family slide, or none")
-    return window if _SLIDING in kinds else None, lambda layer: bool(kinds[layer] == _SLIDING)
+    return window if SLIDING in kinds else None, lambda layer: bool(kinds[layer] == SLIDING)
 
 
 def _biased(config: Settings, family: str) -> frozenset[str]:

@@ -1,6 +1,7 @@
 """Decides which tokens each pass reads: prompts in chunks, and then a token of every running text at a time."""
 
 import contextlib
+import functools
 import threading
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
@@ -47,11 +48,11 @@ class Engine:
     """Threads, and streams that are read in turn, may share it."""
 
     def __init__(self, network: Network) -> None:
-        self._network, self._pages = network, Pages(network.resize)
+        self._network = network
         self.chunk = _CUDA_CHUNK if network.target.startswith("cuda") else _CHUNK
         self.tokens_read = 0
         self._decoders: Table[object, Decoder] = Table(_MOST_DECODERS)
-        self._recorded_pages = 0
+        self._pages = Pages(functools.partial(_resize, network, self._decoders))
         self._lock = threading.Lock()
         self._finished: deque[tuple[Text, bool]] = deque()
         """With whether others may use its pages. A stream can be collected at any time, so this takes no lock."""
@@ -116,8 +117,7 @@ class Engine:
             if (dtype := self._network.wanted_dtype()) is not self._network.dtype:
                 self._network.dtype = dtype
                 self._pages.forget()
-                self._decoders.clear()
-                self._network.resize(self._pages.count)
+                _resize(self._network, self._decoders, self._pages.count)
             yield
 
     def _read_prompts(self, requests: Sequence[Request], shares: bool) -> None:
@@ -173,13 +173,16 @@ class Engine:
         is_eager = is_on_host(self._network.target) or any(each.is_new for each in live)
         steps = min(1 if is_eager else MOST_STEPS, *(each.left for each in live))
         self._pages.reserve((each, len(each.tokens) + steps - 1) for each in live)
-        if self._recorded_pages != self._pages.count:  # The cache has moved.
-            self._recorded_pages = self._pages.count
-            self._decoders.clear()
         samplings, pages = tuple(each.sampling for each in rows), _table_pages(live)
         key = samplings, pages, settings.CURRENT.get()
         decoder = self._decoders.get(key) or self._decoders.add(key, Decoder(self._network, samplings, pages))
         return decoder.run([(each, each.stream) if each.left else None for each in rows], steps)
+
+
+def _resize(network: Network, decoders: Table[object, Decoder], pages: int) -> None:
+    """The graphs go first, since they would keep the whole of the old cache beside the new."""
+    decoders.clear()
+    network.resize(pages)
 
 
 def _admitted(waiting: deque[tuple[int, Request]], running: Iterable[Request]) -> Iterator[tuple[int, Request]]:

@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 from tilemlir import dtypes, quant
 from tilemlir.errors import ArgumentError
 from tilemlir.llm._checkpoint import CheckpointError, Settings, read
-from tilemlir.llm._configuration import Config, Experts, Rope, read_chosen, read_heads
+from tilemlir.llm._configuration import Config, Experts, read_chosen, read_heads
+from tilemlir.llm._rope import Rope, Yarn
 from tilemlir.llm._source import Move, Shape, Source, joined
 
 _FAMILIES = {"llama": "llama", "qwen2": "qwen2", "qwen3": "qwen3", "qwen3moe": "qwen3_moe", "gemma3": "gemma3_text"}
@@ -35,6 +36,8 @@ _FAMILY_KEYS = {
 }
 _NEUTRAL = {
     "attention.causal": (True,),
+    "rope.scaling.yarn_beta_fast": (32,),
+    "rope.scaling.yarn_beta_slow": (1,),
     "expert_count": (0,),
     "expert_used_count": (0,),
     "expert_shared_feed_forward_length": (0,),
@@ -107,17 +110,11 @@ class GgufFile(Source):
         )
         keys = (f"attention.{key}" for key in ("head_count", "head_count_kv", "key_length"))
         heads, shared_heads, head_size = read_heads(settings, width, *keys)
-        scaling = settings.choice("rope.scaling.type", ("none", "linear"), "linear")
         known = (*_KEYS, *_FAMILY_KEYS.get(family, ()))
         neutral = _NEUTRAL | dict.fromkeys(("attention.value_length", "rope.dimension_count"), (head_size,))
         settings.refuse({key: neutral.get(key, ()) for key in settings if key not in known})
 
-        factor = (settings.number("rope.scaling.factor", 1, least=0) or 1.0) if scaling == "linear" else 1.0
-        rope = Rope(settings.number("rope.freq_base", 1e4), factor)
-        if "rope_freqs.weight" in self:
-            rope = rope._replace(
-                divisors=tuple(factor * self.take("rope_freqs.weight", (head_size // 2,)).astype(float))
-            )
+        rope = self._rope(settings, head_size)
         window = settings.integer("attention.sliding_window", 0, least=0)
         table = self._left.get("token_embd.weight")
         experts = None
@@ -141,13 +138,25 @@ class GgufFile(Source):
             softcap=settings.number("final_logit_softcapping", 0, least=0) or None,
             rope=rope,
             sliding_rope=Rope(settings.number("rope.freq_base_swa", 1e4)),
-            positions=settings.integer("context_length"),
+            positions=rope.positions(settings.integer("context_length")),
             window=window or None,
             slides=_slides(settings, depth) if window else lambda _: False,
             is_tied=True,
             biased=frozenset(name for name, stored in biases.items() if f"blk.0.{stored}.bias" in self._left),
             experts=experts,
         )
+
+    def _rope(self, settings: Settings, head_size: int) -> Rope:
+        kind = settings.choice("rope.scaling.type", ("none", "linear", "yarn"), "linear")
+        factor = settings.number("rope.scaling.factor", 1, least=0) or 1.0
+        rope = Rope(settings.number("rope.freq_base", 1e4, least=2), divisor := factor if kind == "linear" else 1.0)
+        if "rope_freqs.weight" in self:
+            stored = self.take("rope_freqs.weight", (head_size // 2,))
+            rope = rope._replace(divisors=tuple(divisor * stored.astype(float)))
+        if kind != "yarn":
+            return rope
+        length = settings.integer("rope.scaling.original_context_length", settings.integer("context_length"))
+        return rope._replace(scaling=Yarn(factor, length))
 
 
 def _slides(settings: Settings, depth: int) -> Callable[[int], bool]:

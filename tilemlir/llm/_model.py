@@ -56,6 +56,8 @@ def load(
         if path.is_dir():
             from tilemlir.llm._tensors import Tensors
 
+            if not is_present(path / "config.json") and (files := sorted(path.glob("*.gguf"))):
+                raise CheckpointError(f"{path} has no config.json: to load GGUF, name the file, such as {files[0]}")
             config, generation = read_config(path), read_generation(path)
             tokenizer = read_tokenizer(path) if is_present(path / "tokenizer.json") else None
             template, tensors = functools.partial(read_template, path), Tensors(path)
@@ -142,7 +144,11 @@ class Model:
             Request(ids, self.positions - len(ids) if count is None else count, ends, *choice)
             for ids, choice in zip(encoded, choices, strict=True)
         ]
-        pieces = self._pieces(asked, [Answer(self._tokenizer, strings) if _is_text(each) else None for each in batch])
+        answers = [
+            Answer(self._tokenizer, strings, ids if isinstance(prompt, str) else ()) if _is_text(prompt) else None
+            for prompt, ids in zip(batch, encoded, strict=True)
+        ]
+        pieces = self._pieces(asked, answers)
         return (piece for _, piece in pieces) if is_one else pieces
 
     def chat(self, messages: Sequence[Mapping[str, Any]], tokens: int | None = None, **options: Any) -> Any:

@@ -74,8 +74,9 @@ class Network:
             )
             if only_caches and layer is self.weights.layers[-1]:
                 return None
-            window = config.window if layer.slides else None
-            ops.paged_attention(now.q, keys, values, *tokens[3:], config.scale, window=window, out=now.attended_heads)
+            window, rope = (config.window, config.sliding_rope) if layer.slides else (None, config.rope)
+            scale = config.scale * rope.score_factor
+            ops.paged_attention(now.q, keys, values, *tokens[3:], scale, window=window, out=now.attended_heads)
             self._project(now.attended, layer.output, now.update)
             kernels.add_and_normalise(now.x, now.update, layer.output_gain, layer.mlp_gain, now.normalised, config.eps)
             self._mlp(layer, now)

@@ -44,7 +44,7 @@ def test_a_chat_has_a_system_prompt_and_a_turn_for_each_line(script, tmp_path, m
     options = "--model", tmp_path, "--tokens", 5, "--temperature", 2, "--top-k", 12, "--seed", 4
     first, second = script("w5", "--chat", "--system", "w3", *options).out.splitlines()
     prompts = ["w1 w3 w1 w5", f"w1 w3 w1 w5 w1 {first} w1 w8 w9", "w5"]
-    expected = [llm.load(tmp_path).generate(each, 5, temperature=2, top_k=12, seed=4) for each in prompts]
+    expected = [llm.load(tmp_path).generate(each, 5, temperature=2, top_k=12, seed=4).strip() for each in prompts]
     assert [first, second, script("w5", "--raw", *options).out.strip()] == expected
 
 

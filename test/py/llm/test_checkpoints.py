@@ -9,13 +9,14 @@ import pytest
 import safetensors.torch
 import torch
 import transformers
-from checkpoint_harness import LLAMA3, assert_as, edit, peer, save
+from checkpoint_harness import LLAMA3, YARN, assert_as, edit, peer, save
 
 from tilemlir import llm
 from tilemlir.examples import mlp_block
 from tilemlir.llm import CheckpointError
-from tilemlir.llm._configuration import Rope, read_config
+from tilemlir.llm._configuration import read_config
 from tilemlir.llm._generation import read_generation
+from tilemlir.llm._rope import Rope
 
 PROMPT = [5, 6, 7]
 UP, INDEX = "model.layers.0.mlp.up_proj.weight", "model.safetensors.index.json"
@@ -60,6 +61,10 @@ def edit_tensors(path, change):
         ("llama", {"attention_bias": True}),
         ("llama", {"mlp_bias": True, "hidden_act": "swish"}),
         ("llama", {"original_max_position_embeddings": 16}),
+        ("qwen2", {"rope_scaling": {"type": "yarn", **YARN}}),
+        ("gemma3_text", {"rope_scaling": {"rope_type": "yarn", **YARN}}),
+        ("llama", {"rope_parameters": {"rope_type": "yarn", **YARN, "attention_factor": 0.9, "truncate": False}}),
+        ("llama", {"rope_parameters": {"rope_type": "yarn", **YARN, "beta_fast": 4.0, "beta_slow": 0.1}}),
     ],
 )
 def test_other_models_have_the_logits_of_transformers(family, settings, tmp_path):
@@ -196,7 +201,7 @@ def test_missing_keys_and_other_spellings_mean_what_they_do_to_transformers(fami
             shared_heads=theirs.num_key_value_heads,
             head_size=getattr(theirs, "head_dim", None) or theirs.hidden_size // theirs.num_attention_heads,
             eps=theirs.rms_norm_eps,
-            rope=Rope(rope["rope_theta"], llama3=scaling),
+            rope=Rope(rope["rope_theta"], scaling=scaling),
             positions=theirs.max_position_embeddings,
             is_tied=theirs.tie_word_embeddings,
         ), settings
@@ -220,6 +225,11 @@ def test_gemma_s_older_keys_mean_what_they_do_to_transformers(tmp_path):
             head_size=theirs.head_dim,
             is_tied=theirs.tie_word_embeddings,
         )
+
+
+def test_yarn_that_is_added_to_a_model_makes_it_longer(folder):
+    edit(folder / "config.json", {"max_position_embeddings": 256, "rope_scaling": {"type": "yarn", **YARN}})
+    assert llm.load(folder).positions == 1024
 
 
 def test_experts_may_be_stored_as_stacks(tmp_path):
@@ -268,7 +278,8 @@ def test_a_size_or_number_that_is_none_is_refused_by_name(folder):
         ({"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
         ({"rope_parameters": {"partial_rotary_factor": 0.5}}, "rope_parameters.partial_rotary_factor"),
         ({"rope_parameters": {"full_attention": {"rope_theta": 5}}}, "rope_parameters.full_attention"),
-        ({"rope_scaling": {"type": "yarn", "factor": 2}}, "rope_scaling.type"),
+        ({"rope_scaling": {"type": "longrope", "factor": 2}}, "rope_scaling.type"),
+        ({"rope_scaling": {"type": "yarn", "factor": 2, "mscale": 0.7}}, "rope_scaling.mscale"),
         ({"rope_scaling": {"type": "llama3"}}, "rope_scaling.factor"),
         ({"rope_scaling": {"type": "llama3", **LLAMA3, "high_freq_factor": 1}}, "rope_scaling.high_freq_factor"),
         ({"rope_scaling": "linear"}, "rope_scaling"),

@@ -8,7 +8,7 @@ import gguf
 import numpy as np
 import pytest
 import transformers
-from checkpoint_harness import assert_as, peer, save
+from checkpoint_harness import YARN, assert_as, peer, save
 from gguf_harness import write
 
 from tilemlir import llm
@@ -27,7 +27,7 @@ def llama(tmp_path_factory):
     ("family", "settings"),
     [
         ("qwen2", {"use_sliding_window": False}),
-        ("qwen3", {}),
+        ("qwen3", {"rope_scaling": {"rope_type": "yarn", **YARN}}),
         ("qwen3_moe", {"mlp_only_layers": []}),
         ("gemma3_text", {"query_pre_attn_scalar": 16}),
     ],
@@ -53,7 +53,7 @@ def test_a_llama_may_mix_types_and_be_split(llama, tmp_path):
     [
         ({"general.architecture": "phi3"}, {}, 'general.architecture is "phi3"'),
         ({"general.type": "adapter"}, {}, "general.type"),
-        ({"llama.rope.scaling.type": "yarn"}, {}, 'llama.rope.scaling.type is "yarn"'),
+        ({"llama.rope.scaling.type": "longrope"}, {}, 'llama.rope.scaling.type is "longrope"'),
         ({"llama.rope.dimension_count": 8}, {}, "llama.rope.dimension_count is 8"),
         ({"llama.expert_count": 8}, {}, "llama.expert_count is 8"),
         ({"llama.embedding_scale": 12.0}, {}, "llama.embedding_scale is 12"),
@@ -76,6 +76,12 @@ def test_a_file_that_is_cut_short_is_refused(llama, tmp_path):
         path.write_bytes(whole[:size])
         with pytest.raises(llm.CheckpointError, match=r"a\.gguf cannot be read"):
             llm.load(path)
+
+
+def test_a_folder_of_files_names_one(llama, tmp_path):
+    write(tmp_path / "a.gguf", llama)
+    with pytest.raises(llm.CheckpointError, match=r"name the file, such as .*a\.gguf"):
+        llm.load(tmp_path)
 
 
 def vocabulary(**keys):

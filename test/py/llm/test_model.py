@@ -137,16 +137,17 @@ def test_a_model_s_memory_goes_with_it_at_once(folder):
 
 def test_text_gives_text_and_ends_at_a_stop(model):
     ids = model.generate([5, 6], 12)
-    text = words(ids)
-    assert model.generate(["w5 w6", np.array([5, 6]), (5, 6)], 12) == [text, ids, ids] and model.decode(ids) == text
-    assert list(model.stream("w5 w6", 3)) == [f"w{ids[0]}", f" w{ids[1]}", f" w{ids[2]}"]
+    # It carries on the prompt, so it starts with the space that its tokens lose where they are decoded alone.
+    text = " " + words(ids)
+    assert model.generate(["w5 w6", np.array([5, 6]), (5, 6)], 12) == [text, ids, ids] and model.decode(ids) == text[1:]
+    assert list(model.stream("w5 w6", 3)) == [f" w{each}" for each in ids[:3]]
     stop = words(ids[3:5])[1:]
     assert model.generate("w5 w6", 12, stop=[stop, "x"]) == text[: text.index(stop)]
-    assert model.generate("w5 w6", 4, stop=stop + " x") == words(ids[:4])
+    assert model.generate("w5 w6", 4, stop=stop + " x") == " " + words(ids[:4])
     assert model.generate([5, 6], 12, stop=[ids[4]]) == ids[: ids.index(ids[4])]
     assert (model.generate([], 5), model.generate(["w5", [5]], 0)) == ([], ["", []])
     messages = [{"role": "user", "content": "w7"}]
-    assert model.chat(messages, 4, variables={"extra": "w9"}) == model.generate("w1 w7 w2 w1 w9", 4)
+    assert model.chat(messages, 4, variables={"extra": "w9"}) == model.generate("w1 w7 w2 w1 w9", 4)[1:]
 
 
 def test_with_no_limit_it_fills_the_positions_and_needs_no_tokenizer(folder, tmp_path):
@@ -253,7 +254,7 @@ def test_a_long_prompt_shows_its_progress(model, monkeypatch, capsys):
 
 
 def test_it_imports_no_pytorch():
-    source = "import sys, tilemlir.llm; assert not {'torch', 'transformers'} & set(sys.modules)"
+    source = "import sys, tilemlir as tm; assert tm.llm.load and not {'torch', 'transformers'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", source], check=True)
 
 
