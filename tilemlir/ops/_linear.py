@@ -5,7 +5,7 @@ from typing import Any
 from tilemlir.ops import _matmul
 from tilemlir.ops._calling import op
 from tilemlir.ops._quantised import ACTIVATIONS, quantised_linear
-from tilemlir.ops._watching import _is_watched, public
+from tilemlir.ops._watching import _is_watched, public, refuse_watched
 from tilemlir.quant import Weight
 from tilemlir.runtime.array import refusal
 
@@ -28,6 +28,7 @@ def linear(x: Any, weight: Any, bias: Any = None, *, activations: str | None = N
         return quantised_linear(x, weight, bias, activations, out)
     from tilemlir.torch import _quantised
 
+    refuse_watched("linear")
     return _quantised.linear(x, weight, bias, activations, out)
 
 

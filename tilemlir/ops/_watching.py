@@ -19,12 +19,17 @@ def public(implementation: Function) -> Function:
             return function(*args, **kwargs)
         from tilemlir.torch import _ops
 
-        if not is_compiling():
-            refuse_in_graph(f"{name} of tensors that PyTorch watches", "use torch.no_grad() or .detach()")
+        refuse_watched(name)
         return _ops.call(name, args, kwargs)
 
     call.__module__ = "tilemlir.ops"
     return cast(Function, op(call))
+
+
+def refuse_watched(name: str) -> None:
+    """While a graph is recorded, since PyTorch's part of the call would not be."""
+    if not is_compiling():
+        refuse_in_graph(f"{name} of tensors that PyTorch watches", "use torch.no_grad() or .detach()")
 
 
 def _is_watched(*arguments: Any) -> bool:

@@ -12,7 +12,7 @@ from tilemlir.dtypes import DType
 from tilemlir.errors import ArgumentError
 from tilemlir.runtime import cupy_arrays, ndarrays, targets, tensors
 from tilemlir.runtime.array import HOST, refusal
-from tilemlir.runtime.arrays import describe, read
+from tilemlir.runtime.arrays import describe, may_overlap, read
 from tilemlir.runtime.caller import caller_location
 from tilemlir.runtime.gpu.device_array import DeviceArray
 from tilemlir.runtime.recording import RECORDING
@@ -51,8 +51,31 @@ def allocate(like: Any, shape: tuple[int, ...], dtype: DType) -> Any:
     """As `empty`, for arguments that are known to be good."""
     array = _allocate(like, shape, dtype)
     if (recording := RECORDING.get(None)) is not None:
-        recording.arrays.append(array)
+        recording.arrays.append(array := _reused(array, recording.idle) if recording.is_in_op else array)
     return array
+
+
+def sharing_workspaces(op: Callable[[], Any]) -> Any:
+    """Records an op in a graph. Launches run in turn, so what it allocates and does not return can serve the next."""
+    token = RECORDING.set(own := (outer := RECORDING.get())._replace(arrays=[], is_in_op=True))
+    try:
+        result = op()
+    finally:
+        RECORDING.reset(token)
+    results = result if isinstance(result, tuple) else (result,)
+    for array in own.arrays:
+        is_returned = any(array is each or may_overlap(array, each) for each in results)
+        (outer.arrays if is_returned else outer.idle).append(array)
+    return result
+
+
+def _reused(array: Any, idle: list[Any]) -> Any:
+    def traits(array: Any) -> object:
+        found = read(array, "array")
+        return type(array), found.device, found.dtype, found.shape
+
+    wanted = traits(array)
+    return next((idle.pop(place) for place, each in enumerate(idle) if traits(each) == wanted), array)
 
 
 def allocator_like(array: Any) -> tuple[Callable[..., Any], tuple[Any, ...]]:

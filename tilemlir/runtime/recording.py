@@ -22,6 +22,9 @@ class Recording(NamedTuple):
     """Each launch with the Python state that it relies on, or None for a call that was interpreted."""
     defer: Defer | None
     """That of a graph, which takes each launch in place of `calls`."""
+    idle: list[Any]
+    """In a graph, the workspaces of the ops that have returned."""
+    is_in_op: bool = False
 
 
 RECORDING: ContextVar[Recording] = ContextVar("tilemlir.recording")
@@ -29,7 +32,7 @@ RECORDING: ContextVar[Recording] = ContextVar("tilemlir.recording")
 
 @contextmanager
 def recorded(runs: bool = True, defer: Defer | None = None) -> Iterator[Recording]:
-    token = RECORDING.set(recording := Recording(runs, [], [], [], defer))
+    token = RECORDING.set(recording := Recording(runs, [], [], [], defer, []))
     try:
         with settings.changed(is_recorded=True):
             yield recording

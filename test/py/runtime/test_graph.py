@@ -77,6 +77,22 @@ def test_what_ops_allocate_belongs_to_the_graph(place):
     assert all(np.isnan(held(each)).all() for each in others)
 
 
+def test_ops_share_their_workspaces_but_not_their_results(place):
+    inputs = x, *others = arguments_for("moe", (5, 34))
+    first, *placed = map(place, inputs)
+    with tm.Graph() as step:
+        results = [ops.moe(first, *placed)]
+        constant = tm.empty((10, 34), like=first)
+        results += [ops.moe(results[0], *placed), ops.moe(first, *placed)]
+    constant[...] = 7
+    step()
+    for result, tokens in zip(results, (x, held(results[0]), x), strict=True):
+        assert_right("moe", held(result), [tokens, *others])
+    answers = [each.call.arrays[0] for each, _ in step._steps if each.trace.name == "_mix"]
+    assert len(answers) == 3 and {(each.address, each.shape) for each in answers} == {(answers[0].address, (10, 34))}
+    assert (held(constant) == 7).all()
+
+
 def test_a_workspace_outlives_larger_calls(place):
     x, out, wide = place(matrix(1, 50)), place(matrix(1, 50)), place(matrix(256, 50))
     with tm.Graph() as step:
@@ -161,6 +177,8 @@ def test_misuse_is_refused():
             scale.tune(x, out.array)
         with pytest.raises(tm.LaunchError, match="softmax of tensors that PyTorch watches cannot be recorded"):
             ops.softmax(torch.ones(2, 9, requires_grad=True))
+        with pytest.raises(tm.LaunchError, match="linear of tensors that PyTorch watches cannot be recorded"):
+            ops.linear(torch.ones(2, 9, requires_grad=True), tm.quant.quantize(x, "int8"))
     with pytest.raises(tm.LaunchError, match="which has ended"):
         inside.run(scale, x, out.array)
     with pytest.raises(tm.LaunchError, match="recorded only once"), step:

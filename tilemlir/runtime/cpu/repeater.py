@@ -17,7 +17,7 @@ from tilemlir.runtime.cpu.dispatcher import NativeCall, split_arguments
 from tilemlir.runtime.cpu.entries import is_read_natively, make_entry
 from tilemlir.runtime.cpu.layout import MAX_ALLOCATIONS
 from tilemlir.runtime.cpu.native import is_loaded
-from tilemlir.runtime.recording import Recording, recorded
+from tilemlir.runtime.recording import Recording, deferring, recorded
 from tilemlir.runtime.target import Links
 
 # Recording takes longer than a call, so it waits for the second with a key.
@@ -34,6 +34,8 @@ class Repeater(NativeCall):
         self, passed: tuple[Any, ...], keywords: tuple[str, ...] | None, key: bytes | None, float_key: bytes | None
     ) -> Any:
         positional, named = split_arguments(passed, keywords)
+        if deferring() is not None:
+            return allocation.sharing_workspaces(lambda: self._function(*positional, **named))
         if float_key is None or self._entries.get(float_key) is not _SEEN or not _is_plain(passed):
             result = self._function(*positional, **named)
             if float_key is not None and self._entries.get(float_key) is None:
