@@ -19,11 +19,20 @@ _LEAST_G = -1000.0
 
 
 @tm.kernel
-def _by_token(qkv: Any, g: Any, beta: Any, state: Any, out: Any, last: Any, scale: float, group: int) -> None:
-    (q, k, v), dtype, size = qkv, summing_dtype(qkv[0].dtype), int(last.shape[2])
+def _by_token(inputs: Any, state: Any, chunked: Any, out: Any, last: Any, scale: float, group: int) -> None:
+    """`chunked` is the last state that the chunks gave, if they have run. Where it is finite, their work stands.
+
+    A chunk's products take a NaN or an infinity to its earlier tokens too, and one that is in a state never leaves it.
+    """
+    (q, k, v, g, beta), dtype, size = inputs, summing_dtype(inputs[0].dtype), int(last.shape[2])
     for b, h, n in tm.parallel(v.shape[0], v.shape[2], tm.tiles(v.shape[3])):
         memory = tm.zeros((size, n), dtype) if state is None else state[b, h, :, n].astype(dtype)
-        for t in tm.serial(v.shape[1]):
+        length = v.shape[1]
+        if chunked is not None:
+            found = chunked[b, h, :, n]
+            stands = tm.max(abs(found)) < math.inf
+            memory, length = tm.where(stands, found, memory), tm.where(stands, 0, length)
+        for t in tm.serial(length):
             query, key = (each[b, t, h // group, :].astype(dtype)[None] for each in (q, k))
             decay = tm.exp(g[b, t, h].astype(dtype))
             error = (v[b, t, h, n].astype(dtype) - tm.mma(key, memory) * decay) * beta[b, t, h].astype(dtype)
@@ -118,17 +127,19 @@ def gated_delta_rule(
             require_shape(array, name, shape)
     factor = default_scale(size) if scale is None else number(scale, "scale")
 
-    def run(out: Any, last: Any) -> None:
-        if length <= _FEW_TOKENS or settings.CURRENT.get().reproducible:
-            _by_token((q, k, v), g, beta, state, out, last, factor, group)
-            return
+    def by_chunks(out: Any) -> Any:
         chunk = _CHUNK_ON_MATRIX_UNITS if dtype.itemsize == 2 and runs_on_a_gpu(q) else _CHUNK
         notes = tuple(
             allocation.allocate(q, (batch, heads, tm.cdiv(length, chunk), rows, chunk), kind)
             for rows, kind in ((chunk, dtype), (chunk, dtype), (2, wide))
         )
         _within_chunks(q, k, g, beta, notes, factor, group)
-        _across_chunks((q, k, v), notes, state, out, last, factor, group)
+        _across_chunks((q, k, v), notes, state, out, last := allocation.allocate(q, states, wide), factor, group)
+        return last
+
+    def run(out: Any, last: Any) -> None:
+        chunked = None if length <= _FEW_TOKENS or settings.CURRENT.get().reproducible else by_chunks(out)
+        _by_token((q, k, v, g, beta), state, chunked, out, last, factor, group)
 
     results = Result("output", values, dtype), Result("last state", states, wide, () if state is None else [state])
     return produce_both(run, out, results, [q, k, v, g, beta, state])

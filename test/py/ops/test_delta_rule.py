@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from ops_oracle import assert_right, check, expected
+from ops_oracle import assert_close, assert_right, check, expected
 from support import assert_same, normal, numpy_dtype
 
 import tilemlir as tm
@@ -40,6 +40,21 @@ def test_decays_that_forget_everything(target):
     q, k, v, g, beta, _ = arrays(128)
     g[:, 3::17], g[:, 5::29], g[0, 70:90] = -np.inf, -1e30, -30
     check("gated_delta_rule", q, k, v, g, beta)
+
+
+@pytest.mark.parametrize("dtype", [tm.f32, tm.bf16], ids=str)
+def test_what_is_not_finite_reaches_no_earlier_token(dtype):
+    """Padding may hold anything."""
+    q, k, v, g, beta, state = arrays(131, dtype)
+    clean = expected("gated_delta_rule", q, k, v, g, beta, state)[0]
+    k[0, 70:, 0], v[0, 75, 2, 5], g[1, 77, 0], beta[1, 130, 1], q[1, 9, 1] = np.nan, np.inf, np.nan, np.nan, np.nan
+    with np.errstate(invalid="ignore"):
+        is_spoilt = ~np.isfinite(expected("gated_delta_rule", q, k, v, g, beta, state)[0])
+    found, _ = ops.gated_delta_rule(q, k, v, g, beta, state, out=(np.empty_like(v), state))
+    assert (np.isfinite(found) != is_spoilt).all() and np.isnan(state[0, 0]).all() and np.isfinite(state[1, 3]).all()
+    assert_close(
+        np.where(is_spoilt, v.dtype.type(0), found), np.where(is_spoilt, 0, clean), 6 * 2**-8 * (dtype is tm.bf16)
+    )
 
 
 def test_equal_keys_are_stable_in_16_bits():
