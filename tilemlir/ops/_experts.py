@@ -1,11 +1,13 @@
 """Products whose rows each pick one of a stack of weights."""
 
+import math
 from typing import Any
 
 import tilemlir as tm
 from tilemlir.language.promotion import summing_dtype
 from tilemlir.ops._calling import Shape, activations, floats, integers, op, produce, require_shape, widened
 from tilemlir.ops._elementwise import _swiglu
+from tilemlir.ops._flattening import read_as_matrix, write_as_matrix
 from tilemlir.ops._matmul import accumulator_of, multiply, product_dtype
 from tilemlir.ops._quantised import Form, goes_by_groups, outputs_of, product_by_groups
 from tilemlir.ops._segments import clipped, count_segments, settled_offsets, typical_length
@@ -164,19 +166,18 @@ def moe(x: Any, gate_up: Any, down: Any, experts: Any, weights: Any, *, out: Any
     is no expert's, such as -1, adds nothing.
     """
     (_, dtype, shape), first = activations(x, "x"), _checked_stack(gate_up, "gate_up", x)[1]
-    if len(shape) != 2:
-        raise refusal("x", f"must have the shape (tokens, width), not {shape}")
-    tokens, width = shape
+    tokens, width = math.prod(shape[:-1]), shape[-1]
     if len(first) != 3 or first[1] % 2 or first[2] != width:
         raise refusal("gate_up", f"must have the shape (experts, 2 * inner, {width}) to suit `x`, not {first}")
     count, inner = first[0], first[1] // 2
     if (second := _checked_stack(down, "down", x)[1]) != (count, width, inner):
         raise refusal("down", f"must have the shape {(count, width, inner)} to suit `gate_up`, not {second}")
-    if len(chosen := integers(experts, "experts").shape) != 2 or chosen[0] != tokens or not chosen[1]:
-        raise refusal("experts", f"must have the shape ({tokens}, k), with at least one for each token, not {chosen}")
+    if (chosen := integers(experts, "experts").shape)[:-1] != shape[:-1] or not chosen[-1]:
+        wanted = ", ".join(map(str, (*shape[:-1], "k")))
+        raise refusal("experts", f"must have the shape ({wanted}), with at least one for each token, not {chosen}")
     floats(weights, "weights")
     require_shape(weights, "weights", chosen)
-    each = chosen[1]
+    each = chosen[-1]
 
     def run(out: Any) -> None:
         # The second half of a quantised stack may start within a panel, so one product makes both.
@@ -186,10 +187,9 @@ def moe(x: Any, gate_up: Any, down: Any, experts: Any, weights: Any, *, out: Any
         step = max(1, tm.cdiv(tokens, turns))
         hidden, answers = (allocation.allocate(x, (step * each, size), dtype) for size in (inner, width))
         both = allocation.allocate(x, (step * each, 2 * inner), wide) if wide else None
+        matrices = *map(read_as_matrix, (x, experts, weights)), out
         for start in range(0, tokens, step):
-            rows, picks, shares, result = (
-                allocation.indexable(array)[start : start + step] for array in (x, experts, weights, out)
-            )
+            rows, picks, shares, result = (matrix[start : start + step] for matrix in matrices)
             groups, choices = picks, None
             # Where few tokens would share an expert, sorting them saves nothing.
             if tokens > 1 and tokens * each * _EXPERTS_A_CHOICE > count:
@@ -205,4 +205,5 @@ def moe(x: Any, gate_up: Any, down: Any, experts: Any, weights: Any, *, out: Any
             _multiply(hidden, down, groups, choices, answers)
             _mix(answers, picks, shares, result, count)
 
-    return produce(run, out, shape, dtype, [x], [*_arrays(gate_up, down), experts, weights])
+    apart = [*_arrays(gate_up, down), experts, weights]
+    return produce(lambda out: write_as_matrix(run, out), out, shape, dtype, [x], apart)

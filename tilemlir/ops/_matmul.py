@@ -1,7 +1,5 @@
 """Matrix products."""
 
-import math
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -10,6 +8,7 @@ import tilemlir as tm
 from tilemlir.dtypes import integer_range, is_tiny_float
 from tilemlir.language.promotion import promote, summing_dtype
 from tilemlir.ops._calling import broadcast, op, produce, require_shape, with_axes
+from tilemlir.ops._flattening import as_matrix
 from tilemlir.runtime.allocation import indexable
 from tilemlir.runtime.array import refusal
 from tilemlir.runtime.arrays import describe
@@ -108,7 +107,7 @@ def linear(x: Any, weight: Any, bias: Any = None, *, out: Any = None) -> Any:
 
     def run(out: Any) -> None:
         is_one_matrix = len(shape) == 2 or (len(shape) == 3 and shape[0] == 1)
-        rows, out = (x, out) if is_one_matrix else _as_rows(indexable(x), indexable(out))
+        rows, out = (x, out) if is_one_matrix else _as_rows(x, out)
         _linear(rows, weight, bias, out, _sums_fit_words(first_dtype, second_dtype, shape[-1]))
 
     dtype = product_dtype(first_dtype, second_dtype, None if bias is None else describe(bias, "bias").dtype)
@@ -125,13 +124,5 @@ def _range_of(first: tm.DType, second: tm.DType) -> tuple[int, int] | None:
 
 def _as_rows(x: Any, out: Any) -> tuple[Any, Any]:
     """Both as matrices, if that takes no copy. Then all the rows share each pass over the other operand."""
-    if not (rows_are_even(x) and rows_are_even(out)):
-        return x, out
-    rows = math.prod(x.shape[:-1])
-    return x.reshape(rows, x.shape[-1]), out.reshape(rows, out.shape[-1])
-
-
-def rows_are_even(array: Any) -> bool:
-    strides = array.stride() if describe(array, "array").kind == "torch" else array.strides
-    axes = [(extent, stride) for extent, stride in zip(array.shape[:-1], strides, strict=False) if extent != 1]
-    return all(outer == extent * stride for (_, outer), (extent, stride) in pairwise(axes))
+    matrices = as_matrix(x), as_matrix(out)
+    return (x, out) if any(each is None for each in matrices) else matrices

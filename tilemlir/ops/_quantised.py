@@ -6,8 +6,8 @@ from typing import Any
 
 import tilemlir as tm
 from tilemlir import dtypes
-from tilemlir.ops import _matmul
-from tilemlir.ops._calling import blocks, copy, floats, produce, require_shape
+from tilemlir.ops._calling import blocks, floats, produce, require_shape
+from tilemlir.ops._flattening import read_as_matrix, write_as_matrix
 from tilemlir.quant import Scaled, Weight
 from tilemlir.quant._layouts import PANEL
 from tilemlir.runtime import allocation, arrays, settings
@@ -184,14 +184,6 @@ def _gather(x: Any, order: Any, out: Any) -> None:
         out[m, k] = x[m, order[k]]
 
 
-def as_matrix(array: Any, shape: tuple[int, ...]) -> Any:
-    """A view with all the leading axes as one, or None if their strides allow none."""
-    if len(shape) == 2:
-        return array
-    array = allocation.indexable(array)
-    return array.reshape(math.prod(shape[:-1]), shape[-1]) if _matmul.rows_are_even(array) else None
-
-
 def quantised_linear(x: Any, weight: Weight, bias: Any, activations: str | None, out: Any) -> Any:
     _, dtype, shape = floats(x, "x")
     if weight.ndim != 2 or weight.shape[1] != shape[-1]:
@@ -203,18 +195,10 @@ def quantised_linear(x: Any, weight: Weight, bias: Any, activations: str | None,
         raise refusal("weight", f"is on {weight.device} and 'x' is on {device}: move it with .to()")
 
     def run(out: Any) -> None:
-        if (rows := as_matrix(x, shape)) is None:
-            copy(x, rows := allocation.allocate(x, shape, dtype))
-            rows = as_matrix(rows, shape)
-        count = math.prod(shape[:-1])
+        rows, count = read_as_matrix(x), math.prod(shape[:-1])
         if weight.order is not None:
             _gather(rows, weight.order, rows := allocation.allocate(x, (count, weight.sorted.shape[1]), dtype))
-        whole = (
-            out
-            if as_matrix(out, result) is not None
-            else allocation.allocate(x, result, arrays.describe(out, "out").dtype)
-        )
-        arguments = rows, weight.sorted, bias, as_matrix(whole, result)
+        arguments = rows, weight.sorted, bias, out
         form = form_for(count, on_gpu)
         if activations is not None:
             _both_quantised(*arguments, ACTIVATIONS[activations], form)
@@ -222,7 +206,5 @@ def quantised_linear(x: Any, weight: Weight, bias: Any, activations: str | None,
             _by_groups(*arguments, form)
         else:
             _decoding(*arguments, on_gpu)
-        if whole is not out:
-            copy(whole, out)
 
-    return produce(run, out, result, dtype, (), [x, bias])
+    return produce(lambda out: write_as_matrix(run, out), out, result, dtype, (), [x, bias])

@@ -52,6 +52,7 @@ def _activated(both: Any, shares: Any, hidden: Any) -> None:
 
 def moe(wanted: Arguments, grad: Any, x: Any, gate_up: Any, down: Any, experts: Any, weights: Any) -> None:
     """Each choice's share is applied before the last product, so that product need not be made again."""
+    grad, x, experts = (tokens[None].flatten(0, -2) for tokens in (grad, x, experts))
     count, each = experts.numel(), experts.shape[1]
     offsets, choices = x.new_empty(len(down) + 1, dtype=torch.int64), x.new_full((count,), count, dtype=torch.int64)
     _experts._route(experts, offsets, choices)
@@ -79,7 +80,7 @@ def moe(wanted: Arguments, grad: Any, x: Any, gate_up: Any, down: Any, experts: 
         _of_weights(rows, offsets, of_both, wanted["gate_up"])
     if "x" in wanted:
         _experts.grouped_linear(of_both, gate_up.mT, offsets, out=rows)
-        sum_into(unordered(rows, torch.empty_like(rows)).view(len(x), each, -1), wanted["x"][:, None])
+        sum_into(unordered(rows, torch.empty_like(rows)).view(len(x), each, -1), wanted["x"].view(x.shape)[:, None])
 
 
 def gated_delta_rule(

@@ -62,6 +62,20 @@ def test_experts(target, tokens, dtype):
     check("moe", *layer(tokens, dtype=dtype))
 
 
+def test_tokens_may_have_any_leading_axes():
+    arguments = x, gate_up, down, experts, weights = layer(150)
+    out = Guarded((50, 3, 40), fill=np.nan)
+    by_batch = [np.ascontiguousarray(each.reshape(3, 50, -1).swapaxes(0, 1)).swapaxes(0, 1) for each in (x, experts)]
+    for batch, given in (
+        ([each.reshape(3, 50, -1) for each in (x, experts)], None),
+        (by_batch, out.array.swapaxes(0, 1)),
+    ):
+        result = ops.moe(batch[0], gate_up, down, batch[1], weights.reshape(3, 50, 3), out=given)
+        assert result.shape == (3, 50, 40)
+        assert_right("moe", result.reshape(150, 40), arguments)
+    out.check()
+
+
 @pytest.mark.parametrize(("tokens", "count"), [(150, 6), (4, 48)], ids=["sorted", "few tokens"])
 def test_numbers_of_no_expert_and_unused_experts_add_nothing(target, tokens, count):
     x, gate_up, down, experts, weights = layer(tokens, count=count)

@@ -106,6 +106,12 @@ def test_moe(device):
     experts[3], experts[5, 0] = -1, 7
     found = check("moe", [*floats, experts, weights], device)
     assert not found[0][3].any() and found[4][5, 0] == 0
+    x, gate_up, down, experts, weights = (torch.tensor(each, device=device) for each in (*floats, experts, weights))
+    gradients = []
+    for tokens in ([x, experts, weights], [each[None] for each in (x, experts, weights)]):
+        wanted = [tokens[0].requires_grad_(), tokens[2].requires_grad_()]
+        gradients.append(torch.autograd.grad(ops.moe(tokens[0], gate_up, down, *tokens[1:]).sum(), wanted))
+    assert all(batch.equal(plain[None]) for plain, batch in zip(*gradients, strict=True))
 
 
 def test_the_delta_rule(device, chosen_target):
