@@ -45,7 +45,7 @@ class Yarn(NamedTuple):
         first, last = (pairs * math.log(self.length / (2 * math.pi * n), theta) for n in (self.fast, self.slow))
         first, last = (math.floor(first), math.ceil(last)) if self.truncates else (first, last)
         first, last = max(first, 0), min(last, 2 * pairs - 1)
-        return 1 - np.clip((np.arange(pairs) - first) / (last - first or 1e-3), 0, 1)
+        return np.clip(1 - (np.arange(pairs, dtype=float) - first) / (last - first or 1e-3), 0, 1)
 
 
 class Rope(NamedTuple):

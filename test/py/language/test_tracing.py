@@ -15,6 +15,8 @@ from support import normal, output, run, trace_of
 
 import tilemlir as tm
 from tilemlir.dialects import build, create_context
+from tilemlir.language.trace import ArraySpec
+from tilemlir.language.tracing import record
 from tilemlir.passes.verify import Verify
 from tilemlir.pipelines import Pipeline
 from tilemlir.replay import replay
@@ -84,6 +86,12 @@ def test_the_digest_follows_the_code_and_not_the_values(monkeypatch):
     assert len({first, digest(3, 9), digest(3, 8, 1), digest(3, 8, reproducible=True)}) == 4
     monkeypatch.setattr(sys.modules[__name__], "SCALE", 3)
     assert digest(3, 8) != first
+
+
+def test_an_assert_that_pytest_has_rewritten_adds_no_state():
+    arrays = {name: ArraySpec(tm.f32, (3, 8)) for name in ("x", "out")}
+    state = record(rows, arrays | {"scale": 0.5, "count": 3}, False).state
+    assert {guard.key for guard in state.guards} <= {"tm", "SCALE", "AssertionError"} and not state.is_volatile
 
 
 def test_conditions_are_evaluated_for_each_launch():

@@ -168,7 +168,8 @@ class Search:
         self.note_attributes(uses.attributes, uses.written)
         cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
         for path in uses.globals:
-            self._global(function.__globals__, path)
+            if path[0].isidentifier():  # pytest's asserts word their failures through others, which reach all of a run.
+                self._global(function.__globals__, path)
         for name, *attributes in uses.cells:
             self._follow(self._guard(Read.ATTRIBUTE, cells[name], "cell_contents"), tuple(attributes))
         for module in uses.imports:
@@ -215,6 +216,8 @@ class Search:
         """Follow the attributes of escaped objects that the code reached so far names. Says whether any was new."""
         takes_any, before = not _ANY_ATTRIBUTE.isdisjoint(self._attributes), len(self.guards)
         for self._name, value, done in self._escaped:  # noqa: B020
+            if len(self.guards) > _MOST_GUARDS:
+                break
             for name in _attribute_names(value, self._attributes, self._written, takes_any) - done:
                 done.add(name)
                 self._follow(self._attribute(value, name))
