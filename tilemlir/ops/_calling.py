@@ -12,7 +12,7 @@ from tilemlir.dtypes import integer_range
 from tilemlir.runtime import allocation, arrays, settings
 from tilemlir.runtime.array import HOST, refusal
 from tilemlir.runtime.arrays import Description, describe
-from tilemlir.runtime.cpu.repeater import Repeater
+from tilemlir.runtime.cpu.repeater import Repeater, Shortcut
 
 Shape = tuple[int, ...]
 Setting = Annotated[Any, "a number or an array"]
@@ -27,9 +27,9 @@ def is_compiling() -> bool:
 is_compiling._torchdynamo_inline = lambda: True  # type: ignore[attr-defined]
 
 
-def op(function: Function) -> Function:
+def op(function: Function, shortcut: Shortcut | None = None) -> Function:
     """Has the native launcher repeat the calls of a function that only checks, allocates, makes views and launches."""
-    repeater = Repeater(function)
+    repeater = Repeater(function, shortcut)
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:

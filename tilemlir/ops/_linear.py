@@ -1,18 +1,19 @@
 """`linear` as users call it, on a plain weight or a quantised one."""
 
+import functools
 from typing import Any
 
 from tilemlir.ops import _matmul
 from tilemlir.ops._calling import op
 from tilemlir.ops._quantised import ACTIVATIONS, quantised_linear
-from tilemlir.ops._watching import _is_watched, public, refuse_watched
+from tilemlir.ops._watching import _is_watched, public, refuse_watched, shortcut
 from tilemlir.quant import Weight
 from tilemlir.runtime.array import refusal
 
 _plain: Any = public(_matmul.linear)
 
 
-@op
+@functools.partial(op, shortcut=functools.partial(shortcut, "linear"))
 def linear(x: Any, weight: Any, bias: Any = None, *, activations: str | None = None, out: Any = None) -> Any:
     """`x @ weight.T + bias`, for a weight of shape [outputs, inputs], which may be a `quant.Weight`.
 

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+from collections.abc import Callable
 from typing import Any, cast
 
 from tilemlir.ops._calling import Function, is_compiling, op
@@ -17,13 +18,19 @@ def public(implementation: Function) -> Function:
     def call(*args: Any, **kwargs: Any) -> Any:
         if not _is_watched(*args, *[value for key, value in kwargs.items() if key != "out"]):
             return function(*args, **kwargs)
-        from tilemlir.torch import _ops
+        from tilemlir.torch import _calls
 
         refuse_watched(name)
-        return _ops.call(name, args, kwargs)
+        return _calls.call(name, args, kwargs)
 
     call.__module__ = "tilemlir.ops"
-    return cast(Function, op(call))
+    return cast(Function, op(call, functools.partial(shortcut, name)))
+
+
+def shortcut(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Callable[..., Any] | None:
+    from tilemlir.torch import _calls
+
+    return _calls.shortcut(name, args, kwargs)
 
 
 def refuse_watched(name: str) -> None:
@@ -37,15 +44,10 @@ def _is_watched(*arguments: Any) -> bool:
     found = [each for each in arguments if tensors.is_tensor(each)]
     if not found:
         return False
-    torch = tensors.torch()
-    if (
-        torch.autograd.forward_ad._current_level >= 0
-        or tensors.is_intercepted()
-        or torch._C._are_functorch_transforms_active()
-    ):
+    if not tensors.is_unwatched():
         return True
     # A tensor with a dispatch of its own is a stand-in, such as those that torch.export traces with.
-    plain = torch.Tensor.__torch_dispatch__
+    plain = tensors.torch().Tensor.__torch_dispatch__
     return any(tensors.is_recording_gradient(each) or type(each).__torch_dispatch__ is not plain for each in found)
 
 

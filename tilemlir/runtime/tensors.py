@@ -98,14 +98,22 @@ def is_intercepted() -> bool:
     return bool(has_mode or library._C._is_tracing())
 
 
+def is_unwatched() -> bool:
+    """Whether work on plain tensors is seen by reverse-mode autograd at most."""
+    library = torch()
+    is_transformed = library.autograd.forward_ad._current_level >= 0 or library._C._are_functorch_transforms_active()
+    return not (is_transformed or is_intercepted())
+
+
 @functools.cache
 def quiet() -> tuple[Guard, ...]:
-    """While these hold, nothing is intercepted and no tensor has a tangent."""
+    """While these hold, nothing is intercepted or transformed, and no tensor has a tangent."""
     library = torch()
     return (
         Guard(Read.ENTRY, vars(library.utils._python_dispatch), "_is_in_torch_dispatch_mode", False),
         Guard(Read.ENTRY, vars(library.autograd.forward_ad), "_current_level", -1),
         Guard(Read.CALL, library._C._is_tracing, None, False),
+        Guard(Read.CALL, library._C._are_functorch_transforms_active, None, False),
     )
 
 

@@ -12,8 +12,8 @@ from tilemlir.ops._matmul import multiply
 from tilemlir.ops._online_softmax import Scoring, checked_scoring, finite, kept_keys, key_range, only_kept, scaled
 from tilemlir.ops._segments import typical_length
 from tilemlir.runtime import settings
+from tilemlir.torch._autograd import Arguments
 from tilemlir.torch._gradients import backwards, settled, stretched, wide_empty
-from tilemlir.torch._library import Arguments
 
 # Programs that each have a whole head may leave this share of the threads' time idle.
 _IDLE_SHARE = 0.2

@@ -9,7 +9,8 @@ import torch
 
 from tilemlir.gradients import vjp
 from tilemlir.kernel import Kernel
-from tilemlir.torch._library import Arguments, Backward, define, launch, refuse
+from tilemlir.torch._autograd import Arguments, Backward, refuse
+from tilemlir.torch._library import define, launch
 
 _GRADIENT = "grad_"
 
@@ -97,7 +98,7 @@ def _derived(kernel: Kernel, offered: Arguments, tensors: Sequence[str], outputs
         gradients = {_GRADIENT + key: each for key, each in (*given.items(), *wanted.items())}
         _launch(derived, names, {**arguments, **dict(zip(outputs, results, strict=True)), **gradients})
 
-    return Backward(write, [key for key in tensors if key in offered], True)
+    return Backward(write, [key for key in tensors if key in offered], True, only_launches=True)
 
 
 def _launch(kernel: Kernel, offered: Arguments, values: Arguments) -> None:

@@ -9,8 +9,9 @@ from tilemlir.ops import _delta_rule, _experts
 from tilemlir.ops._calling import runs_on_a_gpu, widened
 from tilemlir.ops._matmul import accumulator_of, multiply
 from tilemlir.ops._online_softmax import default_scale
+from tilemlir.torch._autograd import Arguments
 from tilemlir.torch._gradients import backwards, settled, sum_into, wide_empty
-from tilemlir.torch._library import Arguments, launch
+from tilemlir.torch._library import launch
 
 # The state is kept once for each chunk of this many tokens.
 _CHUNK, _CHUNK_ON_MATRIX_UNITS = 32, 64

@@ -1,7 +1,8 @@
 """The gradients of the row ops, the products and the losses.
 
 Each op's function writes the gradients in `wanted`, by the names of the arguments, given `grad`, that of a result which
-is not empty. PyTorch only allocates, views and copies. No sum uses atomics, so equal calls give equal bits.
+is not empty. No sum uses atomics, so equal calls give equal bits. The native launcher repeats these functions, so only
+kernels may write to `wanted` and to what `allocate` gives.
 """
 
 import contextlib
@@ -13,10 +14,13 @@ import torch
 
 import tilemlir as tm
 from tilemlir.ops import _elementwise, _losses, _matmul, _rows
-from tilemlir.ops._calling import along, blocks, inner_axis, lines, widened
-from tilemlir.ops._rows import normalised, probabilities, weighted
+from tilemlir.ops._calling import along, blocks, copy, inner_axis, lines, overlaps, widened
+from tilemlir.ops._rows import normalised, weighted
 from tilemlir.ops._segments import settled_offsets
-from tilemlir.torch._library import Arguments, launch
+from tilemlir.runtime.allocation import allocate
+from tilemlir.runtime.tensors import dtype_of
+from tilemlir.torch._autograd import Arguments
+from tilemlir.torch._library import launch
 
 # How many rows one program of a norm sums its weights' gradients over, unless that leaves too few programs.
 _CHUNK, _FEWEST_CHUNKS = 16, 24
@@ -25,7 +29,7 @@ _CHUNK, _FEWEST_CHUNKS = 16, 24
 def wide_empty(shape: Any, *sources: Any) -> Any:
     """For sums of the sources, on their device."""
     is_double = any(each.dtype == torch.float64 for each in sources)
-    return sources[0].new_empty(shape, dtype=torch.float64 if is_double else torch.float32)
+    return allocate(sources[0], tuple(shape), tm.f64 if is_double else tm.f32)
 
 
 def backwards(kernel: tm.Kernel, arguments: Sequence[Any], **gradients: Any) -> None:
@@ -33,9 +37,9 @@ def backwards(kernel: tm.Kernel, arguments: Sequence[Any], **gradients: Any) -> 
     launch(tm.vjp(kernel, accumulate=False), arguments, {f"grad_{name}": each for name, each in gradients.items()})
 
 
-def _unread(grad: Any) -> Any:
-    """In the place of a result that its gradient's kernel does not read. Its pages are never touched."""
-    return grad.new_empty(grad.shape)
+def _unread(grad: Any, *others: Any) -> Any:
+    """In the place of an array of this shape that a gradient's kernel does not read. It is apart from the others."""
+    return allocate(grad, tuple(grad.shape), dtype_of(grad.dtype, "grad")) if overlaps(grad, others) else grad
 
 
 def settled(offsets: Any, rows: Any) -> Any:
@@ -57,7 +61,7 @@ def sum_into(terms: Any, out: Any) -> None:
     """Sums over the axes along which `out` broadcasts to `terms`."""
     summed, kept = _split_axes(out.shape, terms.shape)
     if not summed:
-        out.copy_(terms.reshape(out.shape))
+        copy(terms.reshape(out.shape), out)
         return
     terms, out = terms.permute(*summed, *kept), out.view([terms.shape[axis] for axis in kept])
     _sum_leading(*((terms, out) if kept else (terms[..., None], out[None])))
@@ -121,35 +125,37 @@ def layernorm(wanted: Arguments, grad: Any, x: Any, weight: Any, bias: Any, eps:
 
 
 @tm.kernel
-def _softmax(x: Any, mask: Any, out: Any, axis: Any) -> None:
+def _softmax(grad: Any, result: Any, mask: Any, grad_x: Any, axis: Any) -> None:
     """Masked once more, since the logarithm of a masked 0 sends back an infinity or a NaN."""
-    for place in tm.parallel(lines(x.shape, axis)):
+    for place in tm.parallel(lines(grad.shape, axis)):
         row = along(place, axis)
-        found = probabilities(widened(x[row]), None if mask is None else mask[row])
-        out[row] = found if mask is None else tm.where(mask[row], found, 0)
+        shares, incoming = widened(result[row]), grad[row] if mask is None else tm.where(mask[row], grad[row], 0)
+        found = shares * (incoming - tm.sum(shares * incoming, 0))
+        grad_x[row] = found if mask is None else tm.where(mask[row], found, 0)
 
 
-def softmax(wanted: Arguments, grad: Any, x: Any, mask: Any, axis: int) -> None:
-    mask, inner = None if mask is None else mask.expand(x.shape), inner_axis(axis, tuple(x.shape))
-    backwards(_softmax, (x, mask, _unread(grad), inner), out=grad, x=wanted["x"])
+def softmax(wanted: Arguments, grad: Any, result: Any, x: None, mask: Any, axis: int) -> None:
+    mask = None if mask is None else mask.expand(grad.shape)
+    _softmax(grad, result, mask, wanted["x"], inner_axis(axis, tuple(grad.shape)))
 
 
 def rope(wanted: Arguments, grad: Any, x: Any, cos: Any, sin: Any) -> None:
-    half = (*x.shape[:-1], x.shape[-1] // 2)
+    half = (*grad.shape[:-1], grad.shape[-1] // 2)
+    x = wanted["x"] if x is None else x  # Then it is not read.
     with stretched(wanted.get("cos"), half, grad) as grad_cos, stretched(wanted.get("sin"), half, grad) as grad_sin:
-        arguments = x, cos.expand(half), sin.expand(half), _unread(grad)
+        arguments = x, cos.expand(half), sin.expand(half), _unread(grad, x, cos, sin)
         backwards(_rows._rope, arguments, out=grad, x=wanted.get("x"), cos=grad_cos, sin=grad_sin)
 
 
 def swiglu(wanted: Arguments, grad: Any, gate: Any, up: Any) -> None:
     with stretched(wanted.get("up"), gate.shape, grad) as grad_up:
-        arguments = gate, up.expand(gate.shape), _unread(grad)
+        arguments = gate, up.expand(gate.shape), _unread(grad, gate, up)
         backwards(_elementwise._swiglu, arguments, out=grad, gate=wanted.get("gate"), up=grad_up)
 
 
-def gelu_residual(wanted: Arguments, grad: Any, x: Any, residual: Any) -> None:
+def gelu_residual(wanted: Arguments, grad: Any, x: Any, residual: None) -> None:
     if "x" in wanted:
-        backwards(_elementwise._gelu_residual, (x, x, _unread(grad)), out=grad, x=wanted["x"])
+        backwards(_elementwise._gelu_residual, (x, x, _unread(grad, x)), out=grad, x=wanted["x"])
     if "residual" in wanted:
         sum_into(grad, wanted["residual"])
 
@@ -168,9 +174,9 @@ def _product_into(left: Any, right: Any, out: Any) -> None:
 
 def matmul(wanted: Arguments, grad: Any, a: Any, b: Any) -> None:
     grad_a, grad_b = wanted.get("a"), wanted.get("b")
-    if b.ndim == 1:
+    if wanted.get("b", b).ndim == 1:
         grad, b, grad_b = (each if each is None else each.unsqueeze(-1) for each in (grad, b, grad_b))
-    if a.ndim == 1:
+    if wanted.get("a", a).ndim == 1:
         grad, a, grad_a = (each if each is None else each.unsqueeze(-2) for each in (grad, a, grad_a))
     if grad_a is not None:
         _product_into(grad, b.mT, grad_a)
@@ -178,13 +184,16 @@ def matmul(wanted: Arguments, grad: Any, a: Any, b: Any) -> None:
         _product_into(a.mT, grad, grad_b)
 
 
+def _as_rows(x: Any) -> Any:
+    return x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
+
+
 def linear(wanted: Arguments, grad: Any, x: Any, weight: Any, bias: Any) -> None:
-    grad = grad.reshape(-1, len(weight))
-    shape = (len(grad), x.shape[-1])
+    grad = _as_rows(grad)
     if "x" in wanted:
-        _matmul.matmul(grad, weight, out=wanted["x"].view(shape))
+        _matmul.matmul(grad, weight, out=_as_rows(wanted["x"]))
     if "weight" in wanted:
-        _matmul.matmul(grad.T, x.reshape(shape), out=wanted["weight"])
+        _matmul.matmul(grad.T, _as_rows(x), out=wanted["weight"])
     if "bias" in wanted:
         _sum_leading(grad, wanted["bias"])
 
@@ -195,8 +204,14 @@ def _sums_from_the_end(grad: Any, grad_x: Any, axis: Any) -> None:
         grad_x[along(place, axis)] = tm.flip(tm.cumsum(tm.flip(grad[along(place, axis)], 0), 0), 0)
 
 
-def cumsum(wanted: Arguments, grad: Any, x: Any, axis: int) -> None:
-    _sums_from_the_end(grad, wanted["x"], inner_axis(axis, tuple(x.shape)))
+def cumsum(wanted: Arguments, grad: Any, x: None, axis: int) -> None:
+    _sums_from_the_end(grad, wanted["x"], inner_axis(axis, tuple(grad.shape)))
+
+
+@tm.kernel
+def _clear(out: Any) -> None:
+    for where in tm.parallel(blocks(out.shape)):
+        out[where] = 0
 
 
 @tm.kernel
@@ -205,10 +220,11 @@ def _put_back(grad: Any, indices: Any, grad_x: Any) -> None:
         grad_x[*row, indices[*row, k]] = grad[*row, k]
 
 
-def ordering(wanted: Arguments, grad: Any, result: Any, x: Any, axis: int, **_: Any) -> None:
+def ordering(wanted: Arguments, grad: Any, result: Any, axis: int, **_: Any) -> None:
     """Of `sort` and `topk`."""
-    grad_x = wanted["x"] if grad[0].shape == x.shape else wanted["x"].zero_()
-    _put_back(*(each.movedim(axis, -1) for each in (grad[0], result[1], grad_x)))
+    if grad[0].shape != wanted["x"].shape:
+        _clear(wanted["x"])
+    _put_back(*(each.movedim(axis, -1) for each in (grad[0], result[1], wanted["x"])))
 
 
 def cross_entropy(wanted: Arguments, grad: Any, logits: Any, labels: Any, ignore_index: int) -> None:
@@ -230,15 +246,15 @@ def linear_cross_entropy(wanted: Arguments, grad: Any, x: Any, weight: Any, labe
 def losses_and_slopes(x: Any, weight: Any, labels: Any, ignore_index: int, by_x: bool, by_weight: bool) -> Any:
     """Making the gradients while each chunk's logits are at hand saves computing those again."""
     _, ignored = _losses.checked_layer(x, weight, labels, ignore_index)
-    found = loss, of_x, of_weight, share = allocate_slopes(x, weight, by_x, by_weight)
+    found = tuple(wide_empty(each, x, weight) for each in slope_shapes(x, weight, by_x, by_weight))
+    loss, of_x, of_weight, share = found
     rows = of_x.view(math.prod(x.shape[:-1]), x.shape[-1]) if by_x else None
     _losses.in_chunks(x, weight, labels, ignored, loss, (rows, of_weight if by_weight else None, share))
     return found
 
 
-def allocate_slopes(x: Any, weight: Any, by_x: bool, by_weight: bool) -> tuple[Any, ...]:
-    shapes = (), x.shape if by_x else (0,), weight.shape if by_weight else (0,), ()
-    return tuple(wide_empty(shape, x, weight) for shape in shapes)
+def slope_shapes(x: Any, weight: Any, by_x: bool, by_weight: bool) -> tuple[Any, ...]:
+    return (), x.shape if by_x else (0,), weight.shape if by_weight else (0,), ()
 
 
 def linear_cross_entropy_with_slopes(wanted: Arguments, grad: Any, result: Any, **_: Any) -> None:

@@ -13,7 +13,8 @@ from tilemlir.program import KERNELS
 from tilemlir.runtime import settings
 from tilemlir.runtime.call import Call
 from tilemlir.runtime.tensors import dtype_of
-from tilemlir.torch._library import refuse, register
+from tilemlir.torch._autograd import refuse
+from tilemlir.torch._library import register
 
 _CONSTANTS: list[Any] = []
 _CALLS: dict[str, tuple[Any, Any, list[tuple[str, Any]]]] = {}

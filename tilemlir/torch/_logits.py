@@ -8,7 +8,7 @@ from torch.utils._pytree import tree_map
 
 from tilemlir import ops
 from tilemlir.torch import _layers
-from tilemlir.torch._library import refuse
+from tilemlir.torch._autograd import refuse
 from tilemlir.torch._transforms import is_transforming
 
 _DESCRIBING = {

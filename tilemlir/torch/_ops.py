@@ -1,7 +1,6 @@
 """`tilemlir.ops` as `torch.ops.tilemlir`. Each function here gives an op's signature and the shapes of its results."""
 
 import inspect
-import operator
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
@@ -22,17 +21,15 @@ from tilemlir.ops import (
     _sampling,
     _scaled_matmul,
 )
-from tilemlir.ops._calling import Setting, flag, is_compiling, is_number, number
 from tilemlir.ops._matmul import product_dtype
 from tilemlir.ops._ordering import resized, sums_dtype
-from tilemlir.quant import Weight
 from tilemlir.runtime.tensors import dtype_of, torch_dtype
 from tilemlir.torch import _attention_gradients, _expert_gradients, _gradients
-from tilemlir.torch._library import Arguments, Backward, define, is_unwatched, parameters_of, refuse, register
-from tilemlir.torch._transforms import is_transforming
+from tilemlir.torch._autograd import Arguments, Backward
+from tilemlir.torch._library import define, parameters_of, register
 
-_OPS: dict[str, Any] = {}
-_IMPLEMENTATIONS = {
+OPS: dict[str, Any] = {}
+IMPLEMENTATIONS = {
     name: each
     for module in (
         _attention,
@@ -49,12 +46,12 @@ _IMPLEMENTATIONS = {
     )
     for name, each in vars(module).items()
 }
-_ARRAYS: dict[str, dict[str, bool]] = {}
+ARRAYS: dict[str, dict[str, bool]] = {}
 """For each op, whether each of its arrays may be None."""
-_PARAMETERS: dict[str, dict[str, tuple[str, Any]]] = {}
+PARAMETERS: dict[str, dict[str, tuple[str, Any]]] = {}
 """For each op, the annotation and the default of each parameter."""
-_SECOND_RESULTS: dict[str, Callable[..., Any]] = {}
-"""For each op that has two results, what allocates them."""
+SECOND_RESULTS: dict[str, Callable[..., Any]] = {}
+"""For each op that has further results, what allocates them."""
 _LEADING = {
     **dict.fromkeys(("rmsnorm", "layernorm", "softmax", "rope", "gelu_residual", "linear"), ("x",)),
     **dict.fromkeys(("cumsum", "argmax", "sort", "topk"), ("x",)),
@@ -63,140 +60,35 @@ _LEADING = {
     "cross_entropy": ("logits", "labels"),
 }
 """For some ops, the arguments whose leading axes are a batch."""
-_REQUIRED, _SETTING = "required", inspect.formatannotation(Setting)
+REQUIRED = "required"
 
 
-def call(name: str, args: Sequence[Any], kwargs: Arguments) -> Any:
-    """Calls an op as `torch.ops.tilemlir.<name>`."""
-    parameters, out = _PARAMETERS[name], kwargs.get("out")
-    given = dict(zip(parameters, args, strict=False)) | {key: each for key, each in kwargs.items() if key != "out"}
-    missing = [key for key, (_, default) in parameters.items() if key not in given and default == _REQUIRED]
-    if (
-        missing
-        or len(given) != len(args) + len(kwargs) - ("out" in kwargs)
-        or any(key not in parameters for key in given)
-    ):
-        raise TypeError(f"{name}() takes {', '.join(parameters)}, each once, and the keyword out")
-    arguments = {key: _checked(given.get(key, default), key, kind) for key, (kind, default) in parameters.items()}
-    if any(isinstance(each, Weight) for each in arguments.values()):
-        return _outside_the_graph(name, arguments, out)
-    # PyTorch's forms of the ops that have this keyword always give the log-sum-exp.
-    is_pair = arguments.pop("return_lse", name in _SECOND_RESULTS)
-    if name == "attention":
-        name, arguments = _form_of_attention(arguments, is_pair)
-    if name == "sample":
-        arguments |= zip(
-            list(arguments)[1:], _sampling.checked_settings(None, *list(arguments.values())[1:]), strict=True
-        )
-    first = next(iter(arguments.values()))
-    for key, is_optional in _ARRAYS[name].items():
-        if parameters[key][0] == _SETTING and is_number(arguments[key]):
-            arguments[key] = _as_tensor(arguments[key], key, first)
-        if not is_optional or arguments[key] is not None:
-            _require_tensor(arguments[key], key)
-    if out is None and name == "linear_cross_entropy" and _records(arguments):
-        wanted = arguments["x"].requires_grad, arguments["weight"].requires_grad
-        return _dispatched("linear_cross_entropy_with_slopes", *arguments.values(), *wanted)[0]
-    if out is None:
-        results = _dispatched(name, *arguments.values())
-        return results[0] if name in _SECOND_RESULTS and not is_pair else results
-    if is_pair and isinstance(out, Tensor) and name not in ("sort", "topk"):
-        out = out, _SECOND_RESULTS[name](*arguments.values())[1]
-    if is_pair and not (isinstance(out, (tuple, list)) and len(out) == 2):
-        refuse("argument 'out' must be a pair of arrays, with one for each result")
-    outs = list(out) if is_pair else [out]
-    for each in outs:
-        _require_tensor(each, "out")
-    if torch.is_grad_enabled():
-        for key, value in (*arguments.items(), *(("out", each) for each in outs)):
-            if isinstance(value, Tensor) and value.requires_grad:
-                refuse(f"argument {key!r} requires a gradient, which `out=` would lose: use the result, or .detach()")
-    getattr(torch.ops.tilemlir, f"{name}_out").default(outs, *arguments.values())
-    return out
+def _op(gradients: Callable[..., None] | None = None, **options: Any) -> Callable[[Callable[..., Any]], None]:
+    """`gradients` takes `wanted`, `grad`, `result` if it names that, and the op's arguments. Several are a tuple.
 
-
-@torch.compiler.disable  # type: ignore[untyped-decorator]
-def _outside_the_graph(name: str, arguments: Arguments, out: Any) -> Any:
-    if _records(arguments) or not is_unwatched(arguments.values()):
-        refuse(f"{name} of a quant.Weight can be neither traced nor differentiated: use torch.no_grad() or .detach()")
-    return _IMPLEMENTATIONS[name](**arguments, out=out)
-
-
-def _dispatched(name: str, *values: Any) -> Any:
-    if not is_compiling() and is_transforming():
-        return _OPS[name](*values)
-    if not is_compiling() and is_unwatched(values):
-        return _OPS[name].directly(*values)
-    return getattr(torch.ops.tilemlir, name).default(*values)
-
-
-def _records(arguments: Arguments) -> bool:
-    """Whether a backward may follow. Some ops then take a form that keeps more for it."""
-    return bool(torch.is_grad_enabled()) and any(
-        isinstance(each, Tensor) and each.requires_grad for each in arguments.values()
-    )
-
-
-def _form_of_attention(arguments: dict[str, Any], is_pair: bool) -> tuple[str, dict[str, Any]]:
-    plain, mask = {key: arguments[key] for key in list(arguments)[:6]}, arguments["mask"]
-    is_added = isinstance(mask, Tensor) and mask.is_floating_point()
-    if (
-        is_pair
-        or is_added
-        or _records(arguments)
-        or any(each is not None for key, each in arguments.items() if key not in plain)
-    ):
-        return "attention_with_lse", arguments
-    return "attention", plain
-
-
-def _as_tensor(value: Any, name: str, first: Tensor) -> Tensor:
-    if name in ("seed", "top_k"):
-        return first.new_full((), value, dtype=torch.int64)
-    return first.new_full((), number(value, name), dtype=torch.promote_types(first.dtype, torch.float32))
-
-
-def _checked(value: Any, name: str, kind: str) -> Any:
-    if kind == "float" or (kind == "float | None" and value is not None):
-        return number(value, name)
-    if name.endswith("_block") and value is not None:
-        return _scaled_matmul.block_shape(value, name)
-    if (kind == "int" or (kind == "int | None" and value is not None)) and type(value) is not int:
-        if isinstance(value, bool) or not hasattr(value, "__index__"):
-            refuse(f"argument {name!r} must be an integer, not {value!r}")
-        return operator.index(value)
-    return flag(value, name) if kind == "bool" else value
-
-
-def _require_tensor(value: Any, name: str) -> None:
-    if not isinstance(value, Tensor):
-        reason = "PyTorch is tracing this call or recording its gradient"
-        refuse(f"argument {name!r} must be a tensor, not a {type(value).__name__}, since {reason}")
-
-
-def _op(gradients: Callable[..., None] | None = None) -> Callable[[Callable[..., Any]], None]:
-    """`gradients` takes `wanted`, `grad`, `result` if it names that, and the op's arguments. Several are a tuple."""
+    The `options` are its `Backward`'s.
+    """
 
     def decorate(allocate: Callable[..., Any]) -> None:
         name, parameters = allocate.__name__, inspect.signature(allocate).parameters
-        implementation = _IMPLEMENTATIONS[name.removesuffix("_with_lse")]
-        _PARAMETERS[name] = {
-            key: (inspect.formatannotation(each.annotation), _REQUIRED if each.default is each.empty else each.default)
+        implementation = IMPLEMENTATIONS[name.removesuffix("_with_lse")]
+        PARAMETERS[name] = {
+            key: (inspect.formatannotation(each.annotation), REQUIRED if each.default is each.empty else each.default)
             for key, each in inspect.signature(implementation).parameters.items()
             if key != "out"
         }
         if is_pair := inspect.signature(allocate).return_annotation is not Tensor:
-            _SECOND_RESULTS[name] = allocate
+            SECOND_RESULTS[name] = allocate
 
         def run(out: Any = None, **arguments: Any) -> Any:
-            if is_pair and "return_lse" in _PARAMETERS[name]:
+            if is_pair and "return_lse" in PARAMETERS[name]:
                 arguments["return_lse"] = not isinstance(out, Tensor)
             return implementation(**arguments, out=out)
 
         arrays = {key: each.annotation for key, each in parameters.items()}
-        _ARRAYS[name] = {key: kind is not Tensor for key, kind in arrays.items() if kind in (Tensor, Tensor | None)}
-        backward = None if gradients is None else _backward(gradients, _ARRAYS[name])
-        _OPS[name] = define(f"tilemlir::{name}", allocate, run, backward, _LEADING.get(name, ()))
+        ARRAYS[name] = {key: kind is not Tensor for key, kind in arrays.items() if kind in (Tensor, Tensor | None)}
+        backward = None if gradients is None else _backward(gradients, ARRAYS[name], **options)
+        OPS[name] = define(f"tilemlir::{name}", allocate, run, backward, _LEADING.get(name, ()), only_launches=True)
 
         def run_into(outs: Sequence[Any], *values: Any) -> None:
             run(**dict(zip(parameters, values, strict=False)), out=outs if len(outs) > 1 else outs[0])
@@ -207,7 +99,7 @@ def _op(gradients: Callable[..., None] | None = None) -> Callable[[Callable[...,
     return decorate
 
 
-def _backward(gradients: Callable[..., None], arrays: Collection[str], notes: int = 0) -> Backward:
+def _backward(gradients: Callable[..., None], arrays: Collection[str], **options: Any) -> Backward:
     def write(arguments: Arguments, results: Sequence[Any], grads: Sequence[Any], wanted: Arguments) -> None:
         if any(each is not None and each.numel() for each in grads):
             given = (each[0] if len(each) == 1 else tuple(each) for each in (grads, results) if each)
@@ -216,7 +108,8 @@ def _backward(gradients: Callable[..., None], arrays: Collection[str], notes: in
             for each in wanted.values():
                 each.zero_()
 
-    return Backward(write, arrays, "result" in inspect.signature(gradients).parameters, notes)
+    reads_results = "result" in inspect.signature(gradients).parameters
+    return Backward(write, arrays, reads_results, only_launches=gradients.__module__ == _gradients.__name__, **options)
 
 
 def _dtype(rule: Callable[..., Any], **arrays: Any) -> Any:
@@ -228,17 +121,17 @@ def rmsnorm(x: Tensor, weight: Tensor | None, eps: float) -> Tensor:
     return x.new_empty(x.shape)
 
 
-@_op(_gradients.layernorm)
+@_op(_gradients.layernorm, read_for={"bias": ()})
 def layernorm(x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float) -> Tensor:
     return x.new_empty(x.shape)
 
 
-@_op(_gradients.softmax)
+@_op(_gradients.softmax, read_for={"x": ()})
 def softmax(x: Tensor, mask: Tensor | None, axis: int = -1) -> Tensor:
     return x.new_empty(x.shape)
 
 
-@_op(_gradients.rope)
+@_op(_gradients.rope, read_for={"x": ("cos", "sin")})
 def rope(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     return x.new_empty(x.shape)
 
@@ -248,12 +141,12 @@ def swiglu(gate: Tensor, up: Tensor) -> Tensor:
     return gate.new_empty(gate.shape)
 
 
-@_op(_gradients.gelu_residual)
+@_op(_gradients.gelu_residual, read_for={"x": ("x",), "residual": ()}, added="residual")
 def gelu_residual(x: Tensor, residual: Tensor) -> Tensor:
     return x.new_empty(x.shape)
 
 
-@_op(_gradients.matmul)
+@_op(_gradients.matmul, read_for={"a": ("b",), "b": ("a",)})
 def matmul(a: Tensor, b: Tensor) -> Tensor:
     batch = torch.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     return a.new_empty(
@@ -261,7 +154,7 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
     )
 
 
-@_op(_gradients.linear)
+@_op(_gradients.linear, read_for={"x": ("weight",), "weight": ("x",), "bias": ()})
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     return x.new_empty((*x.shape[:-1], weight.shape[0]), dtype=_dtype(product_dtype, x=x, weight=weight, bias=bias))
 
@@ -331,7 +224,7 @@ def scaled_matmul(
     return a.new_empty((*a.shape[:1], *b.shape[1:2]), dtype=torch.bfloat16)
 
 
-@_op(_expert_gradients.grouped_linear)
+@_op(_expert_gradients.grouped_linear, read_for={"x": ("weight",)})
 def grouped_linear(x: Tensor, weight: Tensor, offsets: Tensor) -> Tensor:
     return x.new_empty((*x.shape[:1], *weight.shape[1:2]), dtype=_dtype(product_dtype, x=x, weight=weight))
 
@@ -356,7 +249,7 @@ def sample(
     return logits.new_empty(logits.shape[:-1], dtype=torch.int64)
 
 
-@_op(_gradients.cumsum)
+@_op(_gradients.cumsum, read_for={"x": ()})
 def cumsum(x: Tensor, axis: int = -1) -> Tensor:
     return x.new_empty(x.shape, dtype=_dtype(sums_dtype, x=x))
 
@@ -366,12 +259,12 @@ def argmax(x: Tensor, axis: int = -1) -> Tensor:
     return x.new_empty(resized(tuple(x.shape), axis), dtype=torch.int64)
 
 
-@_op(_gradients.ordering)
+@_op(_gradients.ordering, read_for={"x": ()})
 def sort(x: Tensor, descending: bool, axis: int = -1) -> tuple[Tensor, Tensor]:
     return x.new_empty(x.shape), x.new_empty(x.shape, dtype=torch.int64)
 
 
-@_op(_gradients.ordering)
+@_op(_gradients.ordering, read_for={"x": ()})
 def topk(x: Tensor, k: int, axis: int = -1) -> tuple[Tensor, Tensor]:
     shape = resized(tuple(x.shape), axis, k)
     return x.new_empty(shape), x.new_empty(shape, dtype=torch.int64)
@@ -390,13 +283,20 @@ def linear_cross_entropy(x: Tensor, weight: Tensor, labels: Tensor, ignore_index
 def _with_slopes(
     x: Tensor, weight: Tensor, labels: Tensor, ignore_index: int, by_x: bool, by_weight: bool
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    loss, of_x, of_weight, share = _gradients.allocate_slopes(x, weight, by_x, by_weight)
+    dtype, shapes = _dtype(_losses.loss_dtype, x=x, weight=weight), _gradients.slope_shapes(x, weight, by_x, by_weight)
+    loss, of_x, of_weight, share = (x.new_empty(each, dtype=dtype) for each in shapes)
     return loss, of_x, of_weight, share
 
 
-_OPS["linear_cross_entropy_with_slopes"] = define(
+SECOND_RESULTS["linear_cross_entropy_with_slopes"] = _with_slopes
+OPS["linear_cross_entropy_with_slopes"] = define(
     "tilemlir::linear_cross_entropy_with_slopes",
     _with_slopes,
     _gradients.losses_and_slopes,
-    _backward(_gradients.linear_cross_entropy_with_slopes, ("x", "weight"), notes=3),
+    _backward(
+        _gradients.linear_cross_entropy_with_slopes,
+        ("x", "weight"),
+        read_for=dict.fromkeys(("x", "weight", "labels"), ()),
+        notes=3,
+    ),
 )

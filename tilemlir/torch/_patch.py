@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 import torch
 
 from tilemlir.torch import _layers, _logits
+from tilemlir.torch._autograd import refuse
 from tilemlir.torch._layers import Family
-from tilemlir.torch._library import refuse
 
 Model = TypeVar("Model")
 

@@ -10,7 +10,7 @@ from tilemlir.quant import Weight
 from tilemlir.runtime import settings, tensors
 from tilemlir.runtime.array import HOST
 from tilemlir.runtime.recording import refuse_in_graph
-from tilemlir.torch._library import refuse
+from tilemlir.torch._autograd import refuse
 
 
 class _Linear(torch.autograd.Function):  # type: ignore[misc]

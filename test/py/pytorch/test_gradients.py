@@ -1,6 +1,7 @@
 """The gradients of `tilemlir.ops`, against PyTorch's in f64."""
 
 import math
+import sys
 from functools import partial
 
 import numpy as np
@@ -52,8 +53,8 @@ ORACLES = {
 }
 
 
-def check(name, shapes, device, dtype=torch.float32, frozen=(), mask=None, prepare=lambda x: x, **options):
-    inputs = [normal(shape, device, dtype, seed) for seed, shape in enumerate(shapes)]
+def check(name, shapes, device, dtype=torch.float32, frozen=(), mask=None, prepare=lambda x: x, first=0, **options):
+    inputs = [normal(shape, device, dtype, seed) for seed, shape in enumerate(shapes, first)]
     inputs[0] = prepare(inputs[0])
     exact = [each.cpu().double().clone().requires_grad_() for each in inputs]
     for index, each in enumerate(inputs):
@@ -65,7 +66,7 @@ def check(name, shapes, device, dtype=torch.float32, frozen=(), mask=None, prepa
     result = getattr(ops, name)(
         *inputs, **(options if mask is None else options | {"mask": options["mask"].to(device)})
     )
-    grad = normal(result.shape, device, dtype, 9)
+    grad = normal(result.shape, device, dtype, first + 9)
     result.backward(grad)
     expected.backward(grad.cpu().double())
     assert_close(result, expected, TOLERANCES[dtype])
@@ -133,9 +134,63 @@ def test_broadcast_and_empty_shapes(name, shapes, device):
 
 
 @pytest.mark.heavy
-@pytest.mark.parametrize(("name", "frozen"), [("layernorm", (0, 1)), ("rope", (1, 2)), ("attention", (0, 1))])
+@pytest.mark.parametrize(
+    ("name", "frozen"),
+    [
+        ("layernorm", (0, 1)),
+        ("rope", (1, 2)),
+        ("attention", (0, 1)),
+        ("linear", (1,)),
+        ("matmul", (0,)),
+        ("gelu_residual", (0,)),
+    ],
+)
 def test_only_some_inputs_need_gradients(name, frozen, device):
-    check(name, SMALL[name], device, frozen=frozen)
+    for first in range(4):
+        check(name, SMALL[name], device, frozen=frozen, first=first)
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("name", SMALL)
+def test_repeated_steps_take_new_values(name, device):
+    for first in range(5):
+        check(name, SMALL[name], device, first=first)
+
+
+@pytest.mark.heavy
+def test_a_repeated_step_checks_and_launches_nothing_in_python(device):
+    x, weight, ran = normal((3, 13, 37), device).requires_grad_(), normal(37, device).requires_grad_(), []
+    for last in (False, False, False, True):
+        sys.setprofile((lambda frame, event, _: ran.append(frame.f_globals["__name__"])) if last else None)
+        torch.autograd.grad(ops.rmsnorm(x, weight=weight), (x, weight), x.detach())
+        sys.setprofile(None)
+    assert "tilemlir.torch._autograd" in ran
+    assert {"tilemlir.torch._gradients", "tilemlir.ops._rows", "tilemlir.ops._watching"}.isdisjoint(ran)
+
+
+@pytest.mark.heavy
+def test_repeated_calls_tell_one_tensor_from_two_views_and_see_transforms(device):
+    x, plain = normal((3, 13, 37), device).requires_grad_(), normal((3, 13, 37), device, seed=1)
+    for _ in range(4):
+        ops.swiglu(up=x, gate=x), ops.softmax(plain)
+    gate, up = (x.detach().requires_grad_() for _ in range(2))
+    found = torch.autograd.grad(ops.swiglu(up=up, gate=gate), (gate, up), plain)
+    torch.testing.assert_close(found, torch.autograd.grad(F.silu(gate) * up, (gate, up), plain))
+    torch.testing.assert_close(torch.func.grad(lambda y: (y * ops.softmax(plain)).sum())(plain), plain.softmax(-1))
+
+
+def test_only_what_a_gradient_reads_is_kept(device):
+    def kept(op, *inputs):
+        saved = []
+        with torch.autograd.graph.saved_tensors_hooks(saved.append, lambda _: None):
+            op(*inputs)
+        return [index for index, each in enumerate(inputs) if any(each is other for other in saved)]
+
+    x, weight, bias = (normal(shape, device) for shape in SMALL["linear"])
+    assert kept(ops.linear, x.requires_grad_(), weight, bias.requires_grad_()) == [1]
+    assert kept(ops.linear, x, weight.requires_grad_(), bias) == [0, 1]
+    x, cos, sin = (normal(shape, device) for shape in SMALL["rope"])
+    assert kept(ops.rope, x.requires_grad_(), cos, sin) == [1, 2]
 
 
 def test_masked_softmax(device):
@@ -209,7 +264,7 @@ def test_nothing_drops_a_gradient_in_silence(device):
 
 def test_a_changed_input_is_noticed(device):
     x = normal((3, 13, 37), device).requires_grad_() * 2
-    result = ops.softmax(x)
+    result = ops.swiglu(x, x)
     ops.softmax(x.detach(), out=x.detach())
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         result.sum().backward()
@@ -229,7 +284,7 @@ def test_the_backward_follows_the_settings_of_the_forward(device, monkeypatch):
     monkeypatch.setattr(_gradients, "backwards", lambda *_, **__: seen.append(settings.CURRENT.get().reproducible))
     x = normal((3, 13, 37), device).requires_grad_()
     with tm.reproducible():
-        result = ops.softmax(x)
+        result = ops.swiglu(x, x)
     result.sum().backward()
-    ops.softmax(x).sum().backward()
+    ops.swiglu(x, x).sum().backward()
     assert seen == [True, False]

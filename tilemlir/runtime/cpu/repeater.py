@@ -24,28 +24,37 @@ from tilemlir.runtime.target import Links
 _SEEN, _UNREPEATABLE = "seen", "unrepeatable"
 _IMMUTABLE = (type(None), bool, int, float, str, DType, Constant, np.integer, np.floating, np.bool_)
 
+Shortcut = Callable[[tuple[Any, ...], dict[str, Any]], Callable[..., Any] | None]
+"""From a call that recorded a gradient, perhaps a quicker function for all like it, of their values in order."""
+
 
 class Repeater(NativeCall):
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any], shortcut: Shortcut | None = None) -> None:
         super().__init__()
-        self._function = function
+        self._function, self._shortcut = function, shortcut
 
     def _miss(
         self, passed: tuple[Any, ...], keywords: tuple[str, ...] | None, key: bytes | None, float_key: bytes | None
     ) -> Any:
+        known, is_recorded = self._entries.get(float_key or b""), settings.CURRENT.get().is_recorded
+        if callable(known) and tensors.is_unwatched():
+            return known(*passed)
         positional, named = split_arguments(passed, keywords)
         if deferring() is not None:
             return allocation.sharing_workspaces(lambda: self._function(*positional, **named))
-        if float_key is None or self._entries.get(float_key) is not _SEEN or not _is_plain(passed):
+        if float_key is None or known is not _SEEN or is_recorded or not _is_plain(passed):
             result = self._function(*positional, **named)
-            if float_key is not None and self._entries.get(float_key) is None:
+            if float_key is not None and known is None:
                 self._entries.add(float_key, _SEEN)
             if is_loaded():
                 self._go_native()
-            return result
-        with recorded() as recording:
+        elif any(tensors.is_tensor(each) and tensors.is_recording_gradient(each) for each in _leaves(passed)):
             result = self._function(*positional, **named)
-        self._entries.add(float_key, _entry(recording, passed, keywords, result) or _UNREPEATABLE)
+            self._entries.add(float_key, (self._shortcut and self._shortcut(positional, named)) or _UNREPEATABLE)
+        else:
+            with recorded() as recording:
+                result = self._function(*positional, **named)
+            self._entries.add(float_key, _entry(recording, passed, keywords, result) or _UNREPEATABLE)
         return result
 
 
@@ -55,15 +64,13 @@ def _leaves(values: tuple[Any, ...]) -> Iterator[Any]:
 
 
 def _is_plain(passed: tuple[Any, ...]) -> bool:
-    """Whether the launcher reads every argument, and PyTorch has no part in the call."""
+    """Whether the launcher reads every argument, and autograd is the only part of PyTorch that may watch the call."""
     for leaf in _leaves(passed):
-        if tensors.is_tensor(leaf) and (
-            tensors.is_recording_gradient(leaf) or not all(each.holds() for each in tensors.quiet())
-        ):
+        if tensors.is_tensor(leaf) and not all(each.holds() for each in tensors.quiet()):
             return False
         if not isinstance(leaf, _IMMUTABLE) and not is_read_natively(leaf):
             return False
-    return not settings.CURRENT.get().is_recorded
+    return True
 
 
 def _entry(recording: Recording, passed: tuple[Any, ...], keywords: object, result: Any) -> tuple[Any, ...] | None:
