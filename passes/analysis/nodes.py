@@ -14,6 +14,7 @@ from tilemlir.dialects import tile
 from tilemlir.dialects.tile import attributes
 
 ELEMENT_BYTES = {dtypes.in_ir(each): each.itemsize for each in dtypes.ALL}
+_EXACT = ("maximumf", "minimumf", "addi", "muli", "andi", "ori", "xori", "maxsi", "minsi", "maxui", "minui")
 
 
 @dataclass(frozen=True, eq=False)
@@ -258,6 +259,14 @@ class Reduce(Node):
     @property
     def policy(self) -> str:
         return tile.ReduceOp(self.operation).policy
+
+    @property
+    def has_free_order(self) -> bool:
+        """Whether any order is allowed, or gives the same bits."""
+        block = self.blocks[0]
+        first, *others = block.nodes[:-1] or [self]
+        is_direct = not others and set(first.operands) == set(block.arguments) and block.yields == first.results
+        return self.policy == "unordered_tree" or (is_direct and first.name[6:] in _EXACT)
 
     @property
     def identity(self) -> list[float] | None:

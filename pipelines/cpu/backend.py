@@ -12,6 +12,7 @@ from tilemlir.pipelines.cpu.select_integer_dots import SelectIntegerDots
 from tilemlir.pipelines.cpu.share_masked_accesses import ShareMaskedAccesses
 from tilemlir.pipelines.cpu.unmask_gathers import UnmaskGathers
 from tilemlir.pipelines.cpu.x86_hide_masks import X86HideMasks
+from tilemlir.pipelines.cpu.x86_hide_shuffles import X86HideShuffles
 from tilemlir.pipelines.cpu.x86_min_max import X86MinMax
 from tilemlir.pipelines.cpu.xir_to_cpu import XirToCpu
 
@@ -26,7 +27,8 @@ def passes(cpu: Cpu) -> list[Pass | str]:
         sharing = ShareMaskedAccesses(contiguous_bits=8, indexed_bits=32)
         specific = [sharing, Avx512HideStoreMasks(), Avx512MaskArithmetic(), Avx512ExpandMath(), X86MinMax(avx512=True)]
     else:
-        specific = [ShareMaskedAccesses(contiguous_bits=32), X86HideMasks(), ExpandMath(), X86MinMax()]
+        specific = [ShareMaskedAccesses(contiguous_bits=32), X86HideMasks(), X86HideShuffles()]
+        specific += [ExpandMath(), X86MinMax()]
     dots = cpu.integer_dots
     return [
         SelectIntegerDots(cpu.vector_bytes // 4, tuple(dots), tuple(dots.values())),

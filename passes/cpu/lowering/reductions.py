@@ -8,12 +8,13 @@ from tilemlir.passes.analysis.nodes import Reduce
 from tilemlir.passes.cpu.lowering import loops, overlap, sinks
 from tilemlir.passes.cpu.lowering.evaluator import Evaluator
 from tilemlir.passes.cpu.lowering.loops import Carries, Place, Span, Stop, position_of
+from tilemlir.passes.cpu.lowering.trees import Level, Tree
 from tilemlir.passes.cpu.schedule.forms import Method, Step
 from tilemlir.passes.lowering import elementwise
 from tilemlir.passes.lowering.addressing import Mask
 from tilemlir.passes.lowering.combiners import choose, combine
 from tilemlir.passes.lowering.compensation import Compensation, settle
-from tilemlir.passes.lowering.emitter import ONE, ZERO, Emitter, Packet, index
+from tilemlir.passes.lowering.emitter import ZERO, Emitter, Packet, index
 from tilemlir.passes.lowering.tiles import Position
 
 
@@ -181,81 +182,32 @@ class Reducer:
         return self._combine(self._seeds(place, mask), [emit.extract(each, 0) if width > 1 else each for each in total])
 
     def _tree(self, place: Place, mask: Mask) -> Carries:
-        emit, width = self.emit, self.sweep.width if self.across else 1
-        levels = [self.ev.buffers[each] for each in self.form.levels]
-        count = self._first_level(place, mask, width)
+        emit, last, width = self.emit, self.axes[-1], self.sweep.width if self.across else 1
+        tree, span = Tree(self.ev, self.node, self.form, width), self.spans[last]
 
-        def halve(_: Packet, carried: Carries) -> Carries:
-            def step(first: Packet, _: Carries) -> Carries:
-                source = emit.multiply(first, index(2))
-                low, high = (
-                    [each.read([emit.lanes(emit.add(source, index(at)), width)], Mask()) for each in levels]
-                    for at in (0, width)
-                )
-                for level, packet in zip(
-                    levels, self._pair(low, high, emit.subtract(carried[0], source), width), strict=True
-                ):
-                    level.write([emit.lanes(first, width)], packet, Mask())
+        def leaves(first: Packet, is_whole: bool) -> Carries:
+            coordinate = emit.lanes(first, width)
+            where = mask if is_whole else mask.below(emit, coordinate, span.stop)
+            return self._contribution(position_of(place, last, coordinate), where)
+
+        def write_row(row: Place, before: Carries) -> Carries:
+            def step(stops: list[Stop], _: Carries) -> Carries:
+                for coordinate, where in stops:
+                    taken = self._contribution(position_of(row, last, coordinate), where if width > 1 else mask)
+                    tree.write(emit.add(before[0], emit.extract(coordinate, 0)), taken)
                 return []
 
-            half = emit.quotient(emit.add(carried[0], ONE), 2)
-            emit.loop(ZERO, half, width, (), step)
-            return [half]
+            loops.along(self.ev, span, width, self.sweep.unroll, step)
+            return [emit.add(before[0], span.stop)]
 
-        most = ceil(prod(self.node.shape[axis] for axis in self.axes) / self.form.chunk)
-        emit.loop(ZERO, index(max(0, most - 1).bit_length()), 1, [count], halve)
-        seeds = self._seeds(place, mask)
-        merged = self._combine(seeds, [each.read([ZERO], Mask()) for each in levels])
-        return choose(self.emit, emit.compare("sgt", count, ZERO), merged, seeds)
-
-    def _first_level(self, place: Place, mask: Mask, width: int) -> Packet:
-        """Write the contributions out in order, with each `chunk` of them paired up already. Returns how many."""
-        emit, chunk, last = self.emit, self.form.chunk, self.axes[-1]
-        length = self.spans[last].stop
-        nodes = emit.quotient(emit.add(length, index(chunk - 1)), chunk)
-
-        def subtree(row: Place, first: Packet, packets: int, left: Packet) -> Carries:
-            """The nodes over `packets` packets from `first`, where `left` contributions remain."""
-            if packets == 1:
-                coordinate = emit.lanes(first, width)
-                whole = left.constant is not None and left.constant >= width
-                return self._contribution(
-                    position_of(row, last, coordinate), mask if whole else mask.below(emit, coordinate, length)
-                )
-            half = index(packets // 2 * width)
-            low, rest = subtree(row, first, packets // 2, left), emit.subtract(left, half)
-            high = (
-                low
-                if rest.constant is not None and rest.constant <= 0
-                else subtree(row, emit.add(first, half), packets // 2, rest)
-            )
-            present = emit.quotient(emit.add(left, index(packets // 2 - 1)), packets // 2) if packets > 2 else left
-            return self._pair(low, high, emit.select(emit.compare("sgt", left, ZERO), present, ZERO), width)
-
-        def row(reduced: Place, carried: Carries) -> Carries:
-            def keep(first: Packet, left: Packet) -> Carries:
-                at = emit.lanes(emit.add(carried[0], emit.quotient(first, chunk)), width)
-                for level, packet in zip(self.form.levels, subtree(reduced, first, chunk, left), strict=True):
-                    self.ev.buffers[level].write([at], packet, Mask())
-                return []
-
-            step = chunk * width
-            whole = emit.round_down(length, step)
-            emit.loop(ZERO, whole, step, (), lambda first, _: keep(first, index(step)))
-            if step > 1:
-                emit.branch(emit.compare("slt", whole, length), lambda: keep(whole, emit.subtract(length, whole)))
-            return [emit.add(carried[0], nodes)]
-
-        return loops.nest(self.ev, self.axes[:-1], self.spans, place, row, [ZERO])[0]
-
-    def _pair(self, low: Carries, high: Carries, count: Packet, width: int) -> Carries:
-        """The next level over two packets that hold `count` nodes. An odd last one moves up unchanged."""
-        if width > 1:
-            halves = [split_neighbours(self.emit, one, other) for one, other in zip(low, high, strict=True)]
-            low, high = [even for even, _ in halves], [odd for _, odd in halves]
-        return choose(
-            self.emit, self.emit.first_lanes(self.emit.subtract(count, ONE), width, 2), self._combine(low, high), low
-        )
+        sizes = [self.spans[axis] for axis in self.axes]
+        most = prod(each.size if each.stop.constant is None else each.stop.constant for each in sizes)
+        level: Level = leaves
+        count = span.stop
+        if self.form.chunk == 1:
+            level, (count,) = tree.read, loops.nest(self.ev, self.axes[:-1], self.spans, place, write_row, [ZERO])
+        root, seeds = tree.root(level, count, most), self._seeds(place, mask)
+        return choose(emit, emit.compare("sgt", count, ZERO), self._combine(seeds, root), seeds)
 
     def _contribution(self, position: Position, mask: Mask) -> Carries:
         overlap.prefetch_for_sweep(self.ev, self.sweep, position, mask)

@@ -1,7 +1,7 @@
 """Counts the instructions and accesses of a schedule."""
 
 from collections import defaultdict
-from math import ceil, prod
+from math import ceil, log, prod
 
 from tilemlir.passes.analysis.expression import Access, Expression
 from tilemlir.passes.analysis.graph import static_length
@@ -23,6 +23,7 @@ from tilemlir.passes.analysis.operations import combiner_instructions, instructi
 from tilemlir.passes.cpu.schedule.forms import Method, Product, Reduction, Snapshot, Step, Sweep
 from tilemlir.passes.cpu.schedule.kernel import Schedule
 from tilemlir.passes.cpu.schedule.patterns import is_pattern
+from tilemlir.passes.cpu.schedule.reductions import group_packets
 from tilemlir.passes.cpu.schedule.sorts import count_sort
 from tilemlir.passes.planner.work import Work
 
@@ -186,10 +187,10 @@ class InstructionCounter:
             work.dependent_steps += 0 if reduction.chunk > 1 else packets / sweep.unroll * combine
             work.snapshot_reads += 2 * packets / reduction.chunk if reduction.chunk > 1 else 0
         else:
-            levels = max(1.0, packets / max(1.0, stores) * sweep.width / reduction.chunk)
+            leaves, group = packets / max(1.0, stores) * sweep.width, group_packets(sweep.width if across else 1)
             work.exchanges += 2 * packets * len(node.results) * (across and sweep.width > 1)
-            work.snapshot_reads += 4 * packets / reduction.chunk * len(node.results)
-            work.loops += stores * int(levels).bit_length()
+            work.snapshot_reads += 2 * packets / reduction.chunk * len(node.results)
+            work.loops += stores * ceil(log(max(1.0, leaves), group))
         for result in node.results:
             if result.shape:
                 self._define(result, stores, sweep.written_out)

@@ -3,10 +3,10 @@
 from math import ceil, prod
 
 from tilemlir.passes.analysis.expression import Expression
-from tilemlir.passes.analysis.graph import static_length
 from tilemlir.passes.analysis.nodes import Gather, Node, Reduce, Value
 from tilemlir.passes.analysis.operations import combiner_instructions
 from tilemlir.passes.analysis.readers import can_be_inline, is_free
+from tilemlir.passes.analysis.sizes import round_up
 from tilemlir.passes.cpu.schedule.forms import Method, Reduction, Snapshot, Sweep
 from tilemlir.passes.cpu.schedule.sweeps import Context, packet_cost, packets, size_up
 from tilemlir.passes.lowering.compensation import compensation_period
@@ -14,6 +14,8 @@ from tilemlir.passes.lowering.compensation import compensation_period
 # Rows that a sum down long columns reads side by side: enough to hide the outputs' traffic, few enough to prefetch.
 _ROWS_AT_A_TIME = 8
 _DEEPEST_LOOK = 24
+# A tree whose leaves take more for a group writes them out first, in a loop.
+_MOST_GROUP_INSTRUCTIONS = 112
 
 
 def unfused_view(rank: int, origin: Node) -> Expression:
@@ -36,8 +38,9 @@ def unfused_view(rank: int, origin: Node) -> Expression:
 def plan_reduction(context: Context, node: Reduce, expression: Expression, partitions: int) -> Reduction:
     axes, policy = node.axes, node.policy
     kept = [axis for axis in range(len(node.shape)) if axis not in axes]
-    if policy == "unordered_tree" and node.identity is None:
-        policy = "ordered_tree"  # The one parallel order that needs no value to pad with.
+    if policy.endswith("tree"):
+        # An ordered tree is the one parallel order that needs no value to pad with.
+        policy = "unordered_tree" if node.has_free_order and node.identity is not None else "ordered_tree"
     across = {"unordered_tree": axes, "ordered_tree": axes[-1:]}.get(policy, ())
     lane_axis = _lane_axis(context, node, [*kept, *across], axes)
     sweep = Sweep(node.shape, node.lengths, expression, lane_axis, context.width if lane_axis is not None else 1)
@@ -82,19 +85,20 @@ def _lane_axis(context: Context, node: Reduce, candidates: list[int], reduced: t
     return min([*sorted(candidates, reverse=True), None], key=cost)
 
 
+def group_packets(width: int) -> int:
+    """How many packets of a tree's nodes are paired up in registers."""
+    return width if width > 1 else 8
+
+
 def _tree(context: Context, node: Reduce, sweep: Sweep, axes: tuple[int, ...], body: int) -> Reduction:
     across = sweep.lane_axis in axes
     width = sweep.width if across else 1
     interleave = context.lanes.programs if across else max(context.lanes.programs, sweep.width)
-    sizes = [node.shape[axis] for axis in axes]
-    chunk = 1
-    if len(axes) == 1:
-        count = ceil((static_length(sizes[0], node.lengths[axes[0]]) or sizes[0]) / width)
-        while chunk < min(count, 8) and chunk * body <= 48:
-            chunk *= 2
-    sweep.unroll = 1
-    # The pairing reads two packets at a time, whatever the count.
-    nodes = ceil(prod(sizes) / chunk) + 2 * width
+    group, leaves = group_packets(width), prod(node.shape[axis] for axis in axes)
+    is_small = len(axes) == 1 and min(group, ceil(leaves / width)) * body <= _MOST_GROUP_INSTRUCTIONS
+    chunk, sweep.unroll = group if is_small else 1, sweep.unroll if across and not is_small else 1
+    # A whole group is read, whatever the count.
+    nodes = round_up(ceil(leaves / chunk), group * width)
     levels = [Snapshot.lay_out(each.element, (nodes,), 0, width, interleave) for each in node.results]
     for level in levels:
         level.mutable = True

@@ -15,7 +15,6 @@ from tilemlir.passes.gpu.schedule.layout import Digit, Layout
 from tilemlir.passes.lowering.compensation import compensation_period
 
 _MOST_EARLY_ELEMENTS = 16
-_EXACT = ("maximumf", "minimumf", "addi", "muli", "andi", "ori", "xori", "maxsi", "minsi", "maxui", "minui")
 
 
 def plan_reduction(context: Context, node: Reduce, expression: Expression) -> Reduction:
@@ -28,7 +27,7 @@ def plan_reduction(context: Context, node: Reduce, expression: Expression) -> Re
     else:
         layout = context.layout_for(shape, expression)
         levels = tree_levels(node, layout, context.hardware.packet_width)
-        is_exchanged = node.identity is not None and (_is_free(node) or levels is not None)
+        is_exchanged = node.identity is not None and (node.has_free_order or levels is not None)
         method = Method.EXCHANGED if is_exchanged else Method.TREE
     seeds, outputs = Reading(len(kept)), node.result.shape
     for seed in node.seeds:
@@ -56,21 +55,12 @@ def plan_reduction(context: Context, node: Reduce, expression: Expression) -> Re
     return reduction
 
 
-def _is_free(node: Reduce) -> bool:
-    """Whether any order is allowed, or gives the same bits."""
-    first, *others = node.blocks[0].nodes[:-1] or [node]
-    is_direct = not others and set(first.operands) == set(node.blocks[0].arguments)
-    return node.policy == "unordered_tree" or (
-        is_direct and first.name[6:] in _EXACT and node.blocks[0].yields == first.results
-    )
-
-
 def tree_levels(node: Reduce, layout: Layout, width: int) -> list[Digit] | None:
     """For each level of an ordered tree, the bit of a lane's number that tells a pair apart, or 0 if a lane has both.
 
     None unless each bit of a position comes from one place, and those that tell packets apart are neighbours.
     """
-    if _is_free(node) or node.axes[1:]:
+    if node.has_free_order or node.axes[1:]:
         return None
     spread = layout.spreads[node.axes[0]]
     bits = {

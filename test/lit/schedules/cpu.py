@@ -18,6 +18,19 @@ show("a long sum", sums, *arrays(tm.f32, (4, 1 << 22), (4,)), target="cpu:haswel
 # CHECK: sweep [256]: 8 lanes along axis 0
 show("a short sum", sums, *arrays(tm.f32, (4096, 256), (4096,)), target="cpu:haswell", local_lanes=8)
 
+
+@tm.kernel
+def ordered(x, out):
+    for r in tm.parallel(x.shape[0]):
+        out[r] = tm.max(x[r, :], policy="ordered_tree") + tm.sum(x[r, :], policy="ordered_tree")
+
+
+# CHECK-LABEL: == a maximum has the same bits in any order, and a sum has not
+# CHECK: partitioned over
+# CHECK: tree over
+LABEL = "a maximum has the same bits in any order, and a sum has not"
+show(LABEL, ordered, *arrays(tm.f32, (64, 256), (64,)), target="cpu:haswell", local_lanes=8)
+
 # CHECK-LABEL: == a large product
 # CHECK: lanes along n
 # CHECK: B is packed

@@ -46,6 +46,23 @@ def test_policies_mix_in_one_kernel(target, size):
         assert len({result.tobytes() for result in results}) == 3
 
 
+@pytest.mark.parametrize("dtype", [np.int16, np.float32, np.float64])
+def test_an_ordered_tree_of_every_length(target, dtype):
+    def combine(left, right):
+        return right - left * 3
+
+    @tm.kernel
+    def trees(x, lengths, out):
+        for r in tm.parallel(out.shape[0]):
+            for k in tm.serial(tm.tiles(lengths[r], int(x.shape[0]))):
+                out[r] = tm.reduce(x[k], combine, 1, policy="ordered_tree")
+
+    x, lengths = (normal(4200) * 99).astype(dtype), np.r_[1:20, 63:67, 255:259, 511:515, 577, 4096, 4097, 4200]
+    with np.errstate(over="ignore"):
+        expected = [reference("ordered_tree", combine, dtype(1), x[:length]) for length in lengths]
+    assert_same(run(trees, x, lengths, output(len(lengths), dtype)), np.array(expected))
+
+
 def test_policies_survive_printing_and_parsing():
     @tm.kernel
     def sums(x, out):

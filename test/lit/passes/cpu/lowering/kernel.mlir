@@ -378,11 +378,12 @@ func.func @unordered(%x: !row) {
   return
 }
 
-// Neighbours are paired in whole packets.
+// Neighbours are paired in whole packets, first within each 128 bits.
 // CHECK-LABEL: func.func @ordered_tree
-// CHECK: %[[EVEN:.*]] = vector.shuffle %[[LOW:.*]], %[[HIGH:.*]] [0, 2, 4, 6, 8, 10, 12, 14]
-// CHECK-NEXT: %[[ODD:.*]] = vector.shuffle %[[LOW]], %[[HIGH]] [1, 3, 5, 7, 9, 11, 13, 15]
+// CHECK: %[[EVEN:.*]] = vector.shuffle %[[LOW:.*]], %[[HIGH:.*]] [0, 2, 8, 10, 4, 6, 12, 14]
+// CHECK-NEXT: %[[ODD:.*]] = vector.shuffle %[[LOW]], %[[HIGH]] [1, 3, 9, 11, 5, 7, 13, 15]
 // CHECK-NEXT: arith.addf %[[EVEN]], %[[ODD]]
+// CHECK: vector.shuffle {{.*}} [0, 1, 2, 3, 8, 9, 10, 11]
 func.func @ordered_tree(%x: !row) {
   %c0 = arith.constant 0 : i64
   %c1024 = arith.constant 1024 : i64
