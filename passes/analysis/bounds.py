@@ -84,6 +84,8 @@ class Prover:
             else:
                 last = (extent.constant - 1) % size.constant if not extent.terms and not size.terms else 0
                 yield from (start, extent.plus(start, -1).plus(-1 - last))
+        elif atom.node and atom.node.name == "arith.shrsi" and (shift := atom.node.operands[1].constant) in range(32):
+            yield self.form(atom.node.operands[0]).plus(own, -(1 << int(shift or 0)))
         elif atom.node and atom.node.name in ("arith.minsi", "arith.maxsi"):
             sign = 1 if atom.node.name == "arith.minsi" else -1
             yield from (NOTHING.plus(self.form(each).plus(own, -1), sign) for each in atom.node.operands)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from math import gcd
 from typing import NamedTuple
 
@@ -10,13 +11,11 @@ from mlir import ir
 from tilemlir.dialects import build, xir
 from tilemlir.passes.analysis.nodes import Load, Node, Reindex, Value, splat_of
 from tilemlir.passes.analysis.readers import is_inline
-from tilemlir.passes.cpu.lowering import memory
+from tilemlir.passes.cpu.lowering import fields, memory
 from tilemlir.passes.cpu.lowering.memory import Buffer
 from tilemlir.passes.cpu.schedule.bounds import Bound, index_tile, unproven_axes, varying_axes
-from tilemlir.passes.cpu.schedule.fields import possible_bits, words_behind
 from tilemlir.passes.cpu.schedule.forms import Snapshot
 from tilemlir.passes.cpu.schedule.kernel import Schedule
-from tilemlir.passes.cpu.schedule.overlap import ROW_DISTANCE_BYTES
 from tilemlir.passes.cpu.schedule.patterns import is_computed, quotient_of, remainder_of
 from tilemlir.passes.lowering import elementwise
 from tilemlir.passes.lowering.addressing import Mask, direction, linear
@@ -27,6 +26,8 @@ _CONVERSIONS = ("arith.extf", "arith.extsi", "arith.extui")
 _SHIFTS = {"arith.shrui": "arith.extui", "arith.shrsi": "arith.extsi"}
 # In a row of fewer packets than this, a test for the ends costs more than their masks.
 _LEAST_PACKETS_APART = 3
+# How far ahead a load fetches along its panel. A weight has several fields, which share the first cache.
+_PANEL_DISTANCE_BYTES = 1024
 
 
 class Trip(NamedTuple):
@@ -69,7 +70,7 @@ class Evaluator(TileEvaluator):
         return super().at(value, position, mask)
 
     def compute(self, node: Node, position: Position, mask: Mask) -> Packet:
-        rules = (self._divided, self._shifted, self._widened) if position else ()
+        rules = (self._divided, self._shifted, partial(fields.widened, self)) if position else ()
         if packet := next(filter(None, (rule(node, position, mask) for rule in rules)), None):
             self.supply(node.result, position, mask, packet)
             return packet
@@ -114,26 +115,6 @@ class Evaluator(TileEvaluator):
         emit, widen = self.emit, _SHIFTS[node.name]
         operands = [emit.apply(widen, self.at(each, position, mask), element="i32") for each in node.operands]
         return emit.apply("arith.trunci", emit.apply(node.name, *operands), element=node.result.element)
-
-    def _widened(self, node: Node, position: Position, mask: Mask) -> Packet | None:
-        """A narrow integer that is cut from a word, and widened again, stays in its word. That saves two shuffles."""
-        if node.name not in ("arith.sitofp", "arith.extsi") or node.result.element not in ("f32", "i32"):
-            return None
-        if (found := self.uncut(node.operands[0], position, mask)) is None:
-            return None
-        emit, bits = self.emit, 8 * node.operands[0].itemsize
-        word = self.at(*found, mask)
-        if possible_bits(found[0]) >> (bits - 1):
-            spare = emit.number(32 - bits, "i32")
-            word = emit.apply("arith.shrsi", emit.apply("arith.shli", word, spare), spare)
-        return word if node.result.element == "i32" else emit.apply(node.name, word, element="f32")
-
-    def uncut(self, value: Value, position: Position, mask: Mask) -> tuple[Value, Position] | None:
-        """For a tile that is truncated from words where it is read: those, and its position among them."""
-        while isinstance(value.node, Reindex) and is_computed(value) and value.node.source.shape:
-            position = self.coordinates(value.node, position, mask)
-            value = value.node.source
-        return (words, position) if (words := words_behind(value)) else None
 
     def _offset(self, coordinates: Position, strides: Sequence[Packet]) -> Packet:
         """The lanes' distances along a strided axis are multiplied apart from the rest, and so outside the loops."""
@@ -213,8 +194,8 @@ class Evaluator(TileEvaluator):
             return known
         base, first = self.arrays[array].base, emit.extract(offset, 0)
         if load in self.schedule.in_panels and direction(offset) and first.offset == 0:
-            ahead = emit.add(emit.multiply(first, index(array.itemsize)), index(ROW_DISTANCE_BYTES))
-            xir.PrefetchOp.create(base, emit.scalar(ahead), 2)
+            ahead = emit.add(emit.multiply(first, index(array.itemsize)), index(_PANEL_DISTANCE_BYTES))
+            xir.PrefetchOp.create(base, emit.scalar(ahead), 1)
         return emit.remember(key, memory.read(emit, base, offset, array.element, mask))
 
     def _gather(self, node: Node, position: Position, mask: Mask) -> Packet:

@@ -70,7 +70,7 @@ class IntegerMultiplier(Multiplier):
         # A pair of terms is taken from its whole word, where that is known, since that may need no shift at all.
         first = emit.divide(k, index(4))[1].constant if terms == 2 and (self.k.stop.constant or 1) % 4 == 0 else None
         rows = rows if first is None else [emit.add(k, index(each - first)) for each in range(4)]
-        places = [self.ev.uncut(self.node.b, (*self.batch, row, column), mask) for row in rows]
+        places = [fields.uncut(self.ev, self.node.b, (*self.batch, row, column), mask) for row in rows]
         word = fields.as_bytes(self.ev, list(filter(None, places)), mask)
         return self.words.flipped(word if terms == 4 else self.words.widened_pair(word, first or 0))
 

@@ -1,6 +1,6 @@
 """Prefetches, and the part of a row that can be streamed."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from tilemlir.dialects import xir
 from tilemlir.passes.analysis.nodes import Elementwise, Node, Reindex, Value
@@ -58,6 +58,43 @@ def prefetch_rows(ev: Evaluator, sweep: Sweep, origin: Position, stops: Sequence
 
 def prefetch_tile(ev: Evaluator, value: Value, position: Position, lines: int, loads: Collection[Node]) -> None:
     """Fetch `lines` lines for each of `loads` in an inline tile, from a position that may lie past the tile's end."""
+    for load, place in _loads_of(ev, value, position, loads):
+        _prefetch_lines(ev, load, place, lines)
+
+
+def prefetch_panels(
+    ev: Evaluator, b: Value, panels: Mapping[Node, int], ends: Position, part: Packet, parts: Packet
+) -> None:
+    """Fetch one part of what follows B in each of its panels, up to B's length. `ends` has its batch and lengths."""
+    emit, line, (*batch, terms, columns) = ev.emit, ev.schedule.hardware.line_bytes, ends
+
+    def offset(load: Node, k: Packet, column: Packet) -> Packet:
+        return _byte_offset(ev, load, dict(_loads_of(ev, b, (*batch, k, column), panels))[load])
+
+    def fetch(load: Node, panel: int) -> None:
+        last, step = emit.subtract(terms, ONE), index(panel * load.result.itemsize)
+        length = emit.add(emit.subtract(offset(load, last, ZERO), offset(load, ZERO, ZERO)), step)
+        share = emit.multiply(emit.add(emit.divide(length, emit.multiply(parts, index(line)))[0], ONE), index(line))
+
+        def lines(at: Packet, _: list[Packet]) -> list[Packet]:
+            def of_panel(column: Packet, _: list[Packet]) -> list[Packet]:
+                ahead = emit.add(offset(load, last, column), emit.add(at, step))
+                xir.PrefetchOp.create(ev.arrays[load.operands[0]].base, emit.scalar(ahead), 2)
+                return []
+
+            return emit.loop(ZERO, columns, panel, (), of_panel)
+
+        start = emit.multiply(part, share)
+        emit.loop(start, emit.minimum(emit.add(start, share), length), line, (), lines)
+
+    for load, _ in _loads_of(ev, b, (*batch, ZERO, ZERO), panels):
+        fetch(load, panels[load])
+
+
+def _loads_of(
+    ev: Evaluator, value: Value, position: Position, loads: Collection[Node]
+) -> Iterator[tuple[Node, Position]]:
+    """Those of `loads` that an inline tile reads for one position, and where."""
     stack, seen = [(value, position)], set()
     while stack:
         value, position = entry = stack.pop()
@@ -70,7 +107,7 @@ def prefetch_tile(ev: Evaluator, value: Value, position: Position, lines: int, l
         elif isinstance(node, Reindex):
             stack.append((node.operands[0], ev.coordinates(node, position, Mask())))
         elif node in loads:
-            _prefetch_lines(ev, node, position, lines)
+            yield node, position
 
 
 def _prefetch_lines(ev: Evaluator, load: Node, position: Position, lines: int) -> None:

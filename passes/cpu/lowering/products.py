@@ -59,6 +59,7 @@ class Multiplier:
                     k_unroll=k_unroll,
                     lookaheads=[],
                     rows_ahead=[],
+                    panels_ahead={},
                     fetches_outputs=False,
                 )
             return self._along_k(product) if product.along_k else self._along_n(product)
@@ -126,10 +127,10 @@ class Multiplier:
             return self.emit.add(total, self.emit.multiply(a, b))
         return self.emit.apply("math.fma", a, b, total)
 
-    def _clamped(self, first: Packet, count: int, span: Span) -> list[Packet]:
+    def _clamped(self, first: Packet, count: int, span: Span | None) -> list[Packet]:
         """`count` positions from `first`. Those past the end repeat the last, so an edge needs no code of its own."""
         positions = [self.emit.add(first, index(each)) for each in range(count)]
-        if span.stop.constant is not None and span.stop.constant % count == 0:
+        if span is None or (span.stop.constant is not None and span.stop.constant % count == 0):
             return positions
         clamped = [first, *(self.emit.minimum(each, self.emit.add(span.stop, index(-1))) for each in positions[1:])]
         # A known repeat is left out. What is computed from it would be taken for the real position's.
@@ -139,10 +140,15 @@ class Multiplier:
         emit = self.emit
         write_out = self.m.size if product.outputs_written_out else 1
 
-        def panel(top: Packet, _: Carries) -> Carries:
-            bottom = emit.minimum(emit.add(top, index(product.panel_rows)), self.m.stop)
+        def panel(product: Product, top: Packet, _: Carries) -> Carries:
+            bottom = emit.add(top, index(product.panel_rows))
+            bottom = bottom if product.has_whole_blocks else emit.minimum(bottom, self.m.stop)
             if product.a:
                 self._pack(A, product.a, Span(top, bottom, product.panel_rows), self.k)
+            if product.panels_ahead:
+                part, parts = (emit.quotient(each, product.panel_rows) for each in (top, self.m.stop))
+                ends = (*self.batch, self.k.stop, self.n.stop)
+                overlap.prefetch_panels(self.ev, self.node.b, product.panels_ahead, ends, part, emit.add(parts, ONE))
 
             def down(columns: list[Stop], _: Carries) -> Carries:
                 if product.panel_rows == product.rows:
@@ -155,12 +161,16 @@ class Multiplier:
                 self.ev, self.n, product.width, product.columns, down, written_out=product.outputs_written_out
             )
 
-        return emit.loop(ZERO, self.m.stop, product.panel_rows, (), panel, write_out=write_out)
+        if not product.has_whole_blocks or product.rows == 1:
+            return emit.loop(ZERO, self.m.stop, product.panel_rows, (), partial(panel, product), write_out=write_out)
+        whole, row = emit.round_down(self.m.stop, product.rows), replace(product, rows=1, panel_rows=1, panels_ahead={})
+        emit.loop(ZERO, whole, product.rows, (), partial(panel, product))
+        return emit.loop(whole, self.m.stop, 1, (), partial(panel, row))
 
     def _outer_block(self, product: Product, top: Packet, first: Packet, columns: list[Stop]) -> Carries:
         """Each step of k adds a column of A, broadcast, times a row of B."""
         emit = self.emit
-        rows = self._clamped(first, product.rows, self.m)
+        rows = self._clamped(first, product.rows, None if product.has_whole_blocks else self.m)
         rows_of_a = (
             [emit.add(emit.subtract(first, top), index(each)) for each in range(len(rows))] if product.a else rows
         )

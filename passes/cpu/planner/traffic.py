@@ -10,9 +10,9 @@ from tilemlir.passes.analysis.nodes import ELEMENT_BYTES, Node, Value, Write
 from tilemlir.passes.cpu.schedule.bounds import index_tile, is_scattered, varying_axes
 from tilemlir.passes.cpu.schedule.forms import Product, Step, Sweep
 from tilemlir.passes.cpu.schedule.kernel import Schedule
+from tilemlir.passes.cpu.schedule.operands import reading_of
 from tilemlir.passes.cpu.schedule.overlap import FOLLOWED_ROWS, ROW_DISTANCE_BYTES
 from tilemlir.passes.cpu.schedule.patterns import quotient_of, remainder_of
-from tilemlir.passes.cpu.schedule.products import reading_of
 from tilemlir.passes.planner.geometry import traversal
 from tilemlir.passes.planner.work import Work
 

@@ -30,3 +30,14 @@ def possible_bits(value: Value, depth: int = 8) -> int:
         bits = possible_bits(node.operands[0], depth - 1)
         return (bits << amount if node.name == "arith.shli" else bits >> amount) & every
     return every
+
+
+def is_small_whole_number(value: Value) -> bool:
+    """Whether every element of a tile of floats is an integer of at most a byte."""
+    while isinstance(value.node, Reindex):
+        value = value.node.source
+    if (number := value.constant) is not None:
+        return abs(number) < 256 and number == int(number)
+    if value.node is None or value.node.name not in ("arith.sitofp", "arith.uitofp"):
+        return False
+    return possible_bits(value.node.operands[0]) < 256

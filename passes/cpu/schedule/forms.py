@@ -210,6 +210,8 @@ class Product:
     lookaheads: list[Lookahead] = field(default_factory=list)
     rows_ahead: list[RowsAhead] = field(default_factory=list)
     """With lanes along K: for B's gathered columns."""
+    panels_ahead: dict[Node, int] = field(default_factory=dict)
+    """B's loads from panels, and the columns of one. Each pass over the columns fetches a part of the next trip's."""
     fetches_outputs: bool = False
     """Whether each block starts by fetching the lines that it ends by writing."""
     first_seed: Value | None = None
@@ -218,6 +220,11 @@ class Product:
     """The stores after that loop, which its last trip does straight from the blocks."""
     reader: Node | None = None
     """The elementwise op that alone reads the result. The blocks run where it stands, and compute it."""
+
+    @property
+    def has_whole_blocks(self) -> bool:
+        """Whether the rows that remain go one by one. A brief block would notice the addresses of repeated rows."""
+        return self.is_brief and self.b is not None and self.panel_rows == self.rows
 
     @property
     def instruction(self) -> str:

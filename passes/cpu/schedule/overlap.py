@@ -11,7 +11,7 @@ from tilemlir.passes.analysis.nodes import For, Load, Node, Range, Store, Value
 from tilemlir.passes.analysis.readers import may_alias
 from tilemlir.passes.cpu.schedule.bounds import is_scattered
 from tilemlir.passes.cpu.schedule.forms import Lookahead, Prefetch, Product, RowsAhead, Step, Sweep
-from tilemlir.passes.cpu.schedule.products import reading_of
+from tilemlir.passes.cpu.schedule.operands import reading_of
 from tilemlir.passes.cpu.schedule.sweeps import Context
 
 # How far ahead along a row a sweep fetches: past the page's end, where the hardware stops.
@@ -27,6 +27,8 @@ _MOST_ROWS_AWAITING = 256
 _LEAST_TERMS_FETCHING = 32
 # How far ahead gathered rows are fetched: about what memory delivers to a core while one line is awaited.
 _LINES_AHEAD = 48
+# With fewer passes over B, each would fetch so much of the next one that it had to wait.
+_LEAST_PASSES = 8
 
 
 def streaming_threshold(hardware: Hardware) -> int:
@@ -66,6 +68,7 @@ def plan_prefetches(context: Context, root: Node | None, steps: Mapping[Node, St
     for node, step in steps.items():
         if step.product:
             fetched |= _plan_lookaheads(context, node, step.product) | _plan_gathers(context, node, step.product)
+            fetched |= _plan_panels(context, node, step.product)
             _plan_packing(context, node, step.product)
         elif (sweep := step.sweep or (step.reduction and step.reduction.sweep)) and not (
             step.unless_run or step.finishes
@@ -141,7 +144,23 @@ def panel_loads(context: Context, steps: Mapping[Node, Step]) -> set[Node]:
             for access in expression.reads if axis is not None else ():
                 if access.node and context.panel_of(access, axis or 0):
                     found.add(access.node)
-    return found
+    return found.difference(*(step.product.panels_ahead for step in steps.values() if step.product))
+
+
+def _plan_panels(context: Context, node: Node, product: Product) -> set[Node]:
+    """Packing is too quick to hide the wait for its panels, so the blocks of the trip before fetch them."""
+    m = context.typical.length(node.shape[-2], node.lengths[-3])
+    if (
+        product.b
+        and not product.along_k
+        and m >= _LEAST_PASSES * product.panel_rows
+        and isinstance(node.block.owner, For)
+    ):
+        reading = reading_of(node.operands[1])
+        loads = (each for each in reading.reads if each.node and not is_scattered(each.node))
+        found = {each.node: context.panel_of(each, reading.rank - 1) for each in loads}
+        product.panels_ahead = {load: panel for load, panel in found.items() if load and panel}
+    return set(product.panels_ahead)
 
 
 def _plan_packing(context: Context, node: Node, product: Product) -> None:

@@ -84,6 +84,8 @@ class CpuPrinter(Printer):
         )
         yield from self._rows_ahead(product.rows_ahead)
         yield from self._rows_ahead(each for packing in product.packings for each in packing.sweep.rows_ahead)
+        if product.panels_ahead:
+            yield "prefetches the next B along its panels"
         if product.fetches_outputs:
             yield "prefetches each block's outputs"
         if product.adds_seed_last:

@@ -8,12 +8,13 @@ from tilemlir.passes.analysis.graph import static_length
 from tilemlir.passes.analysis.nodes import ELEMENT_BYTES, Elementwise, Load, Mma, Node, Range, Store, Value, Write
 from tilemlir.passes.analysis.readers import Readers, Use, inline_closure, may_alias
 from tilemlir.passes.analysis.sizes import round_up
-from tilemlir.passes.cpu.schedule.bounds import index_tile, is_scattered
-from tilemlir.passes.cpu.schedule.fields import possible_bits
-from tilemlir.passes.cpu.schedule.forms import IntegerDot, Packing, Product, Snapshot, Sweep
-from tilemlir.passes.cpu.schedule.patterns import is_computed, quotient_of
+from tilemlir.passes.cpu.schedule.bounds import is_scattered
+from tilemlir.passes.cpu.schedule.forms import Product, Snapshot, Sweep
+from tilemlir.passes.cpu.schedule.integer_products import MOST_BRIEF_TERMS, integer_dot, plan_steps, plan_words_along_n
+from tilemlir.passes.cpu.schedule.operands import computes, pack, period_of, reading_of, reads_array
+from tilemlir.passes.cpu.schedule.patterns import is_computed
 from tilemlir.passes.cpu.schedule.reductions import unfused_view
-from tilemlir.passes.cpu.schedule.sweeps import WRITTEN_OUT_ELEMENTS, Context, plan_sweep
+from tilemlir.passes.cpu.schedule.sweeps import WRITTEN_OUT_ELEMENTS, Context
 from tilemlir.passes.planner.geometry import UNROLL_BUDGET, admitted_block
 
 # With more rows than this, transposing B once costs less than reducing across lanes for each output.
@@ -29,13 +30,8 @@ _LEAST_DOTTED_PACKETS = 16
 _LONG_ROW_BYTES = 4096
 # With fewer terms, the addition that takes a block's own sum into a carry is a cost to notice.
 _LEAST_TERMS_APART = 32
-# With fewer terms, packing them into words costs more than it saves.
-_LEAST_INTEGER_TERMS = 9
-# A dot product of this few terms would notice the start and the end of a loop.
-_MOST_BRIEF_TERMS = 32
-_MOST_TERMS_IN_PLACE = 128
-# This many sums keep two FMA units busy.
-_BUSY_SUMS = 8
+# Where each term is decoded first, this many sums keep the FMAs from waiting for each other.
+_BUSY_SUMS = 4
 # An epilogue is written out once for each accumulator of a block.
 _LARGEST_EPILOGUE = 64
 
@@ -48,7 +44,7 @@ def plan_product(context: Context, node: Mma, precise: bool) -> Product:
     rows, columns = admitted_block(node, context.width)
     product = Product(rows, columns, context.width, Expression(rank, is_computed), panel_rows=rows)
     product.terms_written_out = node.unrolled and static_length(sizes[-1], node.lengths[-1]) is not None
-    product.dot = _integer_dot(context, node, k)
+    product.dot = integer_dot(context, node, k)
     is_in_halves = product.dot and product.dot.steps_in_halves
     if context.width == 1:
         known = [static_length(size, length) for size, length in zip(node.shape, node.lengths, strict=False)]
@@ -58,7 +54,7 @@ def plan_product(context: Context, node: Mma, precise: bool) -> Product:
     ):
         _plan_along_k(context, node, product, m, k)
     elif product.dot:
-        _plan_words_along_n(context, node, product, m)
+        plan_words_along_n(context, node, product, m)
     else:
         _plan_along_n(context, node, product, m)
     is_free = not precise and not node.is_strict and node.result.element[0] == "f"
@@ -69,18 +65,16 @@ def plan_product(context: Context, node: Mma, precise: bool) -> Product:
             product.k_unroll = max(2, product.k_unroll // 2 * 2)
         if product.dot:
             product.k_unroll = product.dot.terms * max(1, product.k_unroll // 2)
-        product.period = 0 if product.along_k else _period(node)
-        if product.period and product.b is None:
-            product.k_unroll = product.period
-            if is_free and not product.terms_written_out:
-                product.chains = max(1, min(4, _BUSY_SUMS // (product.rows * product.columns)))
+        product.period = 0 if product.along_k else period_of(node)
         terms = static_length(sizes[-1], node.lengths[-1]) or 0
-        if product.dot and not product.along_k and 0 < terms <= _MOST_BRIEF_TERMS and terms % product.dot.terms == 0:
-            product.is_brief, product.k_unroll = True, terms
-        if product.dot and product.dot.steps_in_halves:
-            _plan_halves(node, product, product.dot)
-        if product.dot and product.dot.format == "u8i8" and not product.dot.is_b_small:
-            product.dot.excesses = Snapshot("i32", (1,), 0, product.panel_rows, mutable=True)
+        if product.period and product.b is None:
+            product.k_unroll = terms if product.rows == 1 and 0 < terms <= MOST_BRIEF_TERMS else product.period
+            if is_free and not product.terms_written_out:
+                product.chains = max(1, _BUSY_SUMS // (product.rows * product.columns))
+        if product.is_brief:
+            product.k_unroll = terms
+        if product.dot:
+            plan_steps(product, product.dot)
     for operand, packing, axes in ((a, product.a, (-3, -1)), (b, product.b, (-1, -2)), (accumulator, None, (-3, -2))):
         product.operands.append(Expression(rank, is_computed))
         if packing is None:
@@ -163,7 +157,7 @@ def _runs_along_k(context: Context, node: Mma, m: float, n: float, k: float) -> 
     b = node.b
     view = unfused_view(len(b.shape), node)
     view.read(b)
-    if k < 2 * context.width or (_period(node) and context.is_contiguous(view, len(b.shape) - 1)):
+    if k < 2 * context.width or (period_of(node) and context.is_contiguous(view, len(b.shape) - 1)):
         return False
     if 4 * n <= context.width:
         return True
@@ -172,40 +166,6 @@ def _runs_along_k(context: Context, node: Mma, m: float, n: float, k: float) -> 
         and context.is_contiguous(view, len(b.shape) - 2)
         and not context.is_contiguous(view, len(b.shape) - 1)
     )
-
-
-def _integer_dot(context: Context, node: Mma, k: float) -> IntegerDot | None:
-    if context.width == 1 or node.result.element != "i32" or k < _LEAST_INTEGER_TERMS:
-        return None
-    own = f"{'u' if node.is_unsigned else 'i'}{8 * node.a.itemsize}"
-    suitable = (own, "u8i8", "i16") if node.a.element == "i8" else (own,)
-    most = possible_bits(node.b)
-    is_small = node.a.element == "i8" and not node.is_unsigned and most < 128
-    is_cut = (static_length(node.a.shape[-1], node.lengths[-1]) or 1) % 4 == 0 and _period(node) > 0
-    for format in context.hardware.integer_dots:
-        if format == "u8i8_halves" and is_small and is_cut:
-            return IntegerDot(format, is_b_small=True, steps_in_halves=(1 << 15) // (2 * 128 * max(1, most)))
-        if format in suitable:
-            return IntegerDot(format, is_b_small=is_small and format == "u8i8")
-    return None
-
-
-def _period(node: Mma) -> int:
-    """For a B whose neighbours along k share words, and whose lanes can only run along n: how many do. Else 0."""
-    rank, periods = len(node.shape), [0]
-    for access in reading_of(node.b).reads:
-        if access.node and access.source.element == "i32" and access.source.array:
-            for axis, (slope, stride) in enumerate(zip(access.slopes, access.source.array.strides, strict=True)):
-                tile = index_tile(access.node, axis)
-                if tile and stride != 1 and slope[rank - 2] != 0 and (quotient := quotient_of(tile)):
-                    periods += [quotient.divisor] * (4 <= quotient.divisor <= 32)
-    return max(periods)
-
-
-def _plan_halves(node: Mma, product: Product, dot: IntegerDot) -> None:
-    """Each step of the k loop widens its sums at its end, so it had better be as long as they allow."""
-    terms = dot.terms << min(3, dot.steps_in_halves.bit_length() - 1)
-    dot.steps_in_halves, product.k_unroll = terms // dot.terms, max(product.k_unroll, terms)
 
 
 def _dots_pairs(context: Context, node: Mma, m: float, k: float) -> bool:
@@ -229,11 +189,11 @@ def _plan_along_k(context: Context, node: Mma, product: Product, m: float, k: fl
     product.dots_pairs = _dots_pairs(context, node, m, k)
     element = product.dot.element if product.dot else "bf16" if product.dots_pairs else node.result.element
     last, is_reused = len(a.shape) - 1, b.shape[-1] > product.columns
-    is_in_place = context.is_contiguous(reading_of(a), last) and not (_computes(a, node) and is_reused)
+    is_in_place = context.is_contiguous(reading_of(a), last) and not (computes(a, node) and is_reused)
     if product.in_pairs or product.dot or not is_in_place:
-        product.a = _pack(context, node, a, last, context.snapshot(element, a.shape[-2:], 1))
+        product.a = pack(context, node, a, last, context.snapshot(element, a.shape[-2:], 1))
     if not context.is_contiguous(reading_of(b), last - 1):
-        product.b = _pack(context, node, b, last - 1, context.snapshot(element, b.shape[-2:], 0))
+        product.b = pack(context, node, b, last - 1, context.snapshot(element, b.shape[-2:], 0))
 
 
 def _plan_along_n(context: Context, node: Mma, product: Product, m: float) -> None:
@@ -242,15 +202,15 @@ def _plan_along_n(context: Context, node: Mma, product: Product, m: float) -> No
     reading = reading_of(b)
     is_distant = any(each.node and context.is_distant(each.node) for each in reading.reads)
     most_rows = 2 * product.rows if is_distant else max(2 * product.rows, _MOST_ROWS_UNPACKED)
-    reused = m > (product.rows if _computes(b, node) else most_rows)
+    reused = m > (product.rows if computes(b, node) else most_rows)
     is_gathered = any(each.node and context.is_distant(each.node) and is_scattered(each.node) for each in reading.reads)
     if (
         not context.is_contiguous(reading, last)
         or is_gathered
-        or (reused and (_computes(b, node) or _reads_array(reading)))
+        or (reused and (computes(b, node) or reads_array(reading)))
     ):
         width = context.width
-        product.b = _pack(
+        product.b = pack(
             context,
             node,
             b,
@@ -259,24 +219,24 @@ def _plan_along_n(context: Context, node: Mma, product: Product, m: float) -> No
         )
         if _gathers(context, product.b.sweep) and context.is_contiguous(reading, last - 1) and b.shape[-2] >= width:
             terms = round_up(b.shape[-2], width)
-            product.staged = _pack(context, node, b, last - 1, context.snapshot(element, (terms, width), 0))
+            product.staged = pack(context, node, b, last - 1, context.snapshot(element, (terms, width), 0))
             panels = Snapshot.in_panels(element, terms, b.shape[-1], product.columns * width, width)
-            product.b = _pack(context, node, b, last - 1, panels)
+            product.b = pack(context, node, b, last - 1, panels)
     reading = reading_of(a)
-    in_place = not _reads_array(reading) or (
+    in_place = not reads_array(reading) or (
         context.is_contiguous(reading, last)
         and product.rows <= _MOST_ROWS_IN_PLACE
         and all(each.exact for each in reading.reads if each.node)
     )
-    if not context.is_contiguous(reading, last) and (_computes(a, node) or not in_place):
+    if not context.is_contiguous(reading, last) and (computes(a, node) or not in_place):
         product.panel_rows = lcm(product.rows, context.width)
-    if product.b is None and _reads_array(reading_of(b)):
+    if product.b is None and reads_array(reading_of(b)):
         # All rows use each piece of B as it arrives, which spreads the misses evenly over the arithmetic.
         product.panel_rows = round_up(ceil(max(1, m)), product.panel_rows)
-    if _computes(a, node) or not in_place:
+    if computes(a, node) or not in_place:
         panel = context.snapshot(element, (product.panel_rows, a.shape[-1]), 1)
         panel.mutable = True
-        product.a = _pack(context, node, a, last, panel)
+        product.a = pack(context, node, a, last, panel)
 
 
 def _gathers(context: Context, sweep: Sweep) -> bool:
@@ -284,66 +244,3 @@ def _gathers(context: Context, sweep: Sweep) -> bool:
     assert sweep.lane_axis is not None
     strided = (each for each in sweep.expression.reads if context.step(each, sweep.lane_axis) is None)
     return any((each.node.result if each.node else each.source) not in sweep.transposed for each in strided)
-
-
-def _plan_words_along_n(context: Context, node: Mma, product: Product, m: float) -> None:
-    """B is packed as words, each with neighbouring terms of one column. A's rows end in zeros, which fill a word."""
-    a, b, dot, width = node.a, node.b, product.dot, context.width
-    assert dot
-    last, reading = len(a.shape) - 1, reading_of(b)
-    terms = round_up(a.shape[-1], dot.terms * width)
-    product.terms_written_out = False
-    is_by_rows = context.is_contiguous(reading, last)
-    if not is_by_rows and context.is_contiguous(reading, last - 1):
-        product.staged = _pack(context, node, b, last - 1, context.snapshot(dot.element, (terms, width), 0))
-    if not is_by_rows or m > product.rows:
-        panels = Snapshot.in_panels("i32", terms // dot.terms, b.shape[-1], product.columns * width, width)
-        product.b = _pack(context, node, b, last - 1 if product.staged else last, panels)
-    if not context.is_contiguous(reading_of(a), last):
-        product.panel_rows = lcm(product.rows, width)
-    elif b.shape[-1] <= 2 * product.columns * width and _has_words(context, node, dot):
-        return
-    product.a = _pack(context, node, a, last, context.snapshot(dot.element, (product.panel_rows, terms + 4 * width), 1))
-
-
-def _has_words(context: Context, node: Mma, dot: IntegerDot) -> bool:
-    """Whether A's rows are short, and are whole words in its array."""
-    a, terms = node.a, static_length(node.a.shape[-1], node.lengths[-1]) or 0
-    if not (isinstance(a.node, Load) and is_computed(a) and all(a.node.subscript.in_bounds)):
-        return False
-    is_whole = 0 < terms <= _MOST_TERMS_IN_PLACE and terms % dot.terms == 0
-    is_plain = a.element == dot.element and (dot.format != "u8i8" or dot.is_b_small)
-    return (
-        is_whole
-        and is_plain
-        and all(each.exact and context.step(each, len(a.shape) - 1) == 1 for each in reading_of(a).reads)
-    )
-
-
-def reading_of(operand: Value) -> Expression:
-    expression = Expression(len(operand.shape), is_computed)
-    expression.read(operand)
-    return expression
-
-
-def _computes(operand: Value, node: Mma) -> bool:
-    return operand.element != node.result.element or bool(reading_of(operand).operations)
-
-
-def _reads_array(expression: Expression) -> bool:
-    return any(access.node for access in expression.reads)
-
-
-def _pack(context: Context, node: Mma, operand: Value, lane_axis: int, snapshot: Snapshot) -> Packing:
-    *batch, m, n, k = node.lengths
-    # An operand that stands on both sides is A where this packs along its last axis into plain rows.
-    is_a = operand is node.a and not snapshot.panel and lane_axis == len(operand.shape) - 1
-    lengths = (*batch, m, k) if is_a else (*batch, k, n)
-    sweep: Sweep = plan_sweep(context, operand.shape, lengths, reading_of(operand), [operand], [lane_axis])
-    sweep.written_out = False
-    if sweep.block_axis is not None and sweep.block_axis < len(batch):
-        sweep.block_axis, sweep.transposed = None, frozenset()
-    if snapshot.panel and sweep.block_axis is None:
-        sweep.unroll = snapshot.panel // context.width
-    snapshot.mutable = True
-    return Packing(snapshot, sweep)

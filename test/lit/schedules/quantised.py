@@ -23,6 +23,7 @@ def both_quantised(title, weight, rows, target):
 # CHECK: A is read in place
 # CHECK: B is read in place
 # CHECK: sums 32 terms in 16 bits
+# CHECK-NOT: the next B
 # CHECK: done by the blocks of the mma
 both_quantised("nibbles on AVX2", Q4_0, 1, "cpu:haswell")
 
@@ -30,6 +31,7 @@ both_quantised("nibbles on AVX2", Q4_0, 1, "cpu:haswell")
 # CHECK: i16 dot products: blocks of 6 x 16
 # CHECK: B is packed
 # CHECK-NOT: in 16 bits
+# CHECK: prefetches the next B along its panels
 # CHECK: done by the blocks of the mma
 both_quantised("bytes would overflow 16 bits", Q8_0, 512, "cpu:haswell")
 

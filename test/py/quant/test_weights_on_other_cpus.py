@@ -74,3 +74,28 @@ def test_on_aarch64(bits, rows, tmp_path):
     x, weight, expected = operands(bits, rows)
     aarch64_harness.launch(tmp_path, by_runs, x, weight, out := np.zeros_like(expected))
     assert_same(out, expected)
+
+
+@tm.function
+def less_zero(low, high, zero):
+    return (low | high << 4).astype(tm.f32) - zero
+
+
+@tm.kernel
+def float_product(x, w, out):
+    for n in tm.parallel(tm.tiles(w.shape[0])):
+        total = tm.zeros((2, n), tm.f32)
+        for k in tm.pipeline(tm.tiles(w.shape[1])):
+            total = tm.mma(x[:, k], w[n, k].T, total)
+        out[:, n] = total
+
+
+@pytest.mark.parametrize("zero", [np.int8, np.float32])
+def test_codes_become_floats_by_a_mask_and_a_subtraction(zero):
+    """A zero point joins that subtraction only if it is surely whole: 2**23 + 0.25 is no f32."""
+    random = np.random.default_rng(0)
+    x, codes = random.integers(-4, 4, (2, 96)).astype(np.float32), random.integers(0, 64, (37, 96))
+    zeros = (random.integers(-512, 512, (37, 1)) / 4).astype(zero)
+    fields = {"low": quant.Field(4), "high": quant.Field(2), "zero": quant.Field(zeros.dtype, None)}
+    weight = quant.Weight(quant.Format("codes", less_zero, **fields), low=codes & 15, high=codes >> 4, zero=zeros)
+    assert_same(run(float_product, x, weight, output((2, 37))), (x @ (codes - zeros).T).astype(np.float32))

@@ -50,7 +50,8 @@ def measure(cpu: Cpu, threads: int) -> Roofline:
 
 def readers(cpu: Cpu, array: Any, pool: ThreadPoolExecutor, threads: int) -> list[Callable[[], object]]:
     """Functions that do nothing but read a contiguous array, all but a few lines of it, in each of the ways tried."""
-    share, sums = _share(array.nbytes - 128 * max(_STREAMS) * threads, threads), tm.empty((threads, 1024), tm.f32)
+    share = _share(array.nbytes - 128 * max(_STREAMS) * threads, threads)
+    sums = tm.empty((threads, 4096), tm.f32)  # The loops' stores must be aligned, and a small array need not be.
 
     def read(loop: Callable[[int, int, int], Any]) -> object:
         return list(pool.map(lambda n: loop(sums[n].ctypes.data, array.ctypes.data + n * share, share), range(threads)))

@@ -156,3 +156,32 @@ func.func @quotients_and_remainders(%x: !eight) {
       operandSegmentSizes = array<i32: 1, 1, 0, 1, 1>} : (!eight, f32, i64, !places) -> tensor<32xf32>
   return
 }
+
+// A loop over the whole blocks of 32 stays inside. With blocks that are counted by 16, it does not.
+// CHECK-LABEL: func.func @whole_blocks
+// CHECK: "tile.load"{{.*}} in_bounds = array<i64: 1>
+// CHECK-NOT: in_bounds
+// CHECK: return
+!any = memref<?xf32, strided<[1]>>
+func.func @whole_blocks(%x: !any) {
+  %c0 = arith.constant 0 : i64
+  %c1 = arith.constant 1 : i64
+  %c4 = arith.constant 4 : i64
+  %c5 = arith.constant 5 : i64
+  %c32 = arith.constant 32 : i64
+  %zero = arith.constant 0.0 : f32
+  %n = "tile.dim"(%x) {axis = 0 : i64} : (!any) -> i64
+  %whole = arith.shrsi %n, %c5 : i64
+  scf.for %i = %c0 to %whole step %c1 : i64 {
+    %first = arith.muli %i, %c32 : i64
+    %inside = "tile.load"(%x, %zero, %first, %c32) {axes = array<i64: 0>,
+        operandSegmentSizes = array<i32: 1, 1, 1, 1, 0>} : (!any, f32, i64, i64) -> tensor<32xf32>
+  }
+  %twice = arith.shrsi %n, %c4 : i64
+  scf.for %i = %c0 to %twice step %c1 : i64 {
+    %first = arith.muli %i, %c32 : i64
+    %outside = "tile.load"(%x, %zero, %first, %c32) {axes = array<i64: 0>,
+        operandSegmentSizes = array<i32: 1, 1, 1, 1, 0>} : (!any, f32, i64, i64) -> tensor<32xf32>
+  }
+  return
+}
