@@ -1,5 +1,6 @@
 """The options that pick which tests run, and where."""
 
+import gc
 import os
 import zlib
 
@@ -54,3 +55,8 @@ def pytest_collection_modifyitems(config, items):
     wanted = set(filter(is_wanted, items))
     config.hook.pytest_deselected(items=[item for item in items if item not in wanted])
     items[:] = [item for item in items if item in wanted]
+
+
+def pytest_collection_finish():
+    """Or every full collection would go through all of PyTorch's modules, and all the tests."""
+    gc.freeze()

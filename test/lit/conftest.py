@@ -1,7 +1,10 @@
 """Makes each lit test a pytest item, so that one command runs everything."""
 
+import functools
+import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -17,6 +20,13 @@ def pytest_pycollect_makemodule(module_path, parent):
     return NoTests.from_parent(parent, path=module_path)
 
 
+@functools.cache
+def host():
+    """It ends with its input."""
+    script = Path(__file__).parents[1] / "harness" / "lit_host.py"
+    return subprocess.Popen([sys.executable, script], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+
+
 class NoTests(pytest.File):
     def collect(self):
         return []
@@ -29,11 +39,11 @@ class LitFile(pytest.File):
 
 class LitItem(pytest.Item):
     def runtest(self):
-        command = [sys.executable, "-c", "import lit.main; lit.main.main()", "--verbose", "-j1", str(self.path)]
-        result = subprocess.run(command, capture_output=True, text=True, errors="replace")
-        if result.returncode:
-            pytest.fail(result.stdout + result.stderr, pytrace=False)
-        if result.stdout.count("UNSUPPORTED: tilemlir"):
+        print(json.dumps(str(self.path)), file=host().stdin, flush=True)
+        status, output = json.loads(host().stdout.readline())
+        if status:
+            pytest.fail(output, pytrace=False)
+        if "UNSUPPORTED: tilemlir" in output:
             pytest.skip("lit reports it as unsupported")
 
     def reportinfo(self):

@@ -6,6 +6,7 @@ diagnostic, and the other pieces of a split file still run.
 
 import argparse
 import faulthandler
+import gc
 import io
 import multiprocessing
 import resource
@@ -71,6 +72,7 @@ def process(piece: Piece, pipeline: Pipeline, options: argparse.Namespace) -> Ou
 
 
 def _serve(piece: Piece, pipeline: Pipeline, options: argparse.Namespace, parent: Connection) -> None:
+    gc.freeze()  # A collection would touch every object of the parent's, and so copy its page.
     faulthandler.disable()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     # Python's own handlers would wait for MLIR to return, and then print a traceback.
