@@ -18,10 +18,6 @@ from tilemlir.passes.lowering.emitter import ONE, ZERO, Packet, index
 _MOST_WORDS_HELD = 2
 
 
-def multiplier(ev: Evaluator, node: Mma, product: Product) -> Multiplier:
-    return (IntegerMultiplier if product.dot else Multiplier)(ev, node, product)
-
-
 class IntegerMultiplier(Multiplier):
     def __init__(self, ev: Evaluator, node: Mma, product: Product) -> None:
         super().__init__(ev, node, product)

@@ -11,10 +11,14 @@ from tilemlir.passes.analysis.divisors import is_digit, known_divisor
 from tilemlir.passes.analysis.nodes import Atomic, Block, For, If, Mma, Node, Parallel, Print, Range, Reduce, Sort
 from tilemlir.passes.cpu.lowering import gathering, loops, sinks
 from tilemlir.passes.cpu.lowering.evaluator import Evaluator, Trip
-from tilemlir.passes.cpu.lowering.integer_products import multiplier
+from tilemlir.passes.cpu.lowering.hopper_products import HopperMultiplier
+from tilemlir.passes.cpu.lowering.integer_products import IntegerMultiplier
 from tilemlir.passes.cpu.lowering.memory import Buffer
+from tilemlir.passes.cpu.lowering.products import Multiplier
 from tilemlir.passes.cpu.lowering.reductions import Reducer
 from tilemlir.passes.cpu.lowering.sorts import Sorter
+from tilemlir.passes.cpu.lowering.thin_products import SlicedMultiplier, TransposingMultiplier
+from tilemlir.passes.cpu.schedule.forms import Product
 from tilemlir.passes.cpu.schedule.kernel import Schedule
 from tilemlir.passes.lowering.addressing import Mask
 from tilemlir.passes.lowering.elementwise import held_as
@@ -28,6 +32,16 @@ _COPIES_A_THREAD = 4
 
 def lower_kernel(schedule: Schedule, marks: Mapping[str, ir.Attribute]) -> None:
     replace_kernel(schedule.graph, partial(_Walker, schedule), marks)
+
+
+def _multiplier(ev: Evaluator, node: Mma, product: Product) -> Multiplier:
+    kinds = {
+        IntegerMultiplier: product.dot,
+        HopperMultiplier: node.order == "hopper",
+        TransposingMultiplier: product.square,
+        SlicedMultiplier: product.depth,
+    }
+    return next((kind for kind, suits in kinds.items() if suits), Multiplier)(ev, node, product)
 
 
 class _Walker(Walker):
@@ -62,7 +76,7 @@ class _Walker(Walker):
         if step and step.finishes:
             product = self.schedule.steps[step.finishes].product
             assert product
-            multiplier(self.ev, step.finishes, product).run()
+            _multiplier(self.ev, step.finishes, product).run()
         elif step and step.sweep:
             loops.sweep_over(
                 self.ev, step.sweep, lambda position, mask: sinks.produce(self.ev, step.members, position, mask)
@@ -160,7 +174,7 @@ class _Walker(Walker):
         product = self.schedule.steps[node].product
         assert product
         if not product.reader:
-            multiplier(self.ev, node, product).run()
+            _multiplier(self.ev, node, product).run()
 
     def _print(self, node: Print) -> None:
         print_line(self.ev, node, self.ev.buffers[self.schedule.steps[node].allocates[0]].base)

@@ -17,6 +17,12 @@ def words_of(emit: Emitter, read: Callable[[Packet], Packet], first: Packet) -> 
     return Packet("i32", build.op("vector.bitcast", bits, type=emit.type("i32", True)), 0, True)
 
 
+def halves_of(emit: Emitter, words: Packet) -> list[Packet]:
+    """The first and the second bf16 of each word, as f32."""
+    halves = emit.apply("arith.shli", words, emit.number(16, "i32")), emit.both(words, emit.number(-1 << 16, "i32"))
+    return [emit.apply("arith.bitcast", half, element="f32") for half in halves]
+
+
 def least_exponent(emit: Emitter, reads: Sequence[Callable[[Packet], Packet]], stop: Packet) -> Packet:
     """No more than the biased exponent of any term before `stop` that is not 0. Each of `reads` gives a row."""
     top = emit.number(-1, "i16")

@@ -374,9 +374,7 @@ class Multiplier:
         if product.b:
             starts = (emit.lanes(emit.add(first, index(at)), width) for at in (0, width))
             return split_neighbours(emit, *(self._read(B, k, column, Mask(), product.b) for k in starts))
-        words = pairs.words_of(emit, self._terms(product, B, column), first)
-        halves = emit.apply("arith.shli", words, emit.number(16, "i32")), emit.both(words, emit.number(-1 << 16, "i32"))
-        return [emit.apply("arith.bitcast", half, element="f32") for half in halves]
+        return pairs.halves_of(emit, pairs.words_of(emit, self._terms(product, B, column), first))
 
     def _dot_block(self, product: Product, rows: list[Packet], columns: list[Packet]) -> Carries:
         """Each output is a dot product, with its terms spread over the lanes."""

@@ -29,6 +29,8 @@ from tilemlir.passes.planner.work import Work
 
 # Most ops of an index pattern fold, or are scalar and shared by the packets of a step.
 _PATTERN_INSTRUCTIONS = 0.25
+# For a packet of terms of Hopper's sums, with packed operands.
+_HOPPER_INSTRUCTIONS = 6
 
 
 class InstructionCounter:
@@ -221,7 +223,13 @@ class InstructionCounter:
             steps = ceil(steps / product.dot.terms)
         if product.staged:
             work.exchanges += times * ceil(n / product.width) * steps * (product.width.bit_length() - 1)
+        if product.square:
+            work.exchanges += columns * steps * (product.width.bit_length() - 1) * product.width / product.square
         outputs = columns * product.rows
+        if product.depth:
+            counts.seed_reads += outputs * (steps / product.depth - 1)
+        if node.order == "hopper":
+            work.arithmetic += outputs * steps * (_HOPPER_INSTRUCTIONS if product.powers else 5 * _HOPPER_INSTRUCTIONS)
         unroll = product.k_unroll // (product.dot.terms if product.dot else 1)
         counts.multiply_adds += outputs * steps
         counts.broadcast_reads += blocks * product.rows * steps
@@ -267,7 +275,9 @@ class InstructionCounter:
                     is_folded = number == 1 and product.period and each.results and is_pattern(each.result)
                     self.work.arithmetic += 0 if is_folded else count * self._instructions(each, at_constants)
                 for access in operand.reads if count else ():
-                    self._access(access, lane_axis, count, True, at_constants)
+                    self._access(
+                        access, rank - 1 if number == 1 and product.square else lane_axis, count, True, at_constants
+                    )
 
     def _constant_shares(self, node: Mma, product: Product) -> tuple[float, float, float]:
         """How much of the reading of A, B and the seed is at constant positions.

@@ -67,6 +67,7 @@ class TrafficCounter:
         if product := step.product:
             m, n, k = self.context.typical_lengths((*node.shape, node.operands[0].shape[-1]), node.lengths)[-3:]
             walk(product.operands[0], product.rows)
+            k = n if product.square else product.depth or k
             loads = walk(product.operands[1], product.columns if product.along_k else k)
             # One row asks for B at an even pace. With more, their arithmetic keeps the core from reading far ahead.
             if not product.along_k and m <= 1 and k <= 2 * FOLLOWED_ROWS:

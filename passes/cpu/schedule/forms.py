@@ -135,7 +135,7 @@ class Reduction:
     axes: tuple[int, ...]
     backwards: bool = False
     chunk: int = 1
-    """SEQUENTIAL: if above 1, this many rows are added to all outputs at a time. TREE: packets paired in registers."""
+    """SEQUENTIAL: if above 1, this many rows are added to all outputs at a time. TREE: if 1, leaves are written out."""
     levels: list[Snapshot] = field(default_factory=list)
     """TREE: the current level of each tile's tree. SEQUENTIAL in chunks: the totals of a compensated sum."""
     period: int = 0
@@ -192,6 +192,12 @@ class Product:
     dot: IntegerDot | None = None
     period: int = 0
     """If not 0, B's terms are fields of words. Along k, their places in those repeat after this many."""
+    square: int = 0
+    """If not 0, B is read along k, this many terms of each column at a time, and transposed in registers."""
+    depth: int = 0
+    """If not 0, all blocks add this many terms before any goes on."""
+    powers: list[Snapshot] = field(default_factory=list)
+    """For Hopper's sums: the power of two of each term of the packed A and B."""
     is_brief: bool = False
     """Whether a block's dot products are so few that it has no loop, and no time to prefetch."""
     chains: int = 1
@@ -237,7 +243,7 @@ class Product:
     @property
     def snapshots(self) -> list[Snapshot]:
         excesses = [self.dot.excesses] if self.dot and self.dot.excesses else []
-        return [*(each.snapshot for each in self.packings), *excesses]
+        return [*(each.snapshot for each in self.packings), *excesses, *self.powers]
 
 
 @dataclass

@@ -123,7 +123,7 @@ def _plan_rows_ahead(context: Context, sweep: Sweep) -> set[Node]:
 
 
 def _plan_gathers(context: Context, node: Node, product: Product) -> set[Node]:
-    if product.along_k and not product.b:
+    if (product.along_k or product.square) and not product.b:
         b = node.operands[1]
         lengths = context.typical_lengths(b.shape, b.lengths)
         found = _gathered_rows(context, reading_of(b), lengths, len(b.shape) - 2)
@@ -239,7 +239,8 @@ def _plan_lookaheads(context: Context, node: Node, product: Product) -> set[Node
     a, b = node.operands[:2]
     m, n, k = context.typical_lengths((*node.shape, a.shape[-1]), node.lengths)[-3:]
     line = context.hardware.line_bytes
-    if product.along_k:
+    # Many long columns that are read side by side compete for cache sets, and prefetches only add to that.
+    if product.along_k or (product.square and _pipelined_axis(node) != -2):
         loads = [] if product.b else _rows_of(context, reading_of(b), -2)
         if loads:
             lines = ceil(product.k_unroll * product.width * max(load.result.itemsize for load in loads) / line)
@@ -248,6 +249,8 @@ def _plan_lookaheads(context: Context, node: Node, product: Product) -> set[Node
     if (
         product.terms_written_out
         or product.is_brief
+        or product.depth
+        or product.square
         or k < product.k_unroll
         or (product.b is None and k <= 2 * FOLLOWED_ROWS)
     ):

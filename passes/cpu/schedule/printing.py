@@ -74,6 +74,12 @@ class CpuPrinter(Printer):
             yield f"{name} is packed into #{self.number(packing.snapshot)}" if packing else f"{name} is read in place"
         if product.dot and product.dot.steps_in_halves:
             yield f"sums {product.dot.steps_in_halves * product.dot.terms} terms in 16 bits"
+        if product.square:
+            yield "B is transposed in registers"
+        if product.depth:
+            yield f"all blocks take {product.depth} terms at a time"
+        if product.powers:
+            yield "sums as Hopper's tensor cores do"
         if product.chains > 1:
             yield f"each output has {product.chains} sums"
         if product.staged:

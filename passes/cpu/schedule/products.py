@@ -1,6 +1,7 @@
 """Chooses how an `mma` runs: the direction of its lanes, and which operands are packed first."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from math import ceil, lcm, prod
 
 from tilemlir.passes.analysis.expression import Expression, Slopes, identity
@@ -15,6 +16,7 @@ from tilemlir.passes.cpu.schedule.operands import computes, pack, period_of, rea
 from tilemlir.passes.cpu.schedule.patterns import is_computed
 from tilemlir.passes.cpu.schedule.reductions import unfused_view
 from tilemlir.passes.cpu.schedule.sweeps import WRITTEN_OUT_ELEMENTS, Context
+from tilemlir.passes.cpu.schedule.thin_products import plan_thin
 from tilemlir.passes.planner.geometry import UNROLL_BUDGET, admitted_block
 
 # With more rows than this, transposing B once costs less than reducing across lanes for each output.
@@ -49,6 +51,8 @@ def plan_product(context: Context, node: Mma, precise: bool) -> Product:
     if context.width == 1:
         known = [static_length(size, length) for size, length in zip(node.shape, node.lengths, strict=False)]
         product.outputs_written_out = None not in known and prod(node.shape) <= WRITTEN_OUT_ELEMENTS // 4
+    elif node.order == "hopper":
+        _plan_as_on_hopper(context, node, product, m)
     elif (
         not is_in_halves and (product.dot or not (precise or node.is_strict)) and _runs_along_k(context, node, m, n, k)
     ):
@@ -56,13 +60,16 @@ def plan_product(context: Context, node: Mma, precise: bool) -> Product:
     elif product.dot:
         plan_words_along_n(context, node, product, m)
     else:
-        _plan_along_n(context, node, product, m)
-    is_free = not precise and not node.is_strict and node.result.element[0] == "f"
+        _plan_along_n(context, node, product, m, precise or node.is_strict)
+    is_free = not precise and node.order is None and node.result.element[0] == "f"
     product.adds_seed_last = is_free and k >= _LEAST_TERMS_APART and accumulator.node is None
     if context.width > 1:
         product.k_unroll = max(1, min(context.unroll, UNROLL_BUDGET // 2 // (product.rows * product.columns)))
         if product.in_pairs:
             product.k_unroll = max(2, product.k_unroll // 2 * 2)
+        # A square's step takes a cache line of each column.
+        squares = max(1, min(2, context.hardware.line_bytes // 4 // context.width))
+        product.k_unroll = product.square * squares or product.depth or product.k_unroll
         if product.dot:
             product.k_unroll = product.dot.terms * max(1, product.k_unroll // 2)
         product.period = 0 if product.along_k else period_of(node)
@@ -121,7 +128,7 @@ def can_be_epilogue(context: Context, readers: Readers, total: Value, members: S
 
 def can_finish(context: Context, readers: Readers, node: Mma, product: Product, reader: Node, sweep: Sweep) -> bool:
     """Whether an `mma` can wait for the one tile that reads its result, and compute that from each block."""
-    if product.along_k or context.width == 1 or product.reader or not isinstance(reader, Elementwise):
+    if product.along_k or product.depth or context.width == 1 or product.reader or not isinstance(reader, Elementwise):
         return False
     if list(readers.uses_of(node.result)) != [Use(reader, ())] or reader.shape != node.shape:
         return False
@@ -196,15 +203,25 @@ def _plan_along_k(context: Context, node: Mma, product: Product, m: float, k: fl
         product.b = pack(context, node, b, last - 1, context.snapshot(element, b.shape[-2:], 0))
 
 
-def _plan_along_n(context: Context, node: Mma, product: Product, m: float) -> None:
+def _plan_as_on_hopper(context: Context, node: Mma, product: Product, m: float) -> None:
+    """A step has several values for each output, and no chain of multiply-adds to wait for. So blocks are small."""
+    product.rows = product.panel_rows = min(product.rows, 2)
+    product.columns, product.terms_written_out = min(product.columns, 2), False
+    _plan_along_n(context, node, product, m, False)
+    product.powers = [replace(each.snapshot) for each in (product.a, product.b) if each]
+
+
+def _plan_along_n(context: Context, node: Mma, product: Product, m: float, is_ordered: bool) -> None:
+    if is_ordered:
+        plan_thin(context, node, product, m)
     a, b = node.operands[:2]
     element, last = node.result.element, len(a.shape) - 1
     reading = reading_of(b)
     is_distant = any(each.node and context.is_distant(each.node) for each in reading.reads)
     most_rows = 2 * product.rows if is_distant else max(2 * product.rows, _MOST_ROWS_UNPACKED)
-    reused = m > (product.rows if computes(b, node) else most_rows)
+    reused = node.order == "hopper" or m > (product.rows if computes(b, node) else most_rows)
     is_gathered = any(each.node and context.is_distant(each.node) and is_scattered(each.node) for each in reading.reads)
-    if (
+    if not product.square and (
         not context.is_contiguous(reading, last)
         or is_gathered
         or (reused and (computes(b, node) or reads_array(reading)))

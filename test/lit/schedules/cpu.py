@@ -99,3 +99,20 @@ show("a sum through two loops and a branch has one snapshot", taps, *TAPS, 4, ta
 # CHECK: terms apart
 DEEP = arrays(tm.f32, (4, 65536), (65536, 128), (4, 128))
 show("a deep piece of B with few blocks", matmul, *DEEP, target="cpu:haswell", tile_sizes=(4, 128, 128))
+
+ROW, WIDE = arrays(tm.f32, (1, 1024), (1, 4096)), tm.empty((1024, 4096))
+TALL = tm.empty((4096, 1024)).T
+with tm.reproducible(mma="hopper"):
+    # CHECK-LABEL: == one row in order, by long rows
+    # CHECK: all blocks take 8 terms at a time
+    show("one row in order, by long rows", matmul, ROW[0], WIDE, ROW[1], target="cpu:haswell")
+
+    # CHECK-LABEL: == one row in order, by long columns
+    # CHECK: B is transposed in registers
+    # CHECK-NOT: prefetches
+    show("one row in order, by long columns", matmul, ROW[0], TALL, ROW[1], target="cpu:skylake-avx512")
+
+    # CHECK-LABEL: == as on Hopper
+    # CHECK: blocks of 2 x 8
+    # CHECK: sums as Hopper's tensor cores do
+    show("as on Hopper", matmul, *arrays(tm.bf16, *SQUARE), target="cpu:cortex-a72")

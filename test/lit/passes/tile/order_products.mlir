@@ -1,6 +1,6 @@
 // RUN: tile-opt %s --split-input-file --tile-order-products | FileCheck %s
 
-// CHECK-LABEL: @on_a_cpu
+// CHECK-LABEL: @on_another_gpu
 // CHECK: scf.for
 // CHECK: "tile.gather"({{.*}} -> tensor<4x16xf32>
 // CHECK: "tile.reduce"
@@ -10,6 +10,24 @@
 // CHECK-NOT: hopper
 // CHECK: "tile.mma"({{.*}}) {strict}
 // CHECK-NEXT: "tile.mma"({{.*}}) :
+module attributes {tile.target = {packet_width = 32, block_lanes = 1024, shared_bytes = 65536}} {
+  func.func @on_another_gpu() {
+    %c4 = arith.constant 4 : i64
+    %a = arith.constant dense<1.0> : tensor<4x4xbf16>
+    %c = arith.constant dense<0.0> : tensor<4x4xf32>
+    %0 = "tile.mma"(%a, %a, %c, %c4, %c4, %c4) {hopper} : (tensor<4x4xbf16>, tensor<4x4xbf16>, tensor<4x4xf32>, i64, i64, i64) -> tensor<4x4xf32>
+    %1 = "tile.mma"(%a, %a, %0, %c4, %c4, %c4) {native} : (tensor<4x4xbf16>, tensor<4x4xbf16>, tensor<4x4xf32>, i64, i64, i64) -> tensor<4x4xf32>
+    %2 = "tile.mma"(%a, %a, %1, %c4, %c4, %c4) : (tensor<4x4xbf16>, tensor<4x4xbf16>, tensor<4x4xf32>, i64, i64, i64) -> tensor<4x4xf32>
+    return
+  }
+}
+
+// -----
+
+// CHECK-LABEL: @on_a_cpu
+// CHECK-NOT: scf.for
+// CHECK: {hopper}
+// CHECK-NEXT: {strict}
 func.func @on_a_cpu() {
   %c4 = arith.constant 4 : i64
   %a = arith.constant dense<1.0> : tensor<4x4xbf16>
