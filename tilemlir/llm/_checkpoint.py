@@ -29,12 +29,12 @@ def find(model: str) -> Path:
     """A folder or a file as it is, or the hub's "owner/name" or "owner/name/file.gguf" once it is downloaded."""
     if is_present(path := Path(model).expanduser()):
         return path
+    if model.startswith((".", "/", "~")) or (model.endswith(".gguf") and model.count("/") < 2):
+        raise CheckpointError(f"{model}: there is no such file or folder")
     try:
         import huggingface_hub
 
         if model.endswith(".gguf"):
-            if model.startswith((".", "/", "~")) or model.count("/") < 2:
-                raise FileNotFoundError("there is no such file")
             owner, name, file = model.split("/", 2)
             return Path(huggingface_hub.hf_hub_download(f"{owner}/{name}", file))
         folder = Path(huggingface_hub.hf_hub_download(model, "config.json")).parent

@@ -12,9 +12,11 @@ from tilemlir.llm import _kernels as kernels
 from tilemlir.llm._memory import on_host, placed
 from tilemlir.llm._network import Network, Tokens
 from tilemlir.llm._pages import PAGE_SIZE, Text
+from tilemlir.runtime.table import Table
 
 MOST_STEPS = 4
 """That a GPU takes before the host looks at their tokens."""
+_MOST_SAMPLINGS = 4
 
 
 class Sampling(NamedTuple):
@@ -45,33 +47,41 @@ class _Rows(NamedTuple):
 class Decoder:
     """Each step reads the last token of every row, and draws the next. It needs nothing of the host in between."""
 
-    def __init__(self, network: Network, samplings: Sequence[Sampling], pages: int) -> None:
-        count = len(samplings)
-        self._host_words = np.zeros(count * (pages * (PAGE_SIZE + 1) + 3), np.int32)
+    def __init__(self, network: Network, count: int, pages: int) -> None:
+        self._network, self._host_words = network, np.zeros(count * (pages * (PAGE_SIZE + 1) + 3), np.int32)
         self._words = network.empty(self._host_words.size, dtype=tm.i32)
-        self._host_rows, rows = (_Rows.within(each, count, pages) for each in (self._host_words, self._words))
-        self._recent = network.empty(count, MOST_STEPS, dtype=tm.i32)
+        self._host_rows, self._rows = (_Rows.within(each, count, pages) for each in (self._host_words, self._words))
+        self._recent, self._seeds = network.empty(count, MOST_STEPS, dtype=tm.i32), network.empty(count, dtype=tm.i64)
+        self._steps: Table[object, tm.Graph] = Table(_MOST_SAMPLINGS)
         ids, positions, slots = (network.empty(count, dtype=tm.i32) for _ in range(3))
-        seeds = network.empty(count, dtype=tm.i64)
+        with tm.Graph() as self._predict:
+            kernels.last_tokens(rows := self._rows, ids, positions, slots, self._seeds, PAGE_SIZE)
+            self._logits = network.predict(network.run(Tokens(ids, positions, slots, rows.table, rows.lengths, None)))
+
+    def _step(self, samplings: tuple[Sampling, ...]) -> tm.Graph:
+        """The layers take far longer to record than to join, so new settings record only the draw."""
+        network, logits, rows = self._network, self._logits, self._rows
         *columns, penalties = zip(*samplings, strict=True)
         kinds = np.float32, np.int64, np.float32, np.float32
         settings = [
             each[0] if len(set(each)) == 1 else placed(np.array(each, kind), network.target)
             for each, kind in zip(columns, kinds, strict=True)
         ]
-        with tm.Graph() as self._step:
-            kernels.last_tokens(rows, ids, positions, slots, seeds, PAGE_SIZE)
-            scores = logits = network.predict(
-                network.run(Tokens(ids, positions, slots, rows.table, rows.lengths, None))
-            )
+        with tm.Graph() as step:
+            self._predict()
+            scores = logits
             if set(penalties) != {1}:
                 scores = network.empty(*logits.shape)
                 kernels.penalise(logits, rows, placed(np.array(penalties, np.float32), network.target), scores)
-            kernels.append(logits, ops.sample(scores, seeds, *settings), network.empty(count), rows, self._recent)
+            drawn = ops.sample(scores, self._seeds, *settings)
+            kernels.append(logits, drawn, network.empty(len(samplings)), rows, self._recent)
+        return step
 
-    def run(self, texts: Sequence[tuple[Text, int] | None], steps: int) -> list[list[int]]:
+    def run(
+        self, texts: Sequence[tuple[Text, int] | None], samplings: tuple[Sampling, ...], steps: int
+    ) -> list[list[int]]:
         """The tokens that follow each text. It comes with its stream of random numbers, and None is an idle row."""
-        rows = self._host_rows
+        rows, graph = self._host_rows, self._steps.get(samplings) or self._steps.add(samplings, self._step(samplings))
         rows.table[...], rows.lengths[...] = -1, 1
         for row, each in enumerate(texts):
             if each is not None:
@@ -80,7 +90,7 @@ class Decoder:
                 rows.lengths[row], rows.streams[row] = len(text.tokens), divmod(stream, 1 << 31)
         self._words[...] = self._host_words
         for _ in range(steps):
-            self._step()
+            graph()
         return [
             [recent[(length + step) % MOST_STEPS] for step in range(steps)]
             for recent, length in zip(on_host(self._recent).tolist(), rows.lengths.tolist(), strict=True)

@@ -173,10 +173,10 @@ class Engine:
         is_eager = is_on_host(self._network.target) or any(each.is_new for each in live)
         steps = min(1 if is_eager else MOST_STEPS, *(each.left for each in live))
         self._pages.reserve((each, len(each.tokens) + steps - 1) for each in live)
-        samplings, pages = tuple(each.sampling for each in rows), _table_pages(live)
-        key = samplings, pages, settings.CURRENT.get()
-        decoder = self._decoders.get(key) or self._decoders.add(key, Decoder(self._network, samplings, pages))
-        return decoder.run([(each, each.stream) if each.left else None for each in rows], steps)
+        key = len(rows), (pages := _table_pages(live)), settings.CURRENT.get()
+        decoder = self._decoders.get(key) or self._decoders.add(key, Decoder(self._network, len(rows), pages))
+        texts = [(each, each.stream) if each.left else None for each in rows]
+        return decoder.run(texts, tuple(each.sampling for each in rows), steps)
 
 
 def _resize(network: Network, decoders: Table[object, Decoder], pages: int) -> None:

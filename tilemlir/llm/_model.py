@@ -3,7 +3,7 @@
 import functools
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from tilemlir.llm._tokenizer import Tokenizer, read_tokenizer
 from tilemlir.llm._weights import Weights
 from tilemlir.runtime import settings
 from tilemlir.runtime.array import refusal
+from tilemlir.runtime.caller import caller_location
 
 _ACTIVATIONS = (None, "f32", "int8", "fp8")
 
@@ -96,6 +97,9 @@ class Model:
     def __repr__(self) -> str:
         return f"<model of {self.path} on {self.target}>"
 
+    def __reduce__(self) -> NoReturn:
+        raise tm.ArgumentError("a model cannot be pickled or copied: load it in each process", caller_location())
+
     @property
     def has_template(self) -> bool:
         """Whether it can take messages."""
@@ -137,6 +141,7 @@ class Model:
         ends, strings = requests.checked_stops(stop, self._generation, self.words)
         if strings and not all(map(_is_text, batch)):
             raise refusal("stop", "has a string, and an answer in ids can only end at an id")
+        ends |= {token for text in strings if (token := self._tokenizer.special_token(text)) is not None}
         choices = zip(
             requests.streams(encoded, seed), requests.samplings(sampling, self._generation, len(batch)), strict=True
         )
@@ -156,7 +161,7 @@ class Model:
 
         What the cache still has of earlier turns is not read again.
         """
-        batch, _ = requests.as_batch(messages)
+        batch = requests.as_batch(messages)[0] if isinstance(messages, Sequence) else []
         if not batch or not all(map(_is_chat, batch)):
             raise refusal("messages", 'must be a list such as [{"role": "user", "content": "Hello"}]')
         return self.generate(messages, tokens, **options)
@@ -172,11 +177,23 @@ class Model:
 
     def encode(self, prompt: Any, variables: Mapping[str, Any] | None = None) -> list[int]:
         """The ids that the model reads for a prompt."""
-        if isinstance(prompt, str):
-            return self._tokenizer.encode(prompt)
-        if not _is_chat(prompt := requests.listed(prompt)):
+        return self._ids(prompt, variables)
+
+    def decode(self, ids: Sequence[int]) -> str:
+        """Their text, without special tokens."""
+        return self._tokenizer.decode(requests.checked_ids(ids, "ids", self.words))
+
+    def _ids(self, prompt: Any, variables: Mapping[str, Any] | None, most: int | None = None) -> list[int]:
+        """Text whose start alone has far more than `most` tokens is refused before the rest is read."""
+        if not _is_text(prompt := requests.listed(prompt)):
             return requests.checked_ids(prompt, "prompts", self.words)
-        for message in prompt:
+        text = prompt if isinstance(prompt, str) else self._rendered(prompt, variables)
+        if most and len(text) > 32 * most and len(self._tokenizer.encode(text[: 16 * most])) > 2 * most:
+            raise refusal("prompts", f"needs more than {2 * most} tokens, and the model has {most} positions")
+        return self._tokenizer.encode(text, add_special_tokens=isinstance(prompt, str))
+
+    def _rendered(self, messages: Sequence[Any], variables: Mapping[str, Any] | None) -> str:
+        for message in messages:
             if (
                 not isinstance(message, Mapping)
                 or "role" not in message
@@ -187,12 +204,7 @@ class Model:
             raise CheckpointError(f"{self.path} has no chat template, so it takes only text and ids")
         if not isinstance(variables, Mapping | None):
             raise refusal("variables", f"must be a dictionary, not a {type(variables).__name__}")
-        text = template.render(prompt, {**self._tokenizer.special_tokens, **(variables or {})})
-        return self._tokenizer.encode(text, add_special_tokens=False)
-
-    def decode(self, ids: Sequence[int]) -> str:
-        """Their text, without special tokens."""
-        return self._tokenizer.decode(requests.checked_ids(ids, "ids", self.words))
+        return template.render(messages, {**self._tokenizer.special_tokens, **(variables or {})})
 
     @property
     def _tokenizer(self) -> Tokenizer:
@@ -201,7 +213,9 @@ class Model:
         return self._optional_tokenizer
 
     def _encoded(self, batch: Sequence[Any], room: int, variables: Mapping[str, Any] | None = None) -> list[list[int]]:
-        encoded = [requests.checked_ids(self.encode(each, variables), "prompts", self.words) for each in batch]
+        encoded = [
+            requests.checked_ids(self._ids(each, variables, self.positions), "prompts", self.words) for each in batch
+        ]
         for ids in encoded:
             if not ids:
                 raise refusal("prompts", "has an empty prompt, and a model needs a token to start from")

@@ -42,7 +42,7 @@ def as_batch(prompts: Any) -> tuple[list[Any], bool]:
 
 def checked_ids(ids: Any, name: str, words: int) -> list[int]:
     if not isinstance(ids := listed(ids), list):
-        raise refusal(name, f"has a {type(ids).__name__} in place of text, or a list of ids or messages")
+        raise refusal(name, f"has a {type(ids).__name__} in place of a list")
     if set(map(type, ids)) - {int}:
         ids = [whole(listed(each), f"{name}[...]") for each in ids]
     if ids and not 0 <= min(ids) <= max(ids) < words:

@@ -8,7 +8,9 @@ import json
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from tilemlir.errors import ArgumentError
 from tilemlir.llm._checkpoint import CheckpointError, Settings, read, read_settings
+from tilemlir.runtime.caller import caller_location
 
 _LLAMA = {"unk_token": "<unk>", "bos_token": "<s>", "eos_token": "</s>"}
 _CLASSES: dict[str, dict[str, str]] = {
@@ -46,13 +48,24 @@ class Tokenizer(NamedTuple):
 
     def encode(self, text: str, add_special_tokens: bool = True) -> list[int]:
         try:
+            text.encode()
             return list(self.backend.encode(text, add_special_tokens=add_special_tokens).ids)
+        except UnicodeEncodeError as error:
+            cause = (
+                f"a text has the lone surrogate {text[error.start]!r}, as bytes do that were read in a wrong encoding"
+            )
+            raise ArgumentError(cause, caller_location()) from None
         except Exception as error:  # The tokenizers library raises no narrower class.
             raise CheckpointError(f"{self.path} cannot encode {text[:60]!r}: {error}") from None
 
     def decode(self, tokens: list[int]) -> str:
         """Without special tokens."""
         return str(self.backend.decode(tokens))
+
+    def special_token(self, text: str) -> int | None:
+        """The one with that text, which no decoded text shows."""
+        token: int | None = self.backend.token_to_id(text)
+        return None if token is None or self.decode([token]) else token
 
 
 def read_tokenizer(folder: Path) -> Tokenizer:

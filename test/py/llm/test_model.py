@@ -2,6 +2,7 @@
 
 import gc
 import itertools
+import pickle
 import shutil
 import subprocess
 import sys
@@ -150,6 +151,17 @@ def test_text_gives_text_and_ends_at_a_stop(model):
     assert model.chat(messages, 4, variables={"extra": "w9"}) == model.generate("w1 w7 w2 w1 w9", 4)[1:]
 
 
+def test_a_stop_may_be_the_text_of_a_special_token(folder, model, tmp_path):
+    ids, copy = model.generate([5, 6], 12), shutil.copytree(folder, tmp_path / "copy")
+    edit(copy / "tokenizer_config.json", {"additional_special_tokens": [special := f"w{ids[4]}"]})
+    assert llm.load(copy).generate("w5 w6", 12, stop=special).split() == words(ids[: ids.index(ids[4])]).split()
+
+
+def test_new_settings_do_not_record_the_layers_again(model):
+    greedy, _ = model.generate([5, 6], 9), model.generate([5, 6], 9, temperature=2.0)
+    assert model.generate([5, 6], 9, temperature=1e-9) == greedy and len(model._engine._decoders) == 1
+
+
 def test_with_no_limit_it_fills_the_positions_and_needs_no_tokenizer(folder, tmp_path):
     copy = shutil.copytree(folder, tmp_path / "copy", ignore=shutil.ignore_patterns("tokenizer.json"))
     model = llm.load(edit(copy / "config.json", {"max_position_embeddings": 40}).parent)
@@ -230,6 +242,10 @@ def test_reproducible_logits_have_the_same_bits_alone_and_in_a_batch(model):
         (lambda model: model.generate([1], 1, stop="a"), "only end at an id"),
         (lambda model: model.generate("w1", 1, stop=[""]), "empty string"),
         (lambda model: model.chat("w1", 1), "'messages' must be a list"),
+        (lambda model: model.chat({"role": "user", "content": "w1"}, 1), "'messages' must be a list"),
+        (lambda model: model.generate("w1 " * 10**7, 1), "needs more than 4096 tokens"),
+        (lambda model: model.generate("w1 \udc80", 1), "lone surrogate"),
+        (lambda model: pickle.dumps(model), "cannot be pickled"),
         (lambda model: model.chat([{"content": "w1"}], 1), "must each have"),
         (lambda model: llm.load(model.path, quantize="int3"), "'quantize' must be one of"),
         (lambda model: llm.load(model.path, activations="int4"), "'activations' must be one of"),
