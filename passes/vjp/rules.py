@@ -117,9 +117,9 @@ def _quotient(term: Term, g: Term) -> Parts:
     if power is not None and any(number_of(each) for each in added):
         # A logistic function. Where its exponential overflows or vanishes, the slope is 0, and not 0 times infinity.
         reciprocal = apply("divf", 1, denominator)
-        slope = apply("negf", _mul(_mul(g, reciprocal), numerator, _mul(power, reciprocal)))
-        yield numerator, _mul(g, reciprocal)
-        yield power.args[0], select(all_of(compare("une", power, each) for each in (0, math.inf)), slope)
+        share = _mul(select(compare("olt", power, math.inf), power), reciprocal)
+        slope = apply("negf", _mul(_mul(g, reciprocal), numerator, share))
+        yield from ((numerator, _mul(g, reciprocal)), (power.args[0], select(compare("une", share, 0), slope)))
     elif denominator.op == "view":
         yield from ((numerator, _over(g, denominator)), (denominator, apply("negf", _over(_mul(g, term), denominator))))
     else:

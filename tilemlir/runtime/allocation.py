@@ -83,7 +83,10 @@ def allocator_like(array: Any) -> tuple[Callable[..., Any], tuple[Any, ...]]:
     if isinstance(array, DeviceArray):
         return array._empty, (array._device, array.shape, array.dtype)
     if tensors.is_tensor(array):
-        return array.new_empty(0).new_empty, tuple(array.shape) or ((),)
+        like, shape = array.new_empty(0), tuple(array.shape)
+        if tensors.takes_huge_pages(array):
+            return tensors.empty, (like, shape, tensors.dtype_of(array.dtype, "array"))
+        return like.new_empty, shape or ((),)
     if array.nbytes < _ALIGNED_FROM_BYTES:
         return np.empty, (array.shape, array.dtype)
     return _allocate, (None, array.shape, ndarrays.dtype_of(array.dtype, "array"))

@@ -1,6 +1,8 @@
 """Reads PyTorch tensors. It never imports PyTorch: whoever has a tensor has done so."""
 
+import ctypes
 import functools
+import mmap
 import sys
 from typing import Any
 
@@ -9,6 +11,7 @@ from tilemlir.language.state.guards import Guard, Read
 from tilemlir.runtime.array import HOST, LONG_NAMES, Array, refusal, unsupported_dtype
 
 _DTYPES: dict[Any, DType] = {}
+_HUGE_FROM_BYTES = 4 << 20
 
 
 def torch() -> Any:
@@ -68,7 +71,21 @@ def torch_dtype(dtype: DType) -> Any:
 
 
 def empty(like: Any, shape: tuple[int, ...], dtype: DType) -> Any:
-    return torch().empty(shape, dtype=torch_dtype(dtype), device=like.device)
+    tensor = torch().empty(shape, dtype=torch_dtype(dtype), device=like.device)
+    if takes_huge_pages(tensor):
+        skipped = -tensor.data_ptr() % mmap.PAGESIZE
+        start, size = ctypes.c_void_p(tensor.data_ptr() + skipped), ctypes.c_size_t(tensor.nbytes - skipped)
+        _c_library().madvise(start, size, mmap.MADV_HUGEPAGE)
+    return tensor
+
+
+def takes_huge_pages(tensor: Any) -> bool:
+    """As a large array of NumPy's does on Linux. With small pages, touching it first takes longer than most kernels."""
+    is_large = type(tensor) is torch().Tensor and tensor.is_cpu and tensor.nbytes >= _HUGE_FROM_BYTES
+    return is_large and sys.platform == "linux" and is_unwatched()
+
+
+_c_library = functools.cache(lambda: ctypes.CDLL(None))
 
 
 def are_apart(first: Any, second: Any) -> bool:

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import Any, NamedTuple, NoReturn
 
 import torch
@@ -67,39 +68,44 @@ class Derivative:
         return [n for n, key in enumerate(self._defaults) if key in readers and wanted.isdisjoint(readers[key])]
 
     def save(self, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
+        self.keep(ctx, inputs, output, [])
+
+    def keep(self, ctx: Any, inputs: Sequence[Any], output: Any, memo: list[Any]) -> None:
+        """As `save`. Calls that differ only in their tensors' addresses may share a `memo`, which starts empty."""
         results, backward = output if isinstance(output, tuple) else (output,), self._backward
-        if not (results[0].is_floating_point() or any(each.is_floating_point() for each in results)):
-            return
-        unread, others = self._unread(ctx.needs_input_grad), list(inputs)
+        if not memo:
+            if not any(each.is_floating_point() for each in results):
+                return
+            unread = self._unread(ctx.needs_input_grad)
+            others = tuple(_marked(each, place not in unread) for place, each in enumerate(inputs))
+            memo[:] = others, [each is _KEPT for each in others]
         if backward is None:
             return
         if backward.notes:
             ctx.mark_non_differentiable(*results[-backward.notes :])
             ctx.set_materialize_grads(False)
-        kept = []
-        for place, each in enumerate(inputs):
-            if isinstance(each, torch.Tensor) and place in unread:
-                others[place] = _Unkept(each.shape, dtype_of(each.dtype, "tensor"))
-            elif isinstance(each, torch.Tensor):
-                others[place] = _KEPT
-                kept.append(each)
-        ctx.settings, ctx.others = settings.CURRENT.get(), tuple(others)
-        ctx.save_for_backward(*kept, *(results if backward.reads_results else ()))
+        ctx.settings, ctx.others = settings.CURRENT.get(), memo[0]
+        ctx.save_for_backward(*compress(inputs, memo[1]), *(results if backward.reads_results else ()))
 
     def differentiate(self, ctx: Any, *grads: Any) -> tuple[Any, ...]:
         needs, function = ctx.needs_input_grad, self._needed if self._repeater is None else self._repeater.call
-        token = settings.CURRENT.set(_resumed(ctx.settings, settings.CURRENT.get()))
+        current = settings.CURRENT.get()
+        token = None if current is ctx.settings else settings.CURRENT.set(_resumed(ctx.settings, current))
         try:
-            found = iter(function(needs, tuple(map(_dense, grads)), ctx.saved_tensors, ctx.others))
+            found: tuple[Any, ...] = function(needs, tuple(map(_dense, grads)), ctx.saved_tensors, ctx.others, None)
+            return found
         finally:
-            settings.CURRENT.reset(token)
-        return tuple([next(found) if need else None for need in needs])
+            if token:
+                settings.CURRENT.reset(token)
 
-    def _needed(self, needs: Sequence[bool], grads: Sequence[Any], saved: Sequence[Any], others: Sequence[Any]) -> Any:
+    def _needed(
+        self, needs: Sequence[bool], grads: Sequence[Any], saved: Sequence[Any], others: Sequence[Any], unneeded: None
+    ) -> Any:
+        """The launcher can give back only what it was passed or has made, so the None is an argument."""
         assert self._backward
         results, like = list(saved), next((each for each in grads if each is not None), None)
         if like is None:
-            return (None,) * sum(needs)
+            return (unneeded,) * len(needs)
         values = [results.pop(0) if each is _KEPT else each for each in others]
         needed, passed_on = (
             {key: each for key, each, need in zip(self._defaults, values, needs, strict=False) if need},
@@ -114,7 +120,8 @@ class Derivative:
             found = self.gradients(grads, results, wanted, *values)
         else:
             found = self.dispatched(grads, results, wanted, *(_stand_in(each, like) for each in values))
-        return tuple(passed_on[key] if key in passed_on else found.pop(0) for key in needed)
+        gradients = iter([passed_on[key] if key in passed_on else found.pop(0) for key in needed])
+        return tuple(next(gradients) if need else unneeded for need in needs)
 
     def gradients(self, grads: Sequence[Any], results: Sequence[Any], wanted: Sequence[bool], *values: Any) -> Any:
         assert self._backward
@@ -125,6 +132,12 @@ class Derivative:
         arguments |= {keys[place]: None for place in self._unread(tuple(wanted))}
         self._backward.write(arguments, results, [*map(_dense, grads)], found)
         return list(found.values())
+
+
+def _marked(value: Any, is_read: bool) -> Any:
+    if not isinstance(value, torch.Tensor):
+        return value
+    return _KEPT if is_read else _Unkept(value.shape, dtype_of(value.dtype, "tensor"))
 
 
 def _empty(value: Any, like: Any) -> Any:

@@ -56,9 +56,10 @@ def shortcut(name: str, args: Sequence[Any], kwargs: Arguments) -> Callable[...,
     ]
     # PyTorch's own `apply` first looks for transforms.
     apply, pick = super(torch.autograd.Function, OPS[name].eager).apply, operator.itemgetter(*places)
+    memo: list[Any] = []
     if name in SECOND_RESULTS and not is_pair:
-        return lambda *passed: apply(*pick(constants + passed))[0]
-    return lambda *passed: apply(*pick(constants + passed))
+        return lambda *passed: apply(*pick(constants + passed), memo)[0]
+    return lambda *passed: apply(*pick(constants + passed), memo)
 
 
 def _bound(name: str, args: Sequence[Any], kwargs: Arguments) -> dict[str, Any]:

@@ -28,7 +28,10 @@ class _Op(torch.library.CustomOpDef):  # type: ignore[misc]
 
     transformed: Callable[..., Any]
     eager: Any
-    """An `autograd.Function`, for when only autograd is watching. PyTorch's dispatcher takes several times as long."""
+    """An `autograd.Function`, for when only autograd is watching. PyTorch's dispatcher takes several times as long.
+
+    It takes the op's arguments, and then a `memo` for `Derivative.keep`.
+    """
     untracked: Callable[..., Any]
     defaults: Arguments
     exact_types: Sequence[Collection[type]]
@@ -47,7 +50,7 @@ class _Op(torch.library.CustomOpDef):  # type: ignore[misc]
         if is_transforming():
             return self.transformed(*values)
         if all(map(operator.contains, self.exact_types, map(type, values))) and are_unwatched(values):
-            return (self.eager.apply if torch.is_grad_enabled() else self.untracked)(*values)
+            return self.eager.apply(*values, []) if torch.is_grad_enabled() else self.untracked(*values)
         return self._opoverload(*values)
 
 
@@ -76,7 +79,8 @@ def define(
     op.register_vmap(batching(op._opoverload, allocate, list(defaults), leading))
 
     def forward(ctx: Any, *values: Any) -> Any:
-        derivative.save(ctx, values, output := (repeater.call if only_launches else positional)(*values))
+        *inputs, memo = values
+        derivative.keep(ctx, inputs, output := (repeater.call if only_launches else positional)(*inputs), memo)
         return output
 
     members = {"forward": staticmethod(forward), "backward": staticmethod(derivative.differentiate)}

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import itertools
 import math
 import statistics
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -214,17 +215,17 @@ def _figures(steps: Callable[[Place], Iterator[Step]], place: Place) -> list[Fig
     return figures
 
 
-def _saved_bytes(model: Any, tokens: Any) -> int:
-    """What a step keeps for its backward, apart from the parameters."""
-    held, own = {}, {each.untyped_storage().data_ptr() for each in model.parameters()}
-
-    def note(tensor: Any) -> Any:
-        held[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
-        return tensor
-
-    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
-        model(tokens, labels=tokens)
-    return sum(size for address, size in held.items() if address not in own)
+def _peak_bytes(place: Place, step: Callable[[], Any]) -> int:
+    """The most that PyTorch's allocator holds for a step, its gradients included."""
+    if place.device != "cpu":
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        step()
+        return int(torch.cuda.max_memory_allocated() - before)
+    with torch.profiler.profile(profile_memory=True) as profile:
+        step()
+    events = sorted(profile.profiler.kineto_results.events(), key=lambda each: each.start_ns())
+    return int(max(itertools.accumulate(each.nbytes() for each in events if each.name() == "[memory]")))
 
 
 def _training(place: Place) -> list[Figure]:
@@ -246,13 +247,11 @@ def _training(place: Place) -> list[Figure]:
     models = {OURS: patch(copy.deepcopy(plain)), "unpatched": plain}
     title = f"a Llama of width {width}, {layers} layers and {_WORDS:,} words, on {shape[0]}x{shape[1]} tokens"
     with torch.enable_grad():
-        ours, theirs = (_saved_bytes(each, tokens) for each in models.values())
         sides = {name: functools.partial(step, each) for name, each in models.items()}
         speed = _race(place, f"training step: {title}", sides, 1e-3 if place.dtype.itemsize > 2 else 0.1)
-    return [
-        speed,
-        Figure("memory kept for its backward", theirs / ours, "", f"{theirs >> 20} MiB over {ours >> 20} MiB"),
-    ]
+        ours, theirs = (_peak_bytes(place, each) for each in sides.values())
+    detail = f"{theirs >> 20} MiB over {ours >> 20} MiB"
+    return [speed, Figure("its peak memory, beside the parameters", theirs / ours, "", detail)]
 
 
 FIGURES: dict[str, Callable[[Place], list[Figure]]] = {

@@ -36,13 +36,13 @@ class Repeater(NativeCall):
     def _miss(
         self, passed: tuple[Any, ...], keywords: tuple[str, ...] | None, key: bytes | None, float_key: bytes | None
     ) -> Any:
-        known, is_recorded = self._entries.get(float_key or b""), settings.CURRENT.get().is_recorded
+        known = self._entries.get(float_key or b"")
         if callable(known) and tensors.is_unwatched():
             return known(*passed)
         positional, named = split_arguments(passed, keywords)
         if deferring() is not None:
             return allocation.sharing_workspaces(lambda: self._function(*positional, **named))
-        if float_key is None or known is not _SEEN or is_recorded or not _is_plain(passed):
+        if float_key is None or known is not _SEEN or settings.CURRENT.get().is_recorded or not _is_plain(passed):
             result = self._function(*positional, **named)
             if float_key is not None and known is None:
                 self._entries.add(float_key, _SEEN)
