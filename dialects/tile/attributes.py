@@ -25,6 +25,8 @@ TYPICAL = "tile.typical"
 
 # On an `scf.for`, a unit: its steps may overlap.
 PIPELINE = "tile.pipeline"
+# On an `scf.for`, a unit: its steps run different programs of a nest, whose accesses to arrays need no order.
+PROGRAMS = "tile.programs"
 # On an `scf.for`, an i64: the number of an `i1` carry. No trip starts while that carry is true.
 UNTIL = "tile.until"
 # On an op that makes a tile or stores one, a string. "inline": the tile is computed where it is read, and has no

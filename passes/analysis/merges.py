@@ -145,14 +145,15 @@ class _Prover:
         if node is None or not depth:
             return [value] if self.top is None and node is None else None
         parts: list[list[Value] | None] = [None]
+        inner = depth - 1 if len(self.dependent.intersection(node.operands)) == 1 else depth // 2
         if node.name in ("arith.addf", "arith.addi"):
-            parts = [self._terms(each, depth // 2) for each in node.operands]
+            parts = [self._terms(each, inner) for each in node.operands]
         elif isinstance(node, Mma) or node.name in ("arith.mulf", "math.fma"):
             is_matrix = isinstance(node, Mma)
             added = node.operands[2:3] if is_matrix else node.operands[2:]
             parts = [
                 self._product(node.operands[0], node.operands[1], is_matrix, depth // 2),
-                *(self._terms(each, depth // 2) for each in added),
+                *(self._terms(each, inner) for each in added),
             ]
         elif isinstance(node, Reduce) and len(node.results) == 1 and self._is_sum(node):
             contributions = self._terms(node.operands[0], depth - 1)

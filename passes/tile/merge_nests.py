@@ -266,6 +266,7 @@ def _stride(graph: Graph, counter: _Counter, workers: int, hardware: Hardware) -
     zero, one, stride = map(build.index, (0, 1, workers))
     indices: dict[int, ir.Value] = {}
     bodies: list[ir.Block] = []
+    marks = {tile.attributes.PROGRAMS: ir.UnitAttr.get()}
 
     def segment(number: ir.Value, carries: list[ir.Value]) -> list[ir.Value]:
         """The carry is the worker's place in the queue for this segment."""
@@ -283,11 +284,11 @@ def _stride(graph: Graph, counter: _Counter, workers: int, hardware: Hardware) -
             bodies.append(ir.InsertionPoint.current.block)
             return []
 
-        build.loop(zero, tile.ExpectOp.create(trips, at_least(total, least), workers).result, one, [], program)
+        build.loop(zero, tile.ExpectOp.create(trips, at_least(total, least), workers).result, one, [], program, marks)
         return [following]
 
     def worker(numbers: list[ir.Value]) -> None:
-        build.loop(zero, product_of(counts[axis] for axis in counter.axes), one, numbers, segment)
+        build.loop(zero, product_of(counts[axis] for axis in counter.axes), one, numbers, segment, marks)
 
     tile.ParallelOp.create([stride], worker)
     ordered = [indices[axis] for axis in sorted(indices)]

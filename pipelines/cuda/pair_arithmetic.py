@@ -22,7 +22,8 @@ class CudaPairArithmetic(KernelPass):
 
         bitcast(fields | 0x43004300) - (128 + zero)
 
-    is exact for a field and a zero point below 128, and takes no conversion. The scale must have been widened from the
+    is exact for a field and a zero point below 128, and takes no conversion. A signed byte is its low seven bits less
+    its top bit. The scale must have been widened from the
     same format, so that the product is rounded once either way.
     """
 
@@ -55,9 +56,12 @@ class _Pairs:
             return None
         codes, zero = _operands(levels, "arith.subf") or (levels, None)
         terms = [_integer(codes), _Integer(0, 0) if zero is None else _integer(zero)]
-        if not all(each and each.most < _UNITS[self.format][0] for each in terms):
+        if all(each and each.most < _UNITS[self.format][0] for each in terms):
+            first, second = (self._biased(each.value) for each in terms if each)
+        elif zero is None and (signed := _operands(codes, "arith.sitofp")) and _is_bytes(signed[0]):
+            first, second = (self._of_bytes(signed[0], mask) for mask in (0x7F, 0x80))
+        else:
             return None
-        first, second = (self._biased(each.value) for each in terms if each)
         result = first - second
         return [(result * self._floats(widening.operands[0]) if widening else result).bits().value]
 
@@ -73,6 +77,15 @@ class _Pairs:
             value = value.convert("arith.extui" if value.width < 16 else "arith.trunci", build.integer(16))
         return self._floats((value | bits).value)
 
+    def _of_bytes(self, signed: ir.Value, mask: int) -> Lanes:
+        """The unit plus some bits of each byte. Bit 7 adds 128 in both formats."""
+        halves = Lanes(signed, self.constants).convert("arith.extui", build.integer(16)).value
+        words = build.op(
+            "vector.bitcast", halves, type=ir.VectorType.get([self.words.shape[0] // 2], build.integer(32))
+        )
+        masked = values.each_element(words, partial(_masked, mask * 0x10001, _UNITS[self.format][1] * 0x10001))
+        return self._floats(build.op("vector.bitcast", masked, type=self.words))
+
     def _paired(self, fields: Lanes, unit: int) -> ir.Value:
         """Neighbours as the halves of words, with the bits of `unit`. A multiplication parts the nibbles of a byte."""
         count = self.words.shape[0]
@@ -82,16 +95,30 @@ class _Pairs:
 
         masked, mask = _operands(fields.value, "arith.andi") or (None, None)
         shifted, amounts = (masked and _operands(masked, "arith.shrsi")) or (None, None)
-        if shifted and _numbers(mask) == [15] * count and _numbers(amounts) == [0, 4] * (count // 2):
-            (widened,) = _operands(shifted, "arith.extui") or (shifted,)
-            own = _operands(widened, "vector.from_elements")
-            if own and own[::2] == own[1::2] and build.element_of(widened.type).width == 8:
-                return values.each_element((every_other(shifted, 0) * 0x1001).value, partial(_masked, 0xF000F, unit))
+        if shifted and _has_twins(shifted) and len(masks := set(_numbers(mask))) == 1:
+            both, (widened,) = int(masks.pop()) * 0x10001, _operands(shifted, "arith.extui") or (shifted,)
+            if _numbers(amounts) == [0, 16] * (count // 2):
+                return values.each_element(every_other(shifted, 0).value, partial(_masked, both, unit))
+            if both == 0xF000F and _is_bytes(widened) and _numbers(amounts) == [0, 4] * (count // 2):
+                return values.each_element((every_other(shifted, 0) * 0x1001).value, partial(_masked, both, unit))
         return (every_other(fields.value, 0) | every_other(fields.value, 1) << 16 | unit).value
 
     def _floats(self, bits: ir.Value) -> Lanes:
         bits = bits if bits.type == self.words else build.op("vector.broadcast", bits, type=self.words)
         return Lanes(bits, self.constants).convert("arith.bitcast", ir.Type.parse(self.format))
+
+
+def _is_bytes(value: ir.Value) -> bool:
+    return isinstance(value.type, ir.VectorType) and build.element_of(value.type).width == 8
+
+
+def _has_twins(vector: ir.Value) -> bool:
+    """Whether each even element equals the next."""
+    if own := _operands(vector, "vector.from_elements"):
+        return own[::2] == own[1::2]
+    if operands := _operands(vector, "arith.extui", "arith.shrsi"):
+        return all(map(_has_twins, operands))
+    return _one_of(vector) is not vector or len(set(_numbers(vector))) == 1
 
 
 def _masked(mask: int, ones: int, word: ir.Value) -> ir.Value:

@@ -11,6 +11,7 @@ from tilemlir.ops._online_softmax import (
     checked_scoring,
     group_size,
     produce_attention,
+    row_tile,
     stacked_heads,
 )
 from tilemlir.runtime.array import refusal
@@ -18,7 +19,8 @@ from tilemlir.runtime.arrays import describe
 
 
 @tm.kernel
-def _attention(q: Any, k: Any, v: Any, mask: Any, out: Any, lse: Any, scoring: Any, group: int, stacks: bool) -> None:
+def _attention(q: Any, k: Any, v: Any, mask: Any, out: Any, lse: Any, scoring: Any, group: int, form: Any) -> None:
+    stacks, tile = form
     queries, keys, stacked = q.shape[-2], k.shape[-2], int(group) if stacks else 1
     dtype, past = accumulator_of(q.dtype, v.dtype), keys - queries
 
@@ -40,7 +42,9 @@ def _attention(q: Any, k: Any, v: Any, mask: Any, out: Any, lse: Any, scoring: A
         if lse is not None:
             lse[*batch, head, query] = sums
 
-    for *batch, first, rows in tm.parallel((*(k if stacks else q).shape[:-2], tm.tiles(queries * stacked))):
+    for *batch, first, rows in tm.parallel(
+        (*(k if stacks else q).shape[:-2], tm.tiles(queries * stacked, None if tile is None else int(tile)))
+    ):
         work(batch, first, rows)
 
 
@@ -80,6 +84,6 @@ def attention(
         mask = broadcast(mask, "mask", (*asking[:-1], keys[-2]))
 
     def run(out: Any, lse: Any) -> None:
-        _attention(q, k, v, mask, out, lse, scoring, group, asking[-2] <= FEW_QUERIES)
+        _attention(q, k, v, mask, out, lse, scoring, group, (asking[-2] <= FEW_QUERIES, row_tile(asking[-2] * group)))
 
     return produce_attention(run, out, return_lse, (*asking[:-1], values[-1]), [q], [k, v, mask, sinks])

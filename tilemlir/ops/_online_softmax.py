@@ -17,6 +17,9 @@ FEW_QUERIES = 256
 """Up to this many, the heads that share keys are rows of one tile, and share each pass over the keys too."""
 _LONGEST_WINDOW = 1 << 60
 _REPRODUCIBLE_TILE = 128
+_LOG2E = 1 / math.log(2)
+# A sum with this is an integer, whose low bits are the exponent field of 2 to the other term.
+_SHIFTER = 1.5 * 2**23 + 127
 
 
 class Scoring(NamedTuple):
@@ -29,6 +32,8 @@ class Scoring(NamedTuple):
     sinks: Any
     is_aligned: bool
     """Whether a window's tiles start where those of all the keys would, so that other queries change no bit."""
+    is_brief: bool
+    """Whether weights that are rounded to 16 bits come from `_brief_exp`, since the hardware's is not portable."""
 
 
 def default_scale(size: int) -> float:
@@ -47,9 +52,14 @@ def checked_scoring(causal: Any, scale: Any, window: Any, softcap: Any, sinks: A
     if sinks is not None:
         floats(sinks, "sinks")
         require_shape(sinks, "sinks", (heads,))
-    return Scoring(
-        causal, scale, window, softcap, sinks, window is not None and bool(settings.CURRENT.get().reproducible)
-    )
+    mode = settings.CURRENT.get().reproducible
+    return Scoring(causal, scale, window, softcap, sinks, window is not None and bool(mode), isinstance(mode, str))
+
+
+def row_tile(rows: int) -> int | None:
+    """A tile for all the rows, if they are few and reproducible mode would otherwise pad them to its fixed size."""
+    fitting = (size for size in (16, 32, 64) if rows <= size and settings.CURRENT.get().reproducible)
+    return next(fitting, None)
 
 
 def group_size(heads: int, shared: int, name: str) -> int:
@@ -120,6 +130,7 @@ def attend(
     scoring, (first, each, end), (narrow, dtype) = Scoring(*scoring), own, dtypes
     top, total = tm.full((rows,), -math.inf, dtype), tm.zeros((rows,), dtype)
     result, sinks = tm.zeros((rows, width), dtype), scoring.sinks
+    exp = _brief_exp if scoring.is_brief and narrow.itemsize <= 2 and dtype == tm.f32 else tm.exp
     for n in tm.pipeline(key_range(first, end, keys, scoring)):
         scores, values = read(n)
         kept, added = kept_keys(n, each, scoring, mask)
@@ -128,7 +139,7 @@ def attend(
         scores = scaled(scores, kept, added, scoring)
         previous, top = top, tm.maximum(top, tm.max(scores, axis=1))
         base = finite(top)
-        weights, fading = tm.exp(scores - base[:, None]), tm.exp(previous - base)
+        weights, fading = exp(scores - base[:, None]), tm.exp(previous - base)
         total = total * fading + tm.sum(weights, axis=1)
         result = multiply(weights.astype(tm.f16 if narrow.itemsize == 1 else narrow), values, result * fading[:, None])
     if sinks is None:
@@ -138,6 +149,15 @@ def attend(
     fading = tm.exp(top - base)
     total = total * fading + tm.exp(sink - base)
     return result * tm.where(total == 0, 0, fading / total)[:, None], base + tm.log(total)
+
+
+def _brief_exp(x: Any) -> Any:
+    """For f32 up to 0, within 2**-13, in half the instructions of `tm.exp`. It is 1 at 0, and 0 below -87.7."""
+    x = tm.maximum(x, -88.0)
+    biased = tm.fma(x, _LOG2E, _SHIFTER)
+    rest = tm.fma(x, _LOG2E, _SHIFTER - biased)
+    significand = tm.fma(tm.fma(tm.fma(0.05500895, rest, 0.24221101), rest, 0.6932829), rest, 1.0)
+    return significand * tm.bitcast(tm.bitcast(biased, tm.i32) << 23, tm.f32)
 
 
 def finite(top: Any) -> Any:

@@ -19,6 +19,7 @@ _MOST_ROWS_BY_GROUPS = {False: 32, True: 64}
 _FEW_ROWS = 64
 # A shorter run is not worth a product of its own.
 _SHORTEST_RUN = 16
+_LINE_BITS, _MOST_RUNS = 1024, 8
 
 
 class Form(Enum):
@@ -73,6 +74,16 @@ def _run_of(weight: Any) -> int:
     return int(weight.run) if weight.run >= _SHORTEST_RUN else 32
 
 
+def _runs_a_trip(x: Any, weight: Any, form: Form) -> int:
+    """For a GPU's matrix units, enough for a row's codes to fill a line."""
+    fields = [field for _, field in weight.format.fields]
+    if form is not Form.GPU or x.dtype.itemsize != 2 or weight.run < _SHORTEST_RUN:
+        return 1
+    width = min(_MOST_RUNS * weight.run, _LINE_BITS // max(each.bits for each in fields if each.group == 1))
+    straddles = any(each.group and max(each.group, width) % min(each.group, width) for each in fields)
+    return 1 if straddles else max(1, int(width // weight.run))
+
+
 def _rows_of(x: Any, form: Form) -> Any:
     return 1 if form is Form.ONE_ROW else tm.tiles(x.shape[0])
 
@@ -85,7 +96,7 @@ def outputs_of(x: Any, weight: Any, out: Any, form: Form) -> Any:
     """The domain of the outputs of a product by groups."""
     panels, run = tm.cdiv(out.shape[1], PANEL), _run_of(weight)
     is_narrow = form in (Form.ONE_ROW, Form.FEW_ROWS)
-    if run == weight.run:
+    if run == weight.run and _runs_a_trip(x, weight, form) == 1:
         weight.covers(panels * PANEL if is_narrow else out.shape[1], tm.cdiv(x.shape[1], run) * run)
     return panels if is_narrow else tm.tiles(out.shape[1])
 
@@ -123,13 +134,21 @@ def product_by_groups(x: Any, weight: Any, program: Any, form: Form, matrix: Any
     run, on_gpu = _run_of(weight), form is Form.GPU
     dtype, (m, n, shape) = _operand_dtype(x, on_gpu), _tile_of(program, form)
     total = tm.zeros(shape, _sums_dtype(x))
-    for group in tm.pipeline(tm.cdiv(x.shape[1], run)):
-        values, scale, zero, offset = _group(weight, n, group * run, matrix)
-        rows = tm.load(x, (m, group * run + tm.arange(run))).astype(dtype)
-        values = values if zero is None else values.astype(tm.f32) - zero
-        total += _product(rows, values.astype(dtype), on_gpu) * _oriented(scale, on_gpu)
-        if offset is not None:
-            total += _oriented(offset, on_gpu) * _oriented(tm.sum(rows, 1)[None, :], on_gpu)
+    count = _runs_a_trip(x, weight, form)
+    # A run past the end has fields of zeros, of which a format may make anything.
+    overruns = count > 1 and bool(tm.cdiv(x.shape[1], run) % count != 0)
+    for trip in tm.pipeline(tm.cdiv(x.shape[1], count * run)):
+        first = trip * (count * run)
+        groups = [_group(weight, n, first, matrix)] if count == 1 else weight.runs(*matrix, n, trip, count=count)
+        for number, group in enumerate(groups):
+            values, scale, zero, offset = group if isinstance(group, Scaled) else Scaled(group, 1.0)
+            rows = tm.load(x, (m, first + number * run + tm.arange(run))).astype(dtype)
+            values = values if zero is None else values.astype(tm.f32) - zero
+            parts = [_product(rows, values.astype(dtype), on_gpu) * _oriented(scale, on_gpu)]
+            if offset is not None:
+                parts.append(_oriented(offset, on_gpu) * _oriented(tm.sum(rows, 1)[None, :], on_gpu))
+            for part in parts:
+                total += tm.where(first + number * run < x.shape[1], part, 0) if overruns and number else part
     return n, total.T if on_gpu else total
 
 

@@ -23,6 +23,7 @@ from tilemlir.ops._online_softmax import (
     checked_scoring,
     group_size,
     produce_attention,
+    row_tile,
     stacked_heads,
 )
 from tilemlir.ops._segments import clipped, count_segments, settled_offsets, typical_length
@@ -34,10 +35,11 @@ from tilemlir.runtime.array import refusal
 _FEW_TOKENS = 32
 
 
-def _sequences(q_offsets: Any, tokens: int, count: int, out: Any, lse: Any) -> tuple[Any, int | None, bool]:
-    """Their offsets, their typical number of queries or None for `_FEW_TOKENS`, and whether their heads are stacked."""
+def _sequences(q_offsets: Any, tokens: int, count: int, group: int, out: Any, lse: Any) -> tuple[Any, ...]:
+    """Their offsets, typical number of queries or None for `_FEW_TOKENS`, whether heads are stacked, and `row_tile`."""
     offsets, typical = settled_offsets(q_offsets, [(out, 0), (lse, -math.inf)]), typical_length(tokens, count)
-    return offsets, None if tokens <= _FEW_TOKENS and runs_on_a_gpu(out) else typical, typical <= FEW_QUERIES
+    is_few = tokens <= _FEW_TOKENS and runs_on_a_gpu(out)
+    return offsets, None if is_few else typical, typical <= FEW_QUERIES, row_tile(tokens * group)
 
 
 @tm.function
@@ -50,8 +52,8 @@ def _each_tile(q: Any, sequences: Any, shared_heads: Any, group: Any, work: Any)
         for s, shared, rows in tm.parallel(q.shape[0], shared_heads, tm.tiles(int(group))):
             work(s, shared, rows, s, rows + shared * int(group), (-1, tm.full((rows,), -1, tm.i64), 0))
         return
-    offsets, typical, stacks = sequences
-    stacked = int(group) if stacks else 1
+    offsets, typical, stacks, tile = sequences
+    stacked, tile = int(group) if stacks else 1, None if tile is None else int(tile)
     domains = offsets.shape[0] - 1, shared_heads if stacks else q.shape[1]
 
     def tile_of(s: Any, first: Any, rows: Any, start: Any, count: Any) -> None:
@@ -61,13 +63,13 @@ def _each_tile(q: Any, sequences: Any, shared_heads: Any, group: Any, work: Any)
         work(s, first if stacks else first // group, rows, token, head, [each - count for each in places])
 
     if typical is None:
-        for s, first, rows in tm.parallel(*domains, tm.tiles(q.shape[0] * stacked)):
+        for s, first, rows in tm.parallel(*domains, tm.tiles(q.shape[0] * stacked, tile)):
             tile_of(s, first, rows, offsets[s], offsets[s + 1] - offsets[s])
         return
     for s, first in tm.parallel(*domains):
         start = offsets[s]
         count = tm.expect(offsets[s + 1] - start, typical)
-        for rows in tm.parallel(tm.tiles(count * stacked)):
+        for rows in tm.parallel(tm.tiles(count * stacked, tile)):
             tile_of(s, first, rows, start, count)
 
 
@@ -118,7 +120,7 @@ def varlen_attention(
     count_segments(k_offsets, "k_offsets", count, "each sequence of `q_offsets`")
 
     def run(out: Any, lse: Any) -> None:
-        sequences, keys = _sequences(q_offsets, asking[0], count, out, lse), arrays.describe(k, "k").shape[0]
+        sequences, keys = _sequences(q_offsets, asking[0], count, group, out, lse), arrays.describe(k, "k").shape[0]
         _varlen(q, k, v, sequences, k_offsets, typical_length(keys, count), (out, lse), scoring, group)
 
     return produce_attention(run, out, return_lse, (*asking[:2], width), (), [q, k, v, q_offsets, k_offsets, sinks])
@@ -195,7 +197,7 @@ def paged_attention(
     caches = k_cache, v_cache, *scales, is_latent and 0 < width < asking[2]
 
     def run(out: Any, lse: Any) -> None:
-        sequences = None if q_offsets is None else _sequences(q_offsets, asking[0], count, out, lse)
+        sequences = None if q_offsets is None else _sequences(q_offsets, asking[0], count, group, out, lse)
         _paged(q, caches, table, lengths, sequences, (out, lse), scoring, group)
 
     inputs = [q, k_cache, v_cache, table, lengths, q_offsets, sinks, *(each for each in scales if not is_number(each))]

@@ -76,32 +76,40 @@ class Panels(Layout):
 
 
 class Rows(Layout):
-    """For GPUs: codes are row-major bytes, lowest bits first, in rows that a TMA copy can fetch.
+    """For GPUs: codes are row-major, in rows that a TMA copy can fetch.
 
-    What groups share is `[columns, outputs]`, so that the rows of a tile have theirs side by side.
+    Those of a few bits are in words, with the even columns in the low half and the odd ones in the high half. One shift
+    and one mask thus give two neighbours as the halves of a register. What groups share is `[columns, outputs]`, so
+    that the rows of a tile have theirs side by side.
     """
 
     def pack(self, field: Field, values: Host) -> Host:
         if isinstance(field.type, int):
-            values = _joined(padded(values, -1, 8 // field.bits), 8 // field.bits, field.bits)
+            *leading, columns = (values := padded(values, -1, count := 32 // field.bits)).shape
+            halves = values.reshape(*leading, columns // count, count // 2, 2).swapaxes(-1, -2).reshape(values.shape)
+            values = np.ascontiguousarray(_joined(halves, 8 // field.bits, field.bits)).view(np.int32)
         values = values if field.group == 1 else values.swapaxes(-1, -2)
         return padded(values, -1, _ROW_BYTES // values.itemsize)
 
     def unpack(self, field: Field, stored: Host) -> Host:
         values = stored if field.group == 1 else stored.swapaxes(-1, -2)
-        return _parted(values, field.bits, (1 << field.bits) - 1) if isinstance(field.type, int) else values
+        if not isinstance(field.type, int):
+            return values
+        halves = _parted(np.ascontiguousarray(values).view(np.uint8), field.bits, (1 << field.bits) - 1)
+        return halves.reshape(*values.shape, 2, 16 // field.bits).swapaxes(-1, -2).reshape(halves.shape)
 
     def load(self, field: Field, array: Any, leading: Any, row: Any, column: Any) -> Any:
-        count = max(1, 8 // field.bits)
+        count = _in_a_word(field)
         place = (row, column // count if count > 1 else column)
         found = tm.load(array, (*leading, *(place if field.group == 1 else place[::-1])))
         if count == 1:
             return found
-        return (found.astype(tm.i32) >> _narrow(column % count * field.bits)) & ((1 << field.bits) - 1)
+        pair = found >> _narrow(column % count // 2 * field.bits)
+        return (pair >> _narrow(column % 2 * 16)) & ((1 << field.bits) - 1)
 
     def room(self, field: Field, array: Any) -> tuple[Any, Any]:
         rows, columns = array.shape[-2:] if field.group == 1 else array.shape[-2:][::-1]
-        return rows, columns * max(1, 8 // field.bits)
+        return rows, columns * _in_a_word(field)
 
 
 PANELS, ROWS = Panels(), Rows()
@@ -109,6 +117,10 @@ PANELS, ROWS = Panels(), Rows()
 
 def _is_in_words(field: Field) -> bool:
     return isinstance(field.type, int) or (field.bits == 8 and field.group == 1)
+
+
+def _in_a_word(field: Field) -> int:
+    return 32 // field.bits if isinstance(field.type, int) else 1
 
 
 def _narrow(shift: Any) -> Any:

@@ -178,6 +178,23 @@ class Weight(tuple[Any, ...]):
             tiles[name] = self._packing.layout.load(field, array, leading, row, place)
         return self.format.decode(**tiles)
 
+    def runs(self, *position: Any, count: int) -> list[Any]:
+        """In a kernel: `stored` for `count` runs, with one load of each field, so that a row's copy is long.
+
+        The position ends in a tile of rows and the number of such a span. No group may straddle the edge of a span.
+        """
+        (*leading, rows, span), width = position, count * self.run
+        parts: list[dict[str, Any]] = [{} for _ in range(count)]
+        for (name, field), array in zip(self.format.fields, self._arrays, strict=False):
+            size = min(field.group or width, width)
+            place = span * (width // size) + tm.arange(width // size)[None, :]
+            place = place if size < width else 0 if field.group is None else span // (field.group // width)
+            tile = self._packing.layout.load(field, array, leading, rows[:, None], place)
+            for number, part in enumerate(parts):
+                first = number * self.run // size
+                part[name] = tile[:, first : first + max(1, self.run // size)]
+        return [self.format.decode(**part) for part in parts]
+
     @tm.function
     def covers(self, outputs: Any, inputs: Any) -> None:
         """In a kernel: asserts that `stored` has that many of each, so that loads below them need no bounds tests.

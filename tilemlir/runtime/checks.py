@@ -17,10 +17,12 @@ from tilemlir.runtime.overlap import alias_groups, overlaps_itself
 from tilemlir.runtime.races import check_overlaps
 from tilemlir.runtime.variant import ArgumentProperties
 
-# No axis has more than twelve classes, and so no more compilations than that.
+# An axis causes no more compilations than it has classes.
 SIZE_CLASSES = tuple(1 << 2 * power for power in range(12))
 # The best tiles of a product depend on how evenly they fill the target.
 _PRODUCT_CLASSES = (1, 4, 16, 64, 128, 256, 512, 1024, 2048, 3072, 4096, 16384)
+# A GPU has more to fill, with the outputs of a layer and a few rows.
+_GPU_PRODUCT_CLASSES = tuple(sorted((*_PRODUCT_CLASSES, 32, 6144, 8192, 12288, 32768)))
 # Axes before the last two count batches and heads, which are few, and decide whether a GPU has enough programs.
 _LEADING_CLASSES = tuple(1 << power for power in range(len(SIZE_CLASSES)))
 _VARYING_CLASSES = (1, 4, 16, 2048)
@@ -102,7 +104,8 @@ def derive_properties(
 ) -> tuple[ArgumentProperties, ...]:
     """`widest` is the target's `alignment`."""
     groups = alias_groups(call.arrays, written_arrays(trace, call))
-    sized, usual = trace.sized, _PRODUCT_CLASSES if trace.multiplies else SIZE_CLASSES
+    sized = trace.sized
+    usual = (_GPU_PRODUCT_CLASSES if widest else _PRODUCT_CLASSES) if trace.multiplies else SIZE_CLASSES
     leading = _LEADING_CLASSES if widest else usual
     if settings.CURRENT.get().sizes_vary:
         usual = leading = _VARYING_CLASSES

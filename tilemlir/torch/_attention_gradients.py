@@ -3,13 +3,14 @@
 import math
 from typing import Any
 
+import numpy as np
 import torch
 
 import tilemlir as tm
 from tilemlir.ops import _attention, _ragged_attention
 from tilemlir.ops._calling import runs_on_a_gpu
 from tilemlir.ops._matmul import multiply
-from tilemlir.ops._online_softmax import Scoring, checked_scoring, finite, kept_keys, key_range, only_kept, scaled
+from tilemlir.ops._online_softmax import Scoring, checked_scoring, kept_keys, key_range, only_kept, scaled
 from tilemlir.ops._segments import typical_length
 from tilemlir.runtime import settings
 from tilemlir.torch._autograd import Arguments
@@ -34,7 +35,8 @@ def _weighted(qkv: Any, mask: Any, lse: Any, sums: Any, totals: Any, scoring: An
             places = zip((*batch, head, m, n), is_stretched, [0] * (q.ndim - 2) + [slice(1)] * 2, strict=True)
             return mask[tuple(fixed if is_fixed else own for own, is_fixed, fixed in places)]
 
-        asking, base, past = q[*batch, head, m, :], finite(lse[*batch, head, m]), keys - queries
+        asking, past = q[*batch, head, m, :], keys - queries
+        base = tm.maximum(lse[*batch, head, m], float(np.finfo(dtype.numpy).min))
         result, total = tm.zeros((m, int(v.shape[-1])), dtype), tm.zeros((m,), dtype)
         for n in tm.pipeline(key_range(m.start + past, m.start + m.size + past, keys, scoring)):
             kept, added = kept_keys(n, m.index + past, scoring, None if mask is None else allowed)
@@ -74,7 +76,9 @@ def _has_heads_enough(k: Any) -> bool:
 
 def _scoring(given: Arguments, heads: int, size: int) -> Scoring:
     scale, window, softcap, sinks = map(given.get, ("scale", "window", "softcap", "sinks"))
-    return checked_scoring(given.get("causal", True), scale, window, softcap, sinks, heads, size)
+    return checked_scoring(given.get("causal", True), scale, window, softcap, sinks, heads, size)._replace(
+        is_brief=False
+    )
 
 
 def _of_scoring(wanted: Arguments) -> Scoring:
@@ -112,9 +116,9 @@ def attention_with_lse(
     )
 
 
-def _sequences(offsets: Any, q: Any) -> tuple[Any, int, bool]:
+def _sequences(offsets: Any, q: Any) -> tuple[Any, int, bool, None]:
     """Heads are not stacked, so that a tile of queries is a range."""
-    return settled(offsets, q), typical_length(len(q), len(offsets) - 1), False
+    return settled(offsets, q), typical_length(len(q), len(offsets) - 1), False, None
 
 
 def varlen_attention(

@@ -56,18 +56,19 @@ class Buffer:
         width = emit.width if any(each.varies for each in position) else 1
         inside = all(not each.wide and emit.is_below(each, size) for each, size in zip(position, shape, strict=True))
         axes = list(zip(position, map(index, self.snapshot.repeats), strict=False))
-        places = [[emit.divide(emit.extract(each, lane), n)[0] for each, n in axes] for lane in range(width)]
-        count = gcd(width, ACCESS_BYTES // self.region.itemsize) if inside or mask.valid == TRUE else 1
-        while not all(self._is_run(places[first : first + count]) for first in range(0, width, count)):
+        wanted = [tuple(emit.divide(emit.extract(each, lane), n)[0] for each, n in axes) for lane in range(width)]
+        places = list(dict.fromkeys(wanted)) if inside else wanted
+        count = gcd(len(places), ACCESS_BYTES // self.region.itemsize) if inside or mask.valid == TRUE else 1
+        while not all(self._is_run(places[first : first + count]) for first in range(0, len(places), count)):
             count //= 2
         scalars = []
-        for first in range(0, width, count):
-            wanted = TRUE if inside else emit.extract(mask.lanes(emit), first) if width > 1 else mask.guard
-            key = (epoch, self, offset := self.offset(places[first]), count, wanted)
+        for first in range(0, len(places), count):
+            guard = TRUE if inside else emit.extract(mask.lanes(emit), first) if width > 1 else mask.guard
+            key = (epoch, self, offset := self.offset(places[first]), count, guard)
             with emit.vectors_of(count):
-                read = partial(memory.read, self.region, emit.lanes(offset, count), Mask(guard=wanted))
+                read = partial(memory.read, self.region, emit.lanes(offset, count), Mask(guard=guard))
                 scalars += emit.split(emit.recall(key) or emit.remember(key, read()))
-        return emit.assemble(scalars)
+        return emit.assemble([scalars[places.index(each)] for each in wanted] if inside else scalars)
 
     def _is_run(self, places: Sequence[Sequence[Packet]]) -> bool:
         minor, first = self.snapshot.minor or 0, places[0]

@@ -58,6 +58,9 @@ class LaneEmitter(Emitter):
             if low.element == "i64" and low.value is not None and not low.wide:
                 low = Packet("i64", self._beyond(low.value, mask + 1), lanewise(lambda each: each & mask, low.offset))
                 return low if self.is_below(low, mask + 1) else super().apply(name, low, operands[1])
+        is_small = name == "arith.shrsi" and operands[0].element == "i64" and not operands[0].wide
+        if is_small and mask and 0 < mask < 30 and operands[0].varies and self.is_below(operands[0], _FARTHEST):
+            return self.divide(operands[0], index(1 << mask))[0]
         return super().apply(name, *operands, element=element, **attributes)
 
     def compare(self, predicate: str, left: Packet, right: Packet) -> Packet:

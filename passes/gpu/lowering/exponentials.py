@@ -62,10 +62,14 @@ def scaled_maximum(visit: "Visit", node: Reduce) -> Scaled | None:
 def _exponentials(visit: "Visit", argument: Value) -> list[Packet]:
     emit, node = visit.emit, argument.node
     shifts = visit.read(node.operands[1]) if node and node.name == "arith.subf" and is_inline(argument) else []
-    if not node or not shifts or any(each.varies for each in shifts):
-        return [_exp2(emit, _times(emit, each, emit.number(_LOG2E, "f32"))) for each in visit.read(argument)]
-    scores, one, log2e = node.operands[0], emit.number(1, "f32"), emit.number(_LOG2E, "f32")
-    packets, factor = _kept(visit, scores) or Scaled(visit.read(scores), one)
+    one, log2e = emit.number(1, "f32"), emit.number(_LOG2E, "f32")
+    if not node or not shifts:
+        return [_exp2(emit, _times(emit, each, log2e)) for each in visit.read(argument)]
+    scores = node.operands[0]
+    packets, factor = _kept(visit, scores) or _scaled(visit, scores) or Scaled(visit.read(scores), one)
+    if any(each.varies for each in shifts):
+        pairs = zip(packets, (emit.apply("arith.negf", each) for each in shifts), strict=True)
+        return [_exp2(emit, _times(emit, emit.apply("math.fma", x, factor, start), log2e)) for x, start in pairs]
     limit = emit.number(_LARGEST_SHIFT, "f32")
     is_usual = reduce(emit.both, (_below(emit, emit.apply("math.absf", each), limit) for each in dict.fromkeys(shifts)))
 

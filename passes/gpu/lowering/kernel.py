@@ -5,7 +5,7 @@ from functools import partial
 
 from mlir import ir
 
-from tilemlir.dialects import build, xir
+from tilemlir.dialects import build, tile, xir
 from tilemlir.passes.analysis.nodes import Block, For, If, Mma, Node, Parallel, Print, Range, Reduce, Sort, Yield
 from tilemlir.passes.gpu.lowering import mbarriers, operands
 from tilemlir.passes.gpu.lowering.async_copies import Copier
@@ -156,7 +156,10 @@ class _Walker(Walker):
             carrier.take_over(body.arguments[1:], carries)
             if late:
                 late.resume(number, carries)
-            return self.block(body) + (late.carried if late else [])
+            yields = self.block(body)
+            if node.attribute(tile.attributes.PROGRAMS) is not None:
+                ev.hazards.end_program()
+            return yields + (late.carried if late else [])
 
         carries = turns.added(carrier.hand_over(node.initial, step.copies) + (late.carried if late else []))
         if step.peeled:

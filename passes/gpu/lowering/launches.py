@@ -11,7 +11,7 @@ from tilemlir.passes.gpu.lowering import mbarriers
 from tilemlir.passes.gpu.lowering.buffers import allocate
 from tilemlir.passes.gpu.lowering.evaluator import Evaluator
 from tilemlir.passes.gpu.lowering.producer import Producer
-from tilemlir.passes.gpu.schedule.forms import CONSUMER_REGISTERS, PRODUCER_REGISTERS, WARPGROUP_LANES
+from tilemlir.passes.gpu.schedule.forms import WARPGROUP_LANES
 from tilemlir.passes.lowering.emitter import ONE, TRUE, ZERO, Packet, index
 
 
@@ -78,14 +78,14 @@ class Launcher:
 
         def producer() -> list[Packet]:
             if shares_registers:
-                xir.SetRegistersOp.create(PRODUCER_REGISTERS, grows=False)
+                xir.SetRegistersOp.create(ev.schedule.producer_registers(self.context), grows=False)
             is_first = emit.compare("eq", lane, index(lanes))
             produce = Producer(ev, self.enter, self.compute).run
             return emit.branch(is_first, partial(self._in_turn, number, blocks, produce))
 
         def consumers() -> list[Packet]:
             if shares_registers:
-                xir.SetRegistersOp.create(CONSUMER_REGISTERS, grows=True)
+                xir.SetRegistersOp.create(ev.schedule.most_registers(self.context), grows=True)
             self._fix_parts()
             return self._in_turn(number, blocks, lambda programs, _: self._consume(programs[-1]))
 

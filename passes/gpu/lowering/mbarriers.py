@@ -1,20 +1,20 @@
 """The mbarriers by which the producer warp and the consumers share stage buffers, and those of ping-pong.
 
 Each stage has two mbarriers. *Full* completes a phase when TMA has written the stage's bytes, and *free* when every
-consumer warp has read them. A *turn* counts the uses of the buffers, over all trips and programs of a persistent
-block, modulo twice the stages. With three stages:
+consumer warp has read them. A *turn* is twice the stage that is next, plus the parity of its phase. It goes on over
+all trips and programs of a persistent block. With three stages:
 
-    turn                              0  1  2  3  4  5  0
+    turn                              0  2  4  1  3  5  0
     stage                             0  1  2  0  1  2  0
     consumers wait for full, parity   0  0  0  1  1  1  0
     producer waits for free, parity   1  1  1  0  0  0  1
 
-A wait for parity 1 on a new mbarrier returns at once. So the producer fills all three stages, and starts turn 3 when
-the consumers have released turn 0.
+A wait for parity 1 on a new mbarrier returns at once. So the producer fills all three stages, and the first again
+when the consumers have released it.
 """
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, reduce
 from math import ceil
 
 from mlir import ir
@@ -35,7 +35,7 @@ from tilemlir.passes.gpu.schedule.forms import (
 from tilemlir.passes.gpu.schedule.layout import Digit
 from tilemlir.passes.lowering import elementwise
 from tilemlir.passes.lowering.addressing import Mask
-from tilemlir.passes.lowering.emitter import ONE, TRUE, ZERO, Packet, index
+from tilemlir.passes.lowering.emitter import FALSE, ONE, TRUE, ZERO, Packet, index
 
 _FULL, _FREE = 0, 1
 
@@ -95,23 +95,25 @@ def claim(ev: Evaluator, buffers: StageBuffers, size: int) -> tuple[ir.Value, ir
     xir.MbarrierWaitOp.create(*_of_stage(ev, buffers, stage, _FREE), ev.emit.scalar(ev.emit.subtract(ONE, parity)))
     full = _of_stage(ev, buffers, stage, _FULL)
     xir.MbarrierArriveOp.create(*full, size)
-    _advance(ev, buffers, 2 * buffers.stages)
+    _advance(ev, buffers, buffers.stages)
     return full
 
 
 def acquire(ev: Evaluator, node: Node) -> None:
-    """Wait for the stages that an op is the first to read.
+    """Wait for the stages that an op is the first to read, and before a ping-pong's second product pass the turn.
 
-    Ping-pong's turn is passed after the wait, which ends a basic block: ptxas hoists it to the start of one.
+    ptxas would hoist that to the start of a basic block. A wait ends one, and else the product settles its operand.
     """
-    for buffers in (each for each in ev.context.stage_buffers if each.first is node):
+    own = [each for each in ev.context.stage_buffers if each.first is node]
+    for buffers in own:
         stage, parity = turn_to(ev, buffers)
         xir.MbarrierWaitOp.create(*_of_stage(ev, buffers, stage, _FULL), ev.emit.scalar(parity))
-        for ping_pong in (each for each in ev.context.ping_pongs if each.passed_before is node):
-            _arrive(ev, _mbarrier(ev, ping_pong.mbarriers, ev.part([Digit(WARPGROUP_LANES, 2, 1)])), 1)
-        for pipelined in buffers.loads:
-            for axis in sorted(pipelined.term_axes):
-                _clear_tail(ev, pipelined, axis)
+    for ping_pong in (each for each in ev.context.ping_pongs if each.passed_before is node):
+        _arrive(ev, _mbarrier(ev, ping_pong.mbarriers, ev.part([Digit(WARPGROUP_LANES, 2, 1)])), 1)
+    for buffers in own:
+        tails = [(each, axis) for each in buffers.loads for axis in sorted(each.term_axes)]
+        is_short = reduce(partial(ev.emit.apply, "arith.ori"), (_is_short(ev, *each) for each in tails), FALSE)
+        ev.emit.branch(is_short, partial(_clear_tails, ev, tails))
 
 
 def release(ev: Evaluator, node: Node) -> None:
@@ -124,7 +126,7 @@ def release(ev: Evaluator, node: Node) -> None:
         other = emit.subtract(ONE, ev.part([Digit(WARPGROUP_LANES, 2, 1)]))
         parity = emit.both(emit.add(emit.apply("arith.extui", ev.turns[ping_pong], element="i64"), other), ONE)
         xir.MbarrierWaitOp.create(*_mbarrier(ev, ping_pong.mbarriers, other), emit.scalar(parity))
-        _advance(ev, ping_pong, 2)
+        _advance(ev, ping_pong, 1)
 
 
 def free(ev: Evaluator, buffers: StageBuffers, is_held: Packet = TRUE) -> None:
@@ -135,7 +137,7 @@ def free(ev: Evaluator, buffers: StageBuffers, is_held: Packet = TRUE) -> None:
         xir.BarrierOp.create(ev.schedule.hardware.packet_width)
     _arrive(ev, _of_stage(ev, buffers, turn_to(ev, buffers)[0], _FREE), blocks_of(ev, buffers), is_held)
     turn = ev.turns[buffers]
-    _advance(ev, buffers, 2 * buffers.stages)
+    _advance(ev, buffers, buffers.stages)
     ev.turns[buffers] = ev.emit.select(is_held, ev.turns[buffers], turn)
 
 
@@ -155,10 +157,10 @@ def _is_only_for_wgmma(ev: Evaluator, pipelined: PipelinedLoad) -> bool:
     return not is_read and all(step.product and step.product.is_wgmma for step in steps)
 
 
-def _advance(ev: Evaluator, counted: StageBuffers | PingPong, cycle: int) -> None:
-    emit, number = ev.emit, partial(ev.emit.number, element="i32")
-    following = emit.add(ev.turns[counted], number(1))
-    ev.turns[counted] = emit.select(emit.compare("eq", following, number(cycle)), number(0), following)
+def _advance(ev: Evaluator, counted: StageBuffers | PingPong, stages: int) -> None:
+    emit, turn, number = ev.emit, ev.turns[counted], partial(ev.emit.number, element="i32")
+    first = emit.apply("arith.xori", emit.both(turn, number(1)), number(1))
+    ev.turns[counted] = emit.select(emit.compare("uge", turn, number(2 * stages - 2)), first, emit.add(turn, number(2)))
 
 
 def _arrive(ev: Evaluator, mbarrier: tuple[ir.Value, ir.Value], blocks: int, condition: Packet = TRUE) -> None:
@@ -174,12 +176,12 @@ def _arrive(ev: Evaluator, mbarrier: tuple[ir.Value, ir.Value], blocks: int, con
 
 def turn_to(ev: Evaluator, buffers: StageBuffers) -> tuple[Packet, Packet]:
     """The stage of this turn, which the buffers are set to, and the parity of its phase."""
-    emit, turn, stages = ev.emit, ev.turns[buffers], ev.emit.number(buffers.stages, "i32")
-    is_second = emit.compare("uge", turn, stages)
-    stage = emit.apply("arith.extsi", emit.select(is_second, emit.subtract(turn, stages), turn), element="i64")
+    emit, turn, one = ev.emit, ev.turns[buffers], ev.emit.number(1, "i32")
+    parts = emit.apply("arith.shrui", turn, one), emit.both(turn, one)
+    stage, parity = (emit.apply("arith.extui", each, element="i64") for each in parts)
     for pipelined in buffers.loads:
         ev.buffers[pipelined.snapshot].stage = stage
-    return stage, emit.select(is_second, ONE, ZERO)
+    return stage, parity
 
 
 def _of_stage(ev: Evaluator, buffers: StageBuffers, stage: Packet, kind: int) -> tuple[ir.Value, ir.Value]:
@@ -190,19 +192,27 @@ def _mbarrier(ev: Evaluator, mbarriers: Snapshot, number: Packet) -> tuple[ir.Va
     return ev.buffers[mbarriers].region.base, ev.emit.scalar(ev.emit.multiply(number, index(MBARRIER_BYTES)))
 
 
-def _clear_tail(ev: Evaluator, pipelined: PipelinedLoad, k_axis: int) -> None:
+def _length(ev: Evaluator, pipelined: PipelinedLoad, axis: int) -> Packet:
+    return ev.length(pipelined.node.shape[axis], pipelined.node.lengths[axis])
+
+
+def _is_short(ev: Evaluator, pipelined: PipelinedLoad, axis: int) -> Packet:
+    return ev.emit.compare("slt", _length(ev, pipelined, axis), index(pipelined.sweep.shape[axis]))
+
+
+def _clear_tails(ev: Evaluator, tails: Sequence[tuple[PipelinedLoad, int]]) -> list[Packet]:
     """TMA fills zeros only past the array's end. Where a tile's terms end before that, the rest must become zeros."""
-    emit, load, route, shape = ev.emit, pipelined.node, pipelined.route, pipelined.sweep.shape
-    length = ev.length(load.shape[k_axis], load.lengths[k_axis])
-    is_needed = emit.compare("slt", length, index(shape[k_axis]))
-    if is_needed.constant == 0:
-        return
-    if k_axis == route.minor or (pipelined.box_rows == shape[k_axis] and len(route.array_axes) > 1):
-        axis = route.array_axes[k_axis != route.minor]
-        if not load.indices[axis].shape:
-            end = emit.add(ev.scalar(load.indices[axis]), length)
-            is_needed = emit.both(is_needed, emit.compare("slt", end, ev.arrays[load.array].extents[axis]))
-    emit.branch(is_needed, partial(_write_zeros, ev, pipelined, k_axis, length))
+    emit = ev.emit
+    for pipelined, k_axis in tails:
+        load, route, shape = pipelined.node, pipelined.route, pipelined.sweep.shape
+        length, is_needed = _length(ev, pipelined, k_axis), _is_short(ev, pipelined, k_axis)
+        if k_axis == route.minor or (pipelined.box_rows == shape[k_axis] and len(route.array_axes) > 1):
+            axis = route.array_axes[k_axis != route.minor]
+            if not load.indices[axis].shape:
+                end = emit.add(ev.scalar(load.indices[axis]), length)
+                is_needed = emit.both(is_needed, emit.compare("slt", end, ev.arrays[load.array].extents[axis]))
+        emit.branch(is_needed, partial(_write_zeros, ev, pipelined, k_axis, length))
+    return []
 
 
 def _write_zeros(ev: Evaluator, pipelined: PipelinedLoad, k_axis: int, length: Packet) -> list[Packet]:

@@ -1,5 +1,6 @@
 """Brings the operands of an `mma` into their snapshots through the registers of the lanes."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from tilemlir.dialects import xir
@@ -10,11 +11,11 @@ from tilemlir.passes.lowering import elementwise
 from tilemlir.passes.lowering.emitter import Packet
 
 
-def padded_terms(visit: Visit, operand: Operand) -> list[Packet]:
+def padded_terms(visit: Visit, operand: Operand, packets: Sequence[Packet]) -> list[Packet]:
     """The packets of an operand, with zeros for the terms past its end."""
     emit, zero = visit.emit, elementwise.constant(visit.emit, 0, operand.value.element)
-    packets = zip(visit.spots, visit.read(operand.value), strict=True)
-    return [emit.select(visit.mask(spot, [operand.k_axis]).lanes(emit), packet, zero) for spot, packet in packets]
+    masks = (visit.mask(spot, [operand.k_axis]).lanes(emit) for spot in visit.spots)
+    return [emit.select(mask, packet, zero) for mask, packet in zip(masks, packets, strict=True)]
 
 
 def fill(ev: Evaluator, operand: Operand) -> None:
@@ -22,7 +23,8 @@ def fill(ev: Evaluator, operand: Operand) -> None:
     assert snapshot
 
     def write(visit: Visit) -> None:
-        packets = padded_terms(visit, operand) if operand.is_padded else visit.read(value)
+        (packets,) = visit.produce((), [value])
+        packets = padded_terms(visit, operand, packets) if operand.is_padded else packets
         for spot, packet in zip(visit.spots, packets, strict=True):
             packet = elementwise.convert(ev.emit, packet, value.element, snapshot.element, operand.is_unsigned)
             visit.keep(snapshot, spot, packet)

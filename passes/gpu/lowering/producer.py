@@ -44,7 +44,7 @@ class Producer:
         """Returns those of its yields that have the wanted numbers."""
         ev = self.ev
         for node in block.nodes:
-            for buffers in (each for each in ev.context.stage_buffers if each.first is node):
+            for buffers in (each for each in ev.context.stage_buffers if each.filled_at is node):
                 self._fill(buffers)
             arguments = (each for inner in node.blocks for each in inner.arguments[1:])
             is_needed = not self.needed.isdisjoint((*node.results, *(arguments if isinstance(node, For) else ())))

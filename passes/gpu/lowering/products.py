@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Sequence
 
+from tilemlir.dialects import xir
 from tilemlir.passes.analysis.nodes import Mma
 from tilemlir.passes.gpu.lowering import mbarriers, operands, wgmma
-from tilemlir.passes.gpu.lowering.atoms import Elements, on_atoms, on_squares
+from tilemlir.passes.gpu.lowering.atoms import Elements, fragment, on_atoms, on_squares
 from tilemlir.passes.gpu.lowering.evaluator import Evaluator, lanes_of
 from tilemlir.passes.gpu.lowering.sweeps import Carries, Visit, declare, sweep_over
 from tilemlir.passes.gpu.schedule.forms import Operand, Product
@@ -24,6 +25,9 @@ def multiply(ev: Evaluator, node: Mma, product: Product, instruction: Instructio
         if operand.snapshot and not operand.is_placed:
             operands.fill(ev, operand)
     held = None if product.a.snapshot else _held(ev, product.a, not product.is_on_squares)
+    passes_turn = any(each.passed_before is node for each in ev.context.ping_pongs)
+    if held and passes_turn and not any(each.first is node for each in ev.context.stage_buffers):
+        xir.SettleOp.create(fragment(ev, list(held.values())))
     declare(ev, product.sweep, [node], list(filter(None, (product.a.snapshot, product.b.snapshot))))
 
     def block(visit: Visit) -> None:
@@ -92,14 +96,22 @@ def _on_fmas(ev: Evaluator, node: Mma, product: Product, visit: Visit, seeds: Ca
 
 def _held(ev: Evaluator, operand: Operand, in_words: bool) -> Elements:
     """An operand that stays in registers. In words, an `i32` stands at the offsets of the first of its terms."""
-    emit, found, terms = ev.emit, Elements(), 4 // operand.value.itemsize
+    emit, terms, spread = ev.emit, 4 // operand.value.itemsize, operand.sweep.layout.spreads[1]
     ev.touch(operand.sweep)
     with emit.vectors_of(operand.sweep.layout.width):
         visit = Visit(ev, operand.sweep)
-        packets = operands.padded_terms(visit, operand)
+        (packets,) = visit.produce((), [operand.value])
         if not in_words:
-            return elements_of(visit, packets)
-        for spot, packet in zip(visit.spots, packets, strict=True):
-            words, places = emit.recast(packet, "i32", emit.width // terms), lanes_of(spot.offsets, emit.width)[::terms]
-            found |= {place: emit.extract(words, number) for number, place in enumerate(places)}
-    return found
+            return elements_of(visit, operands.padded_terms(visit, operand, packets))
+        places = [place for spot in visit.spots for place in lanes_of(spot.offsets, emit.width)[::terms]]
+
+        def words(packets: Sequence[Packet]) -> list[Packet]:
+            count = emit.width // terms
+            return [emit.extract(emit.recast(each, "i32", count), n) for each in packets for n in range(count)]
+
+        whole, length = words(packets), ev.length(operand.sweep.shape[1], operand.sweep.lengths[1])
+        is_whole = emit.compare("sgt", length, index(spread.reach + spread.offsets[-1]))
+        found = emit.branch(
+            is_whole, lambda: whole, lambda: words(operands.padded_terms(visit, operand, packets)), ["i32"] * len(whole)
+        )
+    return dict(zip(places, found, strict=True))

@@ -160,7 +160,10 @@ class Reducer:
         return partials
 
     def _level_by_level(self, origins: Origins, identity: Carries, levels: Sequence[Digit]) -> Partials:
-        """An ordered tree. Positions that do not exist hold the identity, so an odd last node moves up unchanged."""
+        """An ordered tree. Positions that do not exist hold the identity, so an odd last node moves up unchanged.
+
+        Two lanes that pair many nodes deal them out by a higher bit of their positions, and meet again at its level.
+        """
         emit, visit, (axis,) = self.emit, Visit(self.ev, self.sweep, origins), self.axes
         declare(self.ev, self.sweep, self.members)
         nodes: dict[tuple[tuple[int, ...], int], Carries] = {}
@@ -168,8 +171,11 @@ class Reducer:
             padded = choose(emit, visit.mask(spot, self.axes).lanes(emit), packets, identity)
             for place, *scalars in zip(lanes_of(spot.offsets, emit.width), *map(emit.split, padded), strict=True):
                 nodes[(*place[:axis], *place[axis + 1 :]), place[axis]] = scalars
-        width = self.ev.schedule.hardware.packet_width
-        for divisor, _, stride in levels:
+        width, dealt = self.ev.schedule.hardware.packet_width, list[Digit]()
+        for number, (divisor, _, stride) in enumerate(levels):
+            later = [each for each in levels[number + 1 :] if each.stride not in (level.stride for level in dealt)]
+            if turned := next((each for each in dealt if each.stride == stride), None):
+                divisor = turned.divisor
             if not divisor:
                 nodes = {
                     (place, at): self._combine(own, nodes[place, at | stride]) if (place, at | stride) in nodes else own
@@ -177,7 +183,17 @@ class Reducer:
                     if not at & stride
                 }
             elif divisor < width:
-                nodes = {key: self._exchange(own, divisor) for key, own in nodes.items()}
+                bit = next((each.stride for each in reversed(later) if not each.divisor), 0)
+                if (
+                    bit
+                    and all(each.divisor < width for each in later)
+                    and all((p, at ^ bit) in nodes for p, at in nodes)
+                ):
+                    dealt.append(Digit(divisor, 2, bit))
+                    lower = ((place, at) for place, at in nodes if not at & bit)
+                    nodes = {key: self._trade(nodes[key], nodes[key[0], key[1] | bit], divisor) for key in lower}
+                else:
+                    nodes = {key: self._exchange(own, divisor) for key, own in nodes.items()}
             elif divisor == (above := exchanged_digits(self.sweep.layout, self.axes, width)[1])[0].divisor:
                 nodes = dict(zip(nodes, self._among_packets(list(nodes.values()), above), strict=True))
         return {place: total for (place, _), total in nodes.items()}
@@ -188,14 +204,26 @@ class Reducer:
         return parts[0]
 
     def _exchange(self, own: Carries, bit: int) -> Carries:
+        return self._trade(own, own, bit)
+
+    def _trade(self, first: Carries, second: Carries, bit: int) -> Carries:
+        """Of two lanes whose numbers differ in `bit`, the lower combines their `first`, the upper their `second`."""
         emit, lane = self.emit, self.ev.lane_of_block
         partner = emit.scalar(emit.apply("arith.xori", lane, index(bit)))
         group = self.ev.context.lanes if self.ev.context.lanes < self.ev.schedule.hardware.packet_width else None
-        other = [Packet(each.element, xir.ShuffleOp.create(emit.scalar(each), partner, group).result) for each in own]
+
+        def by_lane(lower: Carries, upper: Carries) -> Carries:
+            return (
+                lower
+                if lower is upper
+                else choose(emit, emit.compare("eq", emit.both(lane, index(bit)), ZERO), lower, upper)
+            )
+
+        own, given = by_lane(first, second), by_lane(second, first)
+        other = [Packet(each.element, xir.ShuffleOp.create(emit.scalar(each), partner, group).result) for each in given]
         if all(node.name[6:] in _SYMMETRIC for node in self.node.blocks[0].nodes[:-1]) and self._is_direct():
             return self._combine(own, other)
-        is_lower = emit.compare("eq", emit.both(lane, index(bit)), ZERO)
-        return self._combine(choose(emit, is_lower, own, other), choose(emit, is_lower, other, own))
+        return self._combine(by_lane(own, other), by_lane(other, own))
 
     def _is_direct(self) -> bool:
         """Whether each result is one op on its own two arguments."""

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from tilemlir.dialects import build
 from tilemlir.passes.analysis.expression import Expression, identity
-from tilemlir.passes.analysis.nodes import Node, Value
+from tilemlir.passes.analysis.nodes import Node, Reindex, Value
 from tilemlir.passes.analysis.readers import is_inline
 from tilemlir.passes.lowering.elementwise import held_as
 from tilemlir.passes.lowering.emitter import FALSE, TRUE, Packet, index
@@ -21,14 +21,14 @@ def settle_selects(visit: "Visit") -> None:
     """Supply the packets of each such select of a sweep."""
     for node, slopes in reversed(visit.sweep.expression.operations):
         is_whole = node.name == "arith.select" and slopes == identity(2) and node.shape == visit.sweep.shape
-        if is_whole and _sides(visit, node):
+        if is_whole and _sides(visit, node) is not None:
             visit.settle(node, partial(select_where_needed, visit, node))
 
 
 def select_where_needed(visit: "Visit", node: Node, kept: list[Packet] | None = None) -> list[Packet]:
     """With `kept` in the place of its first choice."""
     emit, (condition, then, otherwise) = visit.emit, node.operands
-    holds = _holds_throughout(visit, condition, sides) if (sides := _sides(visit, node)) else FALSE
+    holds = FALSE if (sides := _sides(visit, node)) is None else _holds_throughout(visit, condition, sides)
     chosen = kept or visit.read(then)
 
     def choose() -> list[Packet]:
@@ -37,12 +37,12 @@ def select_where_needed(visit: "Visit", node: Node, kept: list[Packet] | None = 
     return emit.branch(holds, lambda: chosen, choose, [held_as(node.result.element)] * len(chosen), True)
 
 
-def _sides(visit: "Visit", node: Node) -> list[tuple[Value, int]]:
+def _sides(visit: "Visit", node: Node) -> list[tuple[Value, int]] | None:
     layout = visit.layout
     if not layout.is_fixed or layout.lane_axis != 1 or len(layout.spreads[1].offsets) < _FEWEST_COLUMNS:
-        return []
+        return None
     compared = list(_compared(node.operands[0]))
-    return [] if None in compared else list(filter(None, compared))
+    return None if None in compared else list(filter(None, compared))
 
 
 def _compared(condition: Value) -> Iterator[tuple[Value, int] | None]:
@@ -50,6 +50,8 @@ def _compared(condition: Value) -> Iterator[tuple[Value, int] | None]:
     node = condition.node
     if node is None or not is_inline(condition):
         yield None
+    elif isinstance(node, Reindex) and 1 not in node.subscript.axes:
+        return
     elif node.name == "arith.andi":
         for operand in node.operands:
             yield from _compared(operand)

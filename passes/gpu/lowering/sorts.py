@@ -1,6 +1,6 @@
 """Runs a sort's network: the keys go into its snapshot, through each round, and back to the threads that had them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from math import prod
 
@@ -30,7 +30,7 @@ class Sorter:
             self._halve(index(network.stages))
         elif network.bits:
             self._round(ZERO, [flip for stage in range(1, network.bits + 1) for flip in _merging(stage)])
-            ev.loop(index(network.bits + 1), index(network.stages + 1), 1, (), self._merge)
+            self._repeat(index(network.bits + 1), index(network.stages + 1), self._merge)
         ev.hazards.touch([self.snapshot], filter(None, [ev.homes.snapshots.get(self.node.result)]))
         sweep_over(ev, self.sweep, self._take)
 
@@ -49,7 +49,15 @@ class Sorter:
             self._round(emit.minimum(low, index(self.network.stages - bits)), _halving(bits))
             return []
 
-        return self.ev.loop(ZERO, emit.add(last, ONE), 1, (), one_round)
+        return self._repeat(ZERO, emit.add(last, ONE), one_round)
+
+    def _repeat(self, start: Packet, stop: Packet, body: Callable[[Packet, Carries], Carries]) -> Carries:
+        if not self.network.is_unrolled:
+            return self.ev.loop(start, stop, 1, (), body)
+        assert start.constant is not None and stop.constant is not None
+        for number in range(start.constant, stop.constant):
+            body(index(number), [])
+        return []
 
     def _round(self, low: Packet, flips: Sequence[int], mirrors: bool = False) -> None:
         """A thread's keys differ in the bits from `low` up. Each flip is the xor of two partners' numbers among them.
@@ -64,7 +72,11 @@ class Sorter:
             return emit.branch(places[0][1], partial(self._exchange, places, flips))
 
         ev.hazards.touch([self.snapshot], [self.snapshot])
-        emit.loop(ev.part([Digit(1, lanes, 1)]), emit.multiply(rows, index(self.network.groups)), lanes, (), group)
+        lane, groups = ev.part([Digit(1, lanes, 1)]), emit.multiply(rows, index(self.network.groups))
+        if self.network.rows * self.network.groups > lanes:
+            emit.loop(lane, groups, lanes, (), group)
+        else:
+            emit.branch(emit.compare("slt", lane, groups), partial(group, lane, []))
 
     def _offset(self, spot: Spot) -> Packet:
         emit, shape, (*leading, place) = self.emit, self.node.shape, spot.position
@@ -83,7 +95,7 @@ class Sorter:
         """For each key of a group: its offset, and whether it exists."""
         emit, network, count = self.emit, self.network, 1 << self.network.bits
         row, number = emit.divide(number, index(network.groups)) if network.rows > 1 else (ZERO, number)
-        distance = ONE if low == ZERO else emit.apply("arith.shli", ONE, low)
+        distance = emit.apply("arith.shli", ONE, low) if low.constant is None else index(1 << low.constant)
         low_bits = emit.subtract(distance, ONE)
         below = emit.both(number, low_bits)
         above = emit.multiply(emit.subtract(number, below), index(count))

@@ -72,7 +72,7 @@ def _multiply_rows(ev: Evaluator, product: Product, seeds: Elements, held: Eleme
             place: sums[place] if total == zero else ev.emit.apply("arith.addf", total, sums[place])
             for place, total in totals.items()
         }
-        if later:
+        if len(runs) > 1:
             xir.SettleOp.create(fragment(ev, list(totals.values())))
     return totals
 

@@ -48,11 +48,13 @@ def registers_needed(schedule: Schedule, context: Context) -> int:
                     lives.setdefault(access.source, []).append(_of_tile(schedule, node, access.source))
     most = 0.0
     for node, step in steps:
-        own, seeds = 0, []
+        own, seeds = max(map(_for_masks, step.sweeps), default=0), []
         if product := step.product:
-            own = _FOR_FRAGMENTS[product.atom.op if product.atom else "fma"]
+            own += _FOR_FRAGMENTS[product.atom.op if product.atom else "fma"]
             outputs = _at_once(product) if node.result in in_parts else product.sweep.layout.elements
             own += outputs + _at_once(product) * bool(product.promotions(node))
+            if not product.a.snapshot and _outlives(product.a.sweep, node, lives):
+                own += product.a.sweep.layout.elements * product.a.value.itemsize // 4
             seeds = [each.source for each in product.sweep.expression.reads if each.source.shape == node.shape]
         live = (
             each[0].words
@@ -61,6 +63,18 @@ def registers_needed(schedule: Schedule, context: Context) -> int:
         )
         most = max(most, own + sum(live))
     return _FOR_ADDRESSES + round(most)
+
+
+def _for_masks(sweep: Sweep) -> int:
+    """What ptxas was seen to need for the conditions of a select among a product's outputs."""
+    selects = any(node.name == "arith.select" and node.shape == sweep.shape for node, _ in sweep.expression.operations)
+    return sweep.layout.elements // 8 * (selects and sweep.layout.is_fixed and len(sweep.shape) == 2)
+
+
+def _outlives(operand: Sweep, product: Node, lives: dict[Value, list[_Life]]) -> bool:
+    """Whether a tile that an operand is made from is needed later, so that the operand cannot take its registers."""
+    sources = (each.source for each in operand.expression.reads if each.source.shape == operand.shape)
+    return any(life.last > product.position for each in sources for life in lives.get(each, ()))
 
 
 def _at_once(product: Product) -> int:

@@ -26,8 +26,8 @@ _WITH_PRODUCTS = (
     (64, 64, 64, 256, 2),
     (64, 64, 32, 128, 2),
 )
-# Where B is computed from what is loaded, more rows share that work.
-_WITH_COMPUTED_B = (128, 256, 64, 256, 3)
+# Where B is computed from what is loaded, more rows share that work. Sums of fp8 need registers for one more row block.
+_WITH_MORE_ROWS = (128, 256, 64, 256, 3)
 # A fixed order of terms can fix tiles that leave no room for stages.
 _WITH_FIXED_TERMS = (64, 64, 64, 128, 1)
 # The same where operands pass through registers, and shared memory is small.
@@ -60,8 +60,8 @@ class GpuSpace(Space):
     def _shapes_for_products(self) -> Sequence[tuple[int, int, int, int, int]]:
         if not self.target.hardware.async_copies:
             return _WITH_PLAIN_PRODUCTS
-        computes = any(is_computed_operand(each.operands[1]) for each in self.products)
-        return (*_WITH_PRODUCTS, *[_WITH_COMPUTED_B] * computes, *[_WITH_FIXED_TERMS] * self.graph.precise)
+        is_tall = any(is_computed_operand(each.operands[1]) or each.a.element[:2] == "f8" for each in self.products)
+        return (*_WITH_PRODUCTS, *[_WITH_MORE_ROWS] * is_tall, *[_WITH_FIXED_TERMS] * self.graph.precise)
 
     def _start_from(self, last: int, others: int, serial: int, lanes: int, stages: int) -> Plan:
         bounds = [serial * 2 // self._term_bytes.get(number, 2) for number in range(len(self.largest))]

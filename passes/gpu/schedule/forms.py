@@ -20,8 +20,6 @@ PANEL = PANEL_BYTES // 2
 """The same in elements of 16 bits."""
 SWIZZLE_ROWS = 8
 WARPGROUP_LANES = 128
-PRODUCER_REGISTERS, CONSUMER_REGISTERS = 56, 224
-"""Of a lane, with two warpgroups and the producer's. The register file has 168 for each."""
 MBARRIER_BYTES = 8
 _LONGEST_RUN = 16
 
@@ -236,6 +234,8 @@ class StageBuffers:
     first: Node
     last: Node
     """The consumers hold a stage from before the first of these ops until after the last."""
+    filled_at: Node
+    """The op at which the producer knows where all the loads are."""
     is_read_late: bool = False
     """Whether they hold it into the next trip, for a `LateProduct`."""
 

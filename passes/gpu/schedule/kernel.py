@@ -12,6 +12,7 @@ from tilemlir.passes.analysis.nodes import (
     Atomic,
     Block,
     Count,
+    Elementwise,
     For,
     If,
     Load,
@@ -21,18 +22,19 @@ from tilemlir.passes.analysis.nodes import (
     Print,
     Range,
     Reduce,
+    Reindex,
     Sort,
     Value,
     Write,
     Yield,
 )
-from tilemlir.passes.analysis.readers import Readers, is_inline, is_invariant, is_run_by_host
+from tilemlir.passes.analysis.operations import DIVISIONS
+from tilemlir.passes.analysis.readers import Readers, is_free, is_inline, is_invariant, is_run_by_host
 from tilemlir.passes.analysis.sizes import natural_axis
 from tilemlir.passes.gpu.schedule.accesses import Reading
 from tilemlir.passes.gpu.schedule.accuracy import rough_exponentials
 from tilemlir.passes.gpu.schedule.context import Context, Homes
 from tilemlir.passes.gpu.schedule.forms import (
-    CONSUMER_REGISTERS,
     WARPGROUP_LANES,
     Copy,
     PipelinedLoad,
@@ -126,6 +128,7 @@ class Schedule:
             }
             if context.root and context.units and hardware.async_copies and (plan.pipeline_stages or 1) > 1:
                 plan_pipelined_loads(context, plan.pipeline_stages or 1, reach, routes)
+            _inline_positions(context)
         self._members: dict[Node, list[Node]] = {}
         for member, leader in reversed(readers.leader.items()):
             self._members.setdefault(leader, []).extend([member] * (member.fuse == "join"))
@@ -163,11 +166,19 @@ class Schedule:
         fits = 2 * max(self.shared_bytes.values()) + _RESERVED_BYTES <= self.hardware.shared_bytes
         return 2 if fits and max(outputs) <= _OUTPUTS_OF_A_SMALL_BLOCK else 1
 
+    @staticmethod
+    def producer_registers(context: Context) -> int:
+        """What a lane of the producer's warpgroup keeps. One that follows tables or offsets would spill with fewer."""
+        values = (
+            value for each in context.pipelined.values() if each.is_tma for value in each.route.for_producer or ()
+        )
+        return 56 if any(isinstance(each.node, Load) for each in values) else 40
+
     def most_registers(self, context: Context) -> int:
         """The most that a lane which multiplies can have."""
         blocks = self.resident_blocks if context.has_producer else 1
         if context.has_producer and self.block_lanes > WARPGROUP_LANES and blocks == 1:
-            return CONSUMER_REGISTERS
+            return (_REGISTERS_OF_A_SCHEDULER - self.producer_registers(context)) // 16 * 8
         packets = blocks * (self.block_lanes // self.hardware.packet_width + context.has_producer)
         return min(self.hardware.registers, _REGISTERS_OF_A_SCHEDULER // ceil(packets / _SCHEDULERS) // 8 * 8)
 
@@ -402,6 +413,21 @@ class Schedule:
         for value in node.values:
             reading.read(value, ((),) * len(value.shape), False)
         step.sweep = context.sweep((), (), reading, Layout((), None))
+
+
+def _inline_positions(context: Context) -> None:
+    """Beside atoms, a trip's positions are one number and constants. What follows from them alone mostly folds."""
+    found: set[Value] = set()
+    for loop in filter(None, {loop_around(node) for node, unit in context.units.items() if unit.atom}):
+        for node in (each for each in context.graph.inside(loop) if isinstance(each, Elementwise | Reindex)):
+            is_cheap = (
+                node.result.element in ("i8", "i16", "i32", "i64")
+                and node.name not in DIVISIONS
+                and node.fuse != "join"
+            )
+            if node.shape and is_cheap and all(each in found or is_free(each) for each in node.operands if each.shape):
+                node.fuse = "inline"
+                found.add(node.result)
 
 
 def _can_hide_copies(loop: Node, step: Step, steps: Mapping[Node, Step]) -> bool:

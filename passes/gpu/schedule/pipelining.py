@@ -34,6 +34,7 @@ _NARROWEST_BYTES = 64
 # Smaller loads, such as scales, mostly come from the first-level cache.
 _FEWEST_ELEMENTS = 512
 _THREADS_A_GATHERED_ROW = 8
+_SMALL_SHARE = 4
 
 
 class Reach(IntEnum):
@@ -99,7 +100,7 @@ def plan_pipelined_loads(context: Context, stages: int, reach: Reach, routes: di
 
 
 def group_stage_buffers(context: Context) -> None:
-    """Once the readers are known. TMA loads whose readers interleave share their mbarriers."""
+    """Once the readers are known. TMA loads whose readers interleave share their mbarriers, and so do small ones."""
     spans = []
     for pipelined in (each for each in context.pipelined.values() if each.is_tma):
         readers = [
@@ -107,19 +108,35 @@ def group_stage_buffers(context: Context) -> None:
         ]
         spans.append((readers[0], readers[-1], pipelined))
     for first, last, pipelined in sorted(spans, key=lambda span: span[0].position):
-        groups = (each for each in context.stage_buffers if each.block is first.block and _is_ready(pipelined, each))
-        if group := next((each for each in groups if first.position <= each.last.position), None):
+        groups = (each for each in context.stage_buffers if each.block is first.block)
+        if group := next((each for each in groups if _belongs(pipelined, first, each)), None):
             group.loads.append(pipelined)
+            if not _is_ready(pipelined, group):
+                group.filled_at = max(group.filled_at, pipelined.node, key=lambda node: node.position)
             group.last = max(group.last, last, key=lambda node: node.position)
         else:
             mbarriers = context.allocate(Snapshot.for_mbarriers(2 * pipelined.snapshot.stages))
-            context.stage_buffers.append(StageBuffers([pipelined], mbarriers, first, last))
+            context.stage_buffers.append(StageBuffers([pipelined], mbarriers, first, last, first))
     for group in context.stage_buffers:
         group.set_stages(min(each.snapshot.stages for each in group.loads))
 
 
+def _belongs(pipelined: PipelinedLoad, first: Node, group: StageBuffers) -> bool:
+    """A wait and a release of its own are not worth the time by which a small load's stage would be free sooner."""
+    sizes = sorted([pipelined.snapshot.size_in_bytes, sum(each.snapshot.size_in_bytes for each in group.loads)])
+    between = [each for each in first.block.nodes if group.first.position <= each.position <= first.position]
+    is_straight = not pipelined.is_outer and not any(each.blocks for each in between)
+    load = pipelined.node
+    is_whole = all(
+        static_length(load.shape[axis], load.lengths[axis]) == pipelined.sweep.shape[axis]
+        for axis in pipelined.term_axes
+    )
+    may_join = _is_ready(pipelined, group) or (is_straight and is_whole)
+    return may_join and (first.position <= group.last.position or (is_straight and _SMALL_SHARE * sizes[0] <= sizes[1]))
+
+
 def _is_ready(pipelined: PipelinedLoad, group: StageBuffers) -> bool:
-    """Whether the producer knows the load's place by the time that it fills the group."""
+    """Whether the load's place and lengths are known by the time that the group is first read."""
     scalars = (each.node for each in pipelined.route.for_producer or () if not each.shape)
     return all(node is None or node.position < group.first.position for node in scalars)
 

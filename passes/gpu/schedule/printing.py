@@ -51,6 +51,9 @@ class GpuPrinter(Printer):
             yield from self._product(step.product)
         yield from (f"fills #{self.number(each.snapshot)} once" for each in step.operands)
         yield from (f"pipelines {self._load(each)}" for each in step.loads)
+        groups = (each for context in self.schedule.contexts.values() for each in context.stage_buffers)
+        for loads in (each.loads for each in groups if each.loads[1:] and each.loads[0] in step.loads):
+            yield f"{' and '.join(f'#{self.number(each.snapshot)}' for each in loads)} arrive together"
         if step.copies_in_product:
             yield "the copies start inside the first product"
         if step.ping_pong:

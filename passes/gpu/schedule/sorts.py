@@ -17,6 +17,7 @@ from tilemlir.passes.planner.work import Work
 # Two comparisons and four selects, of 32 bits each, which run at half the rate of float instructions.
 _EXCHANGE_INSTRUCTIONS = 12
 _FEWEST_BITS, _MOST_BITS = 2, 4
+_MOST_UNROLLED_STAGES = 10
 
 
 @dataclass(frozen=True)
@@ -28,13 +29,17 @@ class Network:
     bits: int
     """Those of a round. After each `1 << bits` keys the snapshot has a gap, against bank conflicts."""
     is_one_merge: bool
+    is_unrolled: bool
+    """Whether its few, short rounds are written out, since their time would mostly go into addresses."""
 
     @classmethod
     def of(cls, node: Sort, lanes: int) -> "Network":
         size, share = node.shape[-1], ceil(node.result.size / lanes)
         stages = max(0, size - 1).bit_length()
         bits = min(stages, _MOST_BITS, max(_FEWEST_BITS, (share - 1).bit_length()))
-        return cls(prod(node.shape[:-1]), size, stages, bits, node.is_peaked and size.bit_count() == 1)
+        rows, is_one_merge = prod(node.shape[:-1]), node.is_peaked and size.bit_count() == 1
+        is_unrolled = bits == _FEWEST_BITS and rows << stages - bits <= lanes and stages <= _MOST_UNROLLED_STAGES
+        return cls(rows, size, stages, bits, is_one_merge, is_unrolled)
 
     @property
     def row_stride(self) -> int:

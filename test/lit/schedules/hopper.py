@@ -5,6 +5,7 @@ import tilemlir as tm
 
 # CHECK-LABEL: == two warpgroups with wide heads
 # CHECK: preloads q by TMA
+# CHECK-NOT: together
 # CHECK: a trip late
 # CHECK: atom wgmma
 # CHECK: A: #
@@ -20,6 +21,21 @@ show("one warpgroup", attention, *wide, tile_sizes=(64, 128), local_lanes=128)
 # CHECK-LABEL: == registers that do not hold both products
 # CHECK: ping-pong
 show("registers that do not hold both products", attention, *wide, tile_sizes=(128, 192), local_lanes=256)
+
+
+@tm.kernel
+def gated(q, k, v, out):
+    for h, m in tm.parallel(q.shape[0], tm.tiles(q.shape[1])):
+        queries, total = q[h, m, :], tm.zeros((m, 128), tm.f32)
+        for n in tm.pipeline(tm.tiles(k.shape[1])):
+            keys, gates = k[h, n, :], tm.mma(queries, v[h, n, :].T)
+            total = tm.mma((tm.exp(tm.mma(queries, keys.T)) * gates).astype(k.dtype), keys, total)
+        out[h, m, :] = total
+
+
+# CHECK-LABEL: == three products
+# CHECK: ping-pong
+show("three products", gated, *wide, tile_sizes=(128, 64), local_lanes=256)
 
 # CHECK-LABEL: == short steps leave room for two blocks
 # CHECK-NEXT: persistent with 2 a multiprocessor

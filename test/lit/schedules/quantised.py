@@ -84,14 +84,17 @@ INT4 = quant.quantize(np.zeros((1024, 1024), np.float32), "int4")
 CODES = quant._weight.packed(INT4.format, *INT4._unpacked(quant._host.Place("cpu", False)), is_for_host=False)
 X, OUT = arrays(tm.bf16, (16, 1024), (16, 1024))
 # CHECK-LABEL: == few rows on Hopper
-# CHECK: pipelines weight[3] by TMA, each element for 2
+# CHECK: pipelines weight[3] by TMA, each element for 8
+# CHECK: #{{[0-9]+}} and #{{[0-9]+}} and #{{[0-9]+}} and #{{[0-9]+}} and #{{[0-9]+}} arrive together
+# CHECK-NOT: i32[1, 256]
 # CHECK: atom wgmma bf16
+# CHECK: A: registers
 # CHECK: A: registers
 show("few rows on Hopper", _quantised._by_groups, X, CODES, None, OUT, Form.GPU, target="cuda:sm_90")
 
 X, OUT = arrays(tm.bf16, (2048, 1024), (2048, 1024))
 # CHECK-LABEL: == many rows on Hopper
-# CHECK: pipelines weight[3] by TMA, each element for 2
+# CHECK: pipelines weight[3] by TMA, each element for 8
 # CHECK: atom wgmma bf16
 # CHECK: A: registers
 show("many rows on Hopper", _quantised._decoding, X, CODES, None, OUT, True, target="cuda:sm_90")

@@ -88,7 +88,25 @@ def unaligned():
 
 def ping_pong():
     """Its steps leave too few registers for a late product."""
-    check_attention(160)
+    check_attention(176)
+
+
+@tm.kernel
+def gated(q, k, v, out):
+    for m in tm.parallel(tm.tiles(q.shape[0])):
+        queries, total = q[m, :], tm.zeros((m, 128), tm.f32)
+        for n in tm.pipeline(tm.tiles(k.shape[0])):
+            keys, gates = k[n, :], tm.mma(queries, v[n, :].T)
+            total = tm.mma((tm.tanh(tm.mma(queries, keys.T)) * gates).astype(k.dtype), keys, total)
+        out[m, :] = total
+
+
+def three_products():
+    """The last one waits for no stage before it passes the turn."""
+    q, k, v = (normal(rows, 128, dtype=tm.bf16, seed=rows) for rows in (300, 200, 201))
+    found = run(planned(gated, (128, 64), 256, 2), q, k, v, output(q.shape))
+    q, k, v = (each.astype(np.float64) for each in (q, k, v[:200]))
+    np.testing.assert_allclose(found, np.tanh(q @ k.T) * (q @ v.T) @ k, atol=2)
 
 
 def late_product():
@@ -112,6 +130,7 @@ def check_attention(step):
         (unaligned, (WGMMA, "fence.proxy.async")),
         # Only the mbarriers of ping-pong wait for the four warps of one warpgroup.
         (ping_pong, (TMA, WGMMA, ROLES, NAMED_BARRIER, "mbarrier.init.shared::cta.b64 [$0], 4;")),
+        (three_products, ("pmevent", "mbarrier.init.shared::cta.b64 [$0], 4;")),
         (late_product, (TMA, WGMMA, "wgmma.wait_group.sync.aligned 1;")),
     ],
     ids=lambda each: getattr(each, "__name__", ""),
@@ -201,7 +220,7 @@ MISTAKES = {
     ),
     "no multicast": (clusters, (r"\.multicast::cluster(.*), 3;", r"\1;"), "deadlock"),
     "no turn passed": (ping_pong, (rf"{RELEASE}(?=(?:.*\n){{1,99}}.*m64n128k16)", ""), "deadlock"),
-    "too many registers": (clusters, (r"(setmaxnreg\.inc\S+) 224", r"\1 232"), "(?s)deadlock.*for registers"),
+    "too many registers": (clusters, (r"(setmaxnreg\.inc\S+) 232", r"\1 240"), "(?s)deadlock.*for registers"),
     "a named barrier's count": (
         ping_pong,
         (rf"({NAMED_BARRIER}\(i32 1), i32 256", r"\1, i32 288"),

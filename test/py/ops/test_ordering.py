@@ -39,7 +39,7 @@ def test_descending_sort_is_stable(target):
     check("sort", awkward(129), descending=True)
 
 
-@pytest.mark.parametrize(("width", "k"), [(1, 1), (7, 7), (7, 0), (129, 1), (1025, 40)])
+@pytest.mark.parametrize(("width", "k"), [(1, 1), (7, 7), (7, 0), (129, 1), (1025, 40), (9001, 64)])
 def test_topk_is_stable(target, width, k):
     check("topk", awkward(width), k)
 

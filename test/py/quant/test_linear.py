@@ -29,13 +29,25 @@ def test_activations_keep_their_precision(target, name, rows):
 
 
 @pytest.mark.behaviour
-@pytest.mark.parametrize(("dtype", "rows"), [(tm.bf16, 2), (tm.bf16, 70), (tm.f16, 17)])
-def test_16_bits(target, dtype, rows):
-    weight, weights = example("gptq")
+@pytest.mark.parametrize(
+    ("name", "dtype", "rows"), [("gptq", tm.bf16, 2), ("gptq", tm.bf16, 70), ("gptq", tm.f16, 17), ("Q8_0", tm.bf16, 3)]
+)
+def test_16_bits(target, name, dtype, rows):
+    weight, weights = example(name)
     x = normal(rows, weight.shape[1], dtype=dtype)
     result = fetched(linear(target, x, weight))
     assert result.dtype == dtype
     assert_product(result, x, weights, tolerance=2e-3 if dtype is tm.bf16 else 3e-4)
+
+
+@pytest.mark.behaviour
+def test_no_run_past_the_end_is_decoded(target):
+    """Its fields would be zeros, and this format divides by one."""
+    decode = tm.function(lambda codes, divisor: quant.Scaled(codes.astype(tm.i8), 1 / divisor))
+    format = quant.Format("divided", decode, codes=quant.Field(4), divisor=quant.Field(tm.f32, 128))
+    codes, x = np.random.default_rng(0).integers(0, 16, (70, 384), np.uint8), normal(2, 384, dtype=tm.bf16)
+    weight = quant.Weight(format, codes=codes, divisor=np.full((70, 3), 4, np.float32))
+    assert_product(fetched(linear(target, x, weight)), x, codes / 4, tolerance=2e-3)
 
 
 @pytest.mark.behaviour

@@ -140,6 +140,11 @@ def _first(keys: Tile, count: int, longest: int = _LONGEST_SELECTED) -> Tile:
         return _ordered(keys, None, count)
     wanted = min(isqrt(2 * size // count), _CANDIDATES // count, _LARGEST_GROUP)
     group = 1 << max(wanted, _SMALLEST_GROUP).bit_length() - 1
+    if size % group and count * group == _CANDIDATES:
+        # The few after the last whole group would double the size of a sorting network.
+        keys = _window(keys, size + -size % group)
+        keys = where(_places(keys.axes).astype(dtypes.i32) < size, keys, dtypes.integer_range(keys.storage)[1])
+        size += -size % group
     chosen = _first(reductions.min(_in_groups(keys, group), -1), count, _CANDIDATES)
     positions = _candidates(chosen, group, size)
     return _ordered(gather(keys, positions), positions, count)

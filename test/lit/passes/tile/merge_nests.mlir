@@ -40,6 +40,7 @@ func.func @joined(%x: !row {tile.alias_group = 0}, %out: !grid {tile.alias_group
 // CHECK-NOT: tile.parallel
 // CHECK: scf.for
 // CHECK: "tile.store"
+// CHECK-COUNT-2: } {tile.programs}
 // SAID: 2047 workers share the programs
 func.func @ragged(%x: !row {tile.alias_group = 0}, %out: !grid {tile.alias_group = 1}, %n: i64)
     attributes {tile.name = "ragged"} {

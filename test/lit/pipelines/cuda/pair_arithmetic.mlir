@@ -63,3 +63,47 @@ func.func @a_scale_of_another_format_or_a_fractional_zero(%p: !llvm.ptr, %i: i64
   "xir.store"(%p, %i, %second) : (!llvm.ptr, i64, !halves) -> ()
   return
 }
+
+// CHECK-LABEL: @halves_of_one_word
+// CHECK: constant{{.}}983055 : i32
+// CHECK: lop3.b32
+// CHECK-NOT: xir.narrow
+func.func @halves_of_one_word(%p: !llvm.ptr, %i: i64) {
+  %word = "xir.load"(%p, %i) : (!llvm.ptr, i64) -> i32
+  %shifts = arith.constant dense<[0, 16]> : !words
+  %mask = arith.constant dense<15> : !words
+  %both = vector.broadcast %word : i32 to !words
+  %shifted = arith.shrsi %both, %shifts : !words
+  %codes = arith.andi %shifted, %mask : !words
+  %floats = arith.sitofp %codes : !words to !floats
+  %result = "xir.narrow"(%floats) {format = "bf16"} : (!floats) -> !halves
+  "xir.store"(%p, %i, %result) : (!llvm.ptr, i64, !halves) -> ()
+  return
+}
+
+// CHECK-LABEL: @halves_of_two_words
+// CHECK-NOT: lop3.b32
+// CHECK: arith.subf {{.*}} : vector<2xbf16>
+func.func @halves_of_two_words(%p: !llvm.ptr, %i: i64) {
+  %both = "xir.load"(%p, %i) : (!llvm.ptr, i64) -> !words
+  %shifts = arith.constant dense<[0, 16]> : !words
+  %mask = arith.constant dense<15> : !words
+  %shifted = arith.shrsi %both, %shifts : !words
+  %codes = arith.andi %shifted, %mask : !words
+  %floats = arith.sitofp %codes : !words to !floats
+  %result = "xir.narrow"(%floats) {format = "bf16"} : (!floats) -> !halves
+  "xir.store"(%p, %i, %result) : (!llvm.ptr, i64, !halves) -> ()
+  return
+}
+
+// CHECK-LABEL: @signed_bytes
+// CHECK-COUNT-2: lop3.b32
+// CHECK: arith.subf {{.*}} : vector<2xbf16>
+// CHECK-NOT: xir.narrow
+func.func @signed_bytes(%p: !llvm.ptr, %i: i64) {
+  %bytes = "xir.load"(%p, %i) : (!llvm.ptr, i64) -> vector<2xi8>
+  %floats = arith.sitofp %bytes : vector<2xi8> to !floats
+  %result = "xir.narrow"(%floats) {format = "bf16"} : (!floats) -> !halves
+  "xir.store"(%p, %i, %result) : (!llvm.ptr, i64, !halves) -> ()
+  return
+}

@@ -33,10 +33,10 @@
 // The producer waits for a free stage and fills it. The consumers wait for a full one and free it.
 // RING: xir.block_lanes = 384
 // RING: "xir.init_signal"
-// RING: "xir.set_registers"() {count = 56 : i64}
+// RING: "xir.set_registers"() {count = 40 : i64}
 // RING: "xir.await_signal"
 // RING: "xir.copy_tile"
-// RING: "xir.set_registers"() {count = 224 : i64, grows}
+// RING: "xir.set_registers"() {count = 232 : i64, grows}
 // RING: "xir.await_signal"
 // RING: "xir.group_mma"
 // RING: "xir.arrive"
