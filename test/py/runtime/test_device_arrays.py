@@ -40,7 +40,7 @@ def test_an_array_comes_back_as_it_went(shape, dtype, gpu):
 def test_kernels_run_in_order_on_views_that_share_memory(gpu):
     x = normal(6, 40)
     there, total = tm.to_device(x, gpu), tm.to_device(np.zeros((2, 40), np.float32), gpu)
-    for row in range(6):
+    for row in np.arange(6):
         add(total[1], there[row, ::-1], total[1])
     np.testing.assert_allclose(total.numpy(), [np.zeros(40), x.sum(0)[::-1]], atol=1e-5)
     assert_same(there.T[3::2].numpy(), x.T[3::2])
@@ -113,6 +113,8 @@ def test_misuse_is_refused(gpu):
         there.T.reshape(24)
     with pytest.raises(tm.ArgumentError, match="cannot be pickled"):
         pickle.dumps(there)
+    with pytest.raises(tm.ArgumentError, match=r"use its \.numpy\(\)"):
+        np.asarray(there)
     with pytest.raises(tm.ArgumentError, match="must be an array"):
         tm.to_device([1, 2], gpu)
     with pytest.raises(tm.TargetError, match="takes the target of a GPU"):

@@ -7,7 +7,7 @@ import os
 import struct
 import weakref
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -78,6 +78,10 @@ class DeviceArray:
     def __reduce__(self) -> str:
         raise ArgumentError("an array on a GPU cannot be pickled or copied: use its .numpy()", caller_location())
 
+    def __array__(self, *_: object, **__: object) -> NoReturn:
+        """Or NumPy would take it for one object."""
+        raise ArgumentError(f"NumPy cannot read {self!r}: use its .numpy()", caller_location())
+
     def numpy(self) -> NDArray[Any]:
         """A contiguous copy on the host. It waits for the kernels that were called before."""
         refuse_in_graph("a copy to the host", "read the array after the graph has been called")
@@ -115,7 +119,9 @@ class DeviceArray:
 
     def __getitem__(self, index: Any) -> Self:
         items = index if isinstance(index, tuple) else (index,)
-        if not all(each is None or each is ... or type(each) in (int, slice) for each in items):
+        if not all(
+            each is None or each is ... or type(each) in (int, slice) or isinstance(each, np.integer) for each in items
+        ):
             raise refusal("index", "must be made of integers, slices, None and ...")
         return self._like(self._array.bits()[items if ... in items else (*items, ...)])
 
