@@ -6,6 +6,7 @@ apply, and with --temperature so do its top_k, top_p and min_p.
 
 import argparse
 import hashlib
+import os
 import statistics
 import sys
 import time
@@ -142,6 +143,8 @@ def main() -> None:
         sys.exit(f"error: {failure.cause}" + " (--raw needs no template)" * ("chat template in" in failure.cause))
     except ModuleNotFoundError as missing:
         sys.exit(f"error: this needs the package {missing.name}")
+    except BrokenPipeError:  # The reader has seen enough. Python would complain as it flushes.
+        os._exit(1)
     except KeyboardInterrupt:
         sys.exit(130)
 

@@ -1,6 +1,7 @@
 """Finds a checkpoint in Hugging Face's layout, and reads its files so that an error names the file and the key."""
 
 import json
+import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -36,7 +37,8 @@ def find(model: str) -> Path:
 
         if model.endswith(".gguf"):
             owner, name, file = model.split("/", 2)
-            return Path(huggingface_hub.hf_hub_download(f"{owner}/{name}", file))
+            files = [huggingface_hub.hf_hub_download(f"{owner}/{name}", each) for each in splits(file)]
+            return Path(files[0])
         folder = Path(huggingface_hub.hf_hub_download(model, "config.json")).parent
         is_cached = any(folder.glob("*.safetensors"))
         for name in _FILES:
@@ -48,6 +50,13 @@ def find(model: str) -> Path:
     except Exception as error:  # What is raised depends on the hub's HTTP library.
         reason = str(error).strip().partition("\n")[0]
         raise CheckpointError(f"{model} is not a folder or a file, and could not be downloaded: {reason}") from None
+
+
+def splits(name: str) -> list[str]:
+    """The names of all the parts of a GGUF file, from that of the first."""
+    if not (found := re.fullmatch(r"(.*)-00001-of-(\d{5})\.gguf", name)):
+        return [name]
+    return [f"{found[1]}-{number:05}-of-{found[2]}.gguf" for number in range(1, int(found[2]) + 1)]
 
 
 def _download(model: str, name: str, folder: Path, is_cached: bool) -> None:
@@ -100,6 +109,9 @@ class Settings(dict[str, Any]):
     def without_nulls(self) -> "Settings":
         """For keys whose null stands for the default."""
         return Settings({key: value for key, value in self.items() if value is not None}, self.path, self._prefix)
+
+    def with_defaults(self, defaults: Mapping[str, Any]) -> "Settings":
+        return Settings({**defaults, **self}, self.path, self._prefix)
 
     def section(self, key: str) -> "Settings":
         """A nested object, which is empty if it is null or missing."""

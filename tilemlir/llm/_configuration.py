@@ -103,12 +103,19 @@ class Config(NamedTuple):
 
 
 def read_config(folder: Path) -> Config:
-    return config_of(read_settings(folder / "config.json"))
+    stored = read_settings(folder / "config.json")
+    if stored.get("model_type") != "gemma3" or not (text := stored.section("text_config")):
+        return config_of(stored)
+    # The larger Gemmas come with a vision tower, and then transformers caps no logits.
+    stored.refuse(_UNSUPPORTED)
+    text.refuse({"final_logit_softcapping": ()})
+    text["model_type"] = text.choice("model_type", ["gemma3_text"], "gemma3_text")
+    return config_of(text)._replace(is_tied=stored.without_nulls().flag("tie_word_embeddings", True))
 
 
 def config_of(stored: Settings) -> Config:
     family = stored.choice("model_type", list(_DEFAULTS))
-    config, is_gemma = Settings(_DEFAULTS[family] | stored, stored.path), family == "gemma3_text"
+    config, is_gemma = stored.with_defaults(_DEFAULTS[family]), family == "gemma3_text"
     check_supported(config)
     width = config.integer("hidden_size")
     heads, shared_heads, head_size = read_heads(config, width, "num_attention_heads", "num_key_value_heads", "head_dim")

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from tilemlir import dtypes, quant
 from tilemlir.errors import ArgumentError
-from tilemlir.llm._checkpoint import CheckpointError, Settings, read
+from tilemlir.llm._checkpoint import CheckpointError, Settings, read, splits
 from tilemlir.llm._configuration import Config, Experts, read_chosen, read_heads
 from tilemlir.llm._rope import Rope, Yarn
 from tilemlir.llm._source import Move, Shape, Source, joined
@@ -190,7 +190,6 @@ def _opened(path: Path) -> tuple[Settings, list[Any]]:
 
 def _other_splits(path: Path, metadata: Settings) -> list[Path]:
     count = metadata.integer("split.count", 0, least=0)
-    stem = path.name.removesuffix(f"-00001-of-{count:05}.gguf")
-    if count > 1 and stem == path.name:
+    if count > 1 and len(splits(path.name)) != count:
         raise metadata.error("split.count", f"so load the file whose name ends in -00001-of-{count:05}.gguf")
-    return [path.with_name(f"{stem}-{number:05}-of-{count:05}.gguf") for number in range(2, count + 1)]
+    return [path.with_name(name) for name in splits(path.name)[1:count]]

@@ -19,6 +19,8 @@ from tilemlir.llm._source import Move, Shape, Source, joined
 _FLOATS = ("BF16", "F16", "F32", "F64")
 _DERIVED = "rotary_emb.inv_freq"
 """Older checkpoints store this table, which follows from config.json. transformers ignores it too."""
+_VISION = ("vision_tower.", "multi_modal_projector.")
+"""The parts of a Gemma that only images pass through."""
 _METHODS: dict[str, dict[str, tuple[Any, ...]]] = {
     "gptq": {"bits": (4,), "checkpoint_format": ("gptq",), "format": ("gptq",), "is_marlin_format": (False,)},
     "awq": {"bits": (4,), "version": ("gemm", "GEMM"), "format": ("gemm",), "zero_point": (True,)},
@@ -37,9 +39,16 @@ class Tensors(Source):
         self._quantisation = config.section("quantization_config")
         self._method = None if config.get("quantization_config") is None else _method(self._quantisation)
         self._fp8: dict[Path, dict[str, Any]] = {}
-        super().__init__(folder, _indexed(index) if is_present(index) else _unindexed(folder))
+        files = _indexed(index) if is_present(index) else _unindexed(folder)
+        self._own_names: dict[str, str] = {}
+        if config.get("model_type") == "gemma3":
+            files = {name: file for name, file in files.items() if not name.removeprefix("model.").startswith(_VISION)}
+            self._own_names = {name.replace("language_model.", "", 1): name for name in files}
+        super().__init__(folder, files)
 
     def take(self, name: str, shape: Shape | None = None, dtypes: tuple[str, ...] = _FLOATS) -> NDArray[Any]:
+        name = self._own_name(name)
+
         def load(path: Path) -> NDArray[Any]:
             with safetensors.safe_open(path, framework="np") as file:
                 stored = file.get_slice(name)
@@ -83,6 +92,9 @@ class Tensors(Source):
             if self.take(name).any():
                 self._left[name] = path
         super().refuse_rest(prefixes)
+
+    def _own_name(self, name: str) -> str:
+        return self._own_names.get(name, name)
 
     def _matrix(self, name: str, shape: Shape, move: Move) -> Any:
         """Which layers are quantised shows in their tensors."""

@@ -232,6 +232,20 @@ def test_yarn_that_is_added_to_a_model_makes_it_longer(folder):
     assert llm.load(folder).positions == 1024
 
 
+@pytest.mark.parametrize("has_hub_names", [True, False])
+def test_a_gemma_with_a_vision_tower_serves_text(has_hub_names, tmp_path):
+    text = transformers.AutoConfig.from_pretrained(save(tmp_path, "gemma3_text", final_logit_softcapping=None))
+    sizes = ("hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads", "image_size", "patch_size")
+    config = transformers.Gemma3Config(text_config=text, vision_config=dict.fromkeys(sizes, 1), mm_tokens_per_image=1)
+    whole = transformers.AutoModelForCausalLM.from_config(config)
+    whole.model.language_model.load_state_dict(peer(tmp_path).model.state_dict())
+    whole.bfloat16().save_pretrained(tmp_path, save_original_format=has_hub_names)
+    assert_as_transformers(tmp_path)
+    edit_tensors(tmp_path / "model.safetensors", lambda _: {"audio_tower.weight": torch.ones(1)})
+    with pytest.raises(CheckpointError, match=r"does not use: audio_tower\.weight"):
+        llm.load(tmp_path)
+
+
 def test_experts_may_be_stored_as_stacks(tmp_path):
     reference = peer(save(tmp_path, "qwen3_moe"))
     stacks = {name: each.bfloat16() for name, each in reference.state_dict().items()}

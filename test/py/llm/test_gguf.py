@@ -2,9 +2,11 @@
 
 import copy
 import json
+import shutil
 from pathlib import Path
 
 import gguf
+import huggingface_hub
 import numpy as np
 import pytest
 import transformers
@@ -76,6 +78,13 @@ def test_a_file_that_is_cut_short_is_refused(llama, tmp_path):
         path.write_bytes(whole[:size])
         with pytest.raises(llm.CheckpointError, match=r"a\.gguf cannot be read"):
             llm.load(path)
+
+
+def test_every_part_of_a_file_on_the_hub_is_downloaded(llama, tmp_path, monkeypatch):
+    (tmp_path / "hub").mkdir()
+    write(tmp_path / "hub" / "a.gguf", llama, split_max_tensors=20)
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda _, name: shutil.copy(tmp_path / name, tmp_path))
+    assert llm.load("owner/name/hub/a-00001-of-00002.gguf").path == str(tmp_path / "a-00001-of-00002.gguf")
 
 
 def test_a_folder_of_files_names_one(llama, tmp_path):
