@@ -1,5 +1,6 @@
 """Weights are repacked with NumPy. This brings arrays of any library to the host, and takes the results back."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from tilemlir.runtime import allocation, arrays, ndarrays, tensors
 from tilemlir.runtime.array import HOST, refusal
 
 Host = NDArray[Any]
+_LINE_BYTES = 64
 
 
 class Place(NamedTuple):
@@ -21,20 +23,28 @@ class Place(NamedTuple):
         found = arrays.read(array, name)
         return cls(found.device, found.kind == "torch")
 
-    def copy(self, values: Host) -> Any:
-        """It is contiguous, and shares no memory with anything that the user has."""
-        dtype, family = ndarrays.dtype_of(values.dtype, "array"), self.device.partition(":")[0]
+    def copies(self, parts: Sequence[Host]) -> list[Any]:
+        """They are contiguous, and share no memory with anything that the user has."""
+        family = self.device.partition(":")[0]
         if family != HOST and not self.is_torch:
-            return tm.to_device(values, family)
-        if self.is_torch:
-            with tensors.torch().inference_mode(False):
-                tensor = tensors.torch().empty(values.shape, dtype=tensors.torch_dtype(dtype), device=HOST)
-                tensors.read(tensor, "array").numpy()[...] = values
-                return tensor.to(self.device)
-        array = allocation.allocate(None, values.shape, dtype)
-        array[...] = values
-        array.flags.writeable = False
-        return array
+            return [tm.to_device(each, family) for each in parts]
+        # NumPy asks for huge pages in a large allocation, and memory then delivers a twentieth more.
+        starts = np.cumsum([0, *(each.nbytes + -each.nbytes % _LINE_BYTES for each in parts)])
+        memory = allocation.allocate(None, (int(starts[-1]),), tm.u8)
+        copies = [np.ndarray(each.shape, each.dtype, memory, start) for each, start in zip(parts, starts, strict=False)]
+        for copy, values in zip(copies, parts, strict=True):
+            copy[...] = values
+        return list(map(self._tensor, copies)) if self.is_torch else copies
+
+    def _tensor(self, values: Host) -> Any:
+        dtype = tensors.torch_dtype(ndarrays.dtype_of(values.dtype, "array"))
+        with tensors.torch().inference_mode(False):
+            return tensors.torch().from_numpy(as_integers(values)).view(dtype).to(self.device)
+
+
+def as_integers(values: Host) -> Host:
+    """A view of the bits, which PyTorch takes whatever the dtype."""
+    return values.view(f"i{values.itemsize}")
 
 
 def on_host(array: Any, name: str, *ranks: int) -> Host:

@@ -1,8 +1,10 @@
 """A quantised matrix, outside a kernel and inside one."""
 
 import functools
+import itertools
 import math
 import operator
+import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
@@ -13,7 +15,7 @@ import tilemlir as tm
 from tilemlir.language.arrays import Array
 from tilemlir.language.coordinates import coordinates_of
 from tilemlir.quant._format import Format, Scaled
-from tilemlir.quant._host import Host, Place, on_host, padded
+from tilemlir.quant._host import Host, Place, as_integers, on_host, padded
 from tilemlir.quant._layouts import PANELS, ROWS, Layout
 from tilemlir.runtime import allocation, arrays, ndarrays, settings, targets, tensors
 from tilemlir.runtime.array import HOST, refusal
@@ -33,6 +35,15 @@ class _Packing(Constant):
     run: int
     is_reordered: bool
 
+    @functools.cached_property
+    def key(self) -> str:
+        """Names it in a graph of PyTorch's. The number tells formats apart that differ only in their functions."""
+        key = next(
+            each for number in itertools.count() if (each := f"{self!r}, {self.rank} axes #{number}") not in PACKINGS
+        )
+        PACKINGS[key] = self
+        return key
+
     @property
     def layout(self) -> Layout:
         return PANELS if self.is_for_host else ROWS
@@ -42,6 +53,9 @@ class _Packing(Constant):
         return f"{self.format} in {layout}, with runs of {self.run}{', reordered' * self.is_reordered}"
 
 
+PACKINGS = weakref.WeakValueDictionary[str, _Packing]()
+Flat = tuple[str, tuple[Any, ...], tuple[Any, ...]]
+"""A packing's key, a shape and arrays. torch.compile can read these of a weight, and none of its items."""
 # The native launcher knows a compile-time argument by its address.
 _packing = functools.lru_cache(1024)(_Packing)
 
@@ -54,8 +68,8 @@ class Weight(tuple[Any, ...]):
 
     # Kernels take it as they take a named tuple: its packing, its extents, an array for each field, and last, if the
     # inputs are reordered, the place of each and the input at each place.
-    __slots__ = ()
     _fields = ()
+    _flat: "Flat"
 
     def __new__(cls, format: Format, /, **fields: Any) -> "Weight":
         """From an array `[..., outputs, groups]` for each of the format's fields. It is where those are."""
@@ -74,7 +88,11 @@ class Weight(tuple[Any, ...]):
 
     @classmethod
     def _make(cls, items: Iterable[Any]) -> "Weight":
-        return tuple.__new__(cls, items)
+        weight = tuple.__new__(cls, items)
+        if not isinstance(weight._arrays[0], Array):
+            plain = (as_integers(each) if isinstance(each, np.ndarray) else each for each in weight._arrays)
+            weight._flat = weight._packing.key, weight.shape, tuple(plain)
+        return weight
 
     @property
     def _packing(self) -> _Packing:
@@ -243,7 +261,7 @@ def packed(
     if order is not None:
         places = np.argsort(order, kind="stable")[np.count_nonzero(order < 0) :].astype(np.int32)
         stored, columns = [*stored, places, order], len(places)
-    return Weight._make((packing, *leading, columns, *map(place.copy, stored)))
+    return Weight._make((packing, *leading, columns, *place.copies(stored)))
 
 
 def _as_stored(values: Host, name: str, type: tm.DType | int) -> Host:

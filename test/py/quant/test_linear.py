@@ -123,10 +123,30 @@ def test_gradients_reach_x_and_the_bias(device, name):
     np.testing.assert_allclose(bias.grad.cpu(), grad.sum((0, 1)), atol=1e-5)
 
 
-def test_under_torch_compile(interpreter):
-    (weight, weights), x = example("Q4_0"), torch.ones(2, 160, requires_grad=True)
-    torch.compile(lambda x: ops.linear(2 * x, weight).sum(), backend="eager")(x).backward()
-    assert_product(x.grad, np.full((2, 37), 2), weights.T)
+@pytest.mark.parametrize("library", [np.asarray, torch.tensor])
+def test_one_whole_graph_serves_all_weights_of_a_kind(interpreter, library):
+    torch.compiler.reset()
+    compiled = torch.compile(lambda x, w, bias: ops.linear(2 * x, w, bias), fullgraph=True, backend="aot_eager")
+    for seed, stance in enumerate(("default", "fail_on_recompile")):
+        weight, grad = quant.quantize(library(normal(5, 160, seed=seed)), "int4"), normal(2, 5)
+        x, bias = (torch.tensor(normal(*shape), requires_grad=True) for shape in ((2, 160), (5,)))
+        with torch.compiler.set_stance(stance):
+            (result := compiled(x, weight, bias)).backward(torch.tensor(grad))
+        weights = np.float64(fetched(weight.dequantize()))
+        assert_product(result.detach(), 2 * normal(2, 160), weights, normal(5))
+        assert_product(x.grad, 2 * grad, weights.T)
+        np.testing.assert_allclose(bias.grad, grad.sum(0), atol=1e-6)
+
+
+def test_an_exported_program_keeps_the_weights(interpreter):
+    class Layer(torch.nn.Module):
+        def forward(self, x):
+            return ops.linear(x, weight)
+
+    (weight, weights), x = example("Q4_0"), normal(2, 160)
+    assert_product(torch.export.export(Layer(), (torch.tensor(x),)).module()(torch.tensor(x)), x, weights)
+    with pytest.raises(Exception, match="whose values a strict export loses"):
+        torch.export.export(Layer(), (torch.tensor(x),), strict=True)
 
 
 def test_refusals():
