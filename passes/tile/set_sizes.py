@@ -1,6 +1,7 @@
 """Gives the automatic domains their sizes."""
 
 from dataclasses import dataclass
+from math import gcd
 
 from mlir import ir
 
@@ -97,11 +98,11 @@ def _are_rows(graph: Graph, length: Value) -> bool:
 
 
 def _period(value: Value, size: int, depth: int = 4) -> int:
-    """The width of the panels that positions are cut into, as by `n.index % 16`, if it divides the tile's size."""
+    """The width of the panels that positions are cut into, as by `n.index % 16`, or its part that divides `size`."""
     periods = [1]
     for user in value.users if depth else ():
-        if user.name == "arith.andi" and (mask := int(splat_of(user.operands[1]) or 0)) > 0 and size % (mask + 1) == 0:
-            periods.append(mask + 1)
+        if user.name == "arith.andi" and (mask := int(splat_of(user.operands[1]) or 0)) > 0:
+            periods.append(gcd(size, mask + 1))
         elif isinstance(user, Reindex) or user.name == "arith.addi":
             periods.append(_period(user.result, size, depth - 1))
     return max(periods)

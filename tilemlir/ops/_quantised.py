@@ -17,6 +17,8 @@ ACTIVATIONS = {"int8": tm.i8, "fp8": tm.f8e4m3}
 # With more rows than these, to scale the sums of each group costs more than to scale its weights.
 _MOST_ROWS_BY_GROUPS = {False: 32, True: 64}
 _FEW_ROWS = 64
+# As many rows of `x` as a CPU's prefetcher follows side by side.
+_ROWS_ROUNDED = 16
 # A shorter run is not worth a product of its own.
 _SHORTEST_RUN = 16
 _LINE_BITS, _MOST_RUNS = 1024, 8
@@ -84,8 +86,8 @@ def _runs_a_trip(x: Any, weight: Any, form: Form) -> int:
     return 1 if straddles else max(1, int(width // weight.run))
 
 
-def _rows_of(x: Any, form: Form) -> Any:
-    return 1 if form is Form.ONE_ROW else tm.tiles(x.shape[0])
+def _rows_of(x: Any, form: Form, size: int | None = None) -> Any:
+    return 1 if form is Form.ONE_ROW else tm.tiles(x.shape[0], size)
 
 
 def _rows_in(program: Any, form: Form) -> Any:
@@ -172,7 +174,7 @@ def _both_quantised(x: Any, weight: Any, bias: Any, out: Any, dtype: tm.DType, f
     run, on_gpu = _run_of(weight), form is Form.GPU
     shape = (tm.cdiv(x.shape[1], run), x.shape[0])
     codes, steps, sums = tm.scratch((*shape, run), dtype), tm.scratch(shape), tm.scratch(shape)
-    for m, group in tm.parallel(_rows_of(x, form), shape[0]):
+    for m, group in tm.parallel(_rows_of(x, form, None if on_gpu else _ROWS_ROUNDED), shape[0]):
         m = _rows_in(m, form)
         inputs = tm.load(x, (m, group * run + tm.arange(run))).astype(tm.f32)
         step = tm.max(abs(inputs), 1) / dtypes.SATURATION.get(dtype, 127)
@@ -190,7 +192,11 @@ def _both_quantised(x: Any, weight: Any, bias: Any, out: Any, dtype: tm.DType, f
                 rows, values = rows.astype(wide), values.astype(wide)
             of_rows = steps[group, m][None, :], sums[group, m][None, :]
             scale, zero, offset, step, summed = (_oriented(each, on_gpu) for each in (*shared, *of_rows))
-            part = _product(rows, values, on_gpu).astype(tm.f32)
+            if values.dtype == tm.i8 and type(zero) is int and abs(zero) < 256 and not on_gpu:
+                # A dot instruction adds to its seed for nothing.
+                part, zero = tm.mma(rows, values.T, (summed * -zero).astype(tm.i32)).astype(tm.f32), None
+            else:
+                part = _product(rows, values, on_gpu).astype(tm.f32)
             part = (part if zero is None else part - zero * summed) * scale
             total += (part if offset is None else part + offset * summed) * step
         total = total.T if on_gpu else total

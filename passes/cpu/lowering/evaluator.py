@@ -229,6 +229,8 @@ class Evaluator(TileEvaluator):
     def _transposed(self, value: Value, position: Position) -> Packet | None:
         assert self.square
         emit, node = self.emit, value.node
+        if node is not None and is_computed(value) and not isinstance(node, Load):
+            return self._computed_across(node, position)
         if node is not None and is_computed(value):
             if any(self._needs_test(node, axis) for axis in unproven_axes(node)):
                 return None
@@ -250,6 +252,22 @@ class Evaluator(TileEvaluator):
             columns = list(xir.TransposeOp.create([row.value for row in rows]).operation.results)
             emit.remember((self.epoch, value, starts), columns)
         return Packet(elementwise.held_as(value.element), columns[self.square.row], 0, True)
+
+    def _computed_across(self, node: Node, position: Position) -> Packet:
+        """The square is computed with its lanes along the other of its last two axes."""
+        emit, square = self.emit, self.square
+        assert square
+        across = len(position) - (2 if position[-1].varies else 1)
+        corner = (*position[:across], emit.add(position[across], index(-square.row)), *position[across + 1 :])
+        columns: list[ir.Value] | None = emit.recall(key := (self.epoch, node, corner))
+        if columns is None:
+            self.square, rows = None, []
+            for lane in range(emit.width):
+                place = [emit.extract(each, lane) for each in corner]
+                place[across] = emit.lanes(place[across], emit.width)
+                rows.append(emit.vector(self.compute(node, tuple(place), Mask())))
+            self.square, columns = square, emit.remember(key, list(xir.TransposeOp.create(rows).operation.results))
+        return Packet(node.result.element, columns[square.row], 0, True)
 
 
 def _is_converted_load(value: Value) -> bool:

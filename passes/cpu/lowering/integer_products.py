@@ -7,6 +7,7 @@ from tilemlir.passes.analysis.nodes import Mma
 from tilemlir.passes.cpu.lowering import fields, loops
 from tilemlir.passes.cpu.lowering.evaluator import Evaluator
 from tilemlir.passes.cpu.lowering.loops import Carries, Span, Stop
+from tilemlir.passes.cpu.lowering.memory import Buffer
 from tilemlir.passes.cpu.lowering.products import A, B, Fetch, Multiplier
 from tilemlir.passes.cpu.lowering.words import Words
 from tilemlir.passes.cpu.schedule.fields import words_behind
@@ -30,31 +31,48 @@ class IntegerMultiplier(Multiplier):
     def _pack(self, operand: int, packing: Packing, rows: Span, columns: Span) -> None:
         if operand == A:
             super()._pack(operand, packing, rows, columns)
-            count = self.emit.subtract(rows.stop, rows.start)
-            self.emit.loop(ZERO, count, 1, (), lambda row, _: self._end_row(packing, row))
+            self._end_rows(packing, Span(ZERO, self.emit.subtract(rows.stop, rows.start), rows.size))
         elif self.product.along_k or self.product.staged:
             super()._pack(operand, packing, rows, columns)
         else:
             loops.versioned(self.ev, packing.sweep.expression, partial(self._interleave_rows, packing))
 
-    def _end_row(self, packing: Packing, row: Packet) -> Carries:
+    def _end_rows(self, packing: Packing, rows: Span) -> None:
         """Zeros after a row of A cancel whatever fills the last word of B."""
         emit, a, stop = self.emit, self.ev.buffers[packing.snapshot], self.k.stop
-        if self.product.along_k:
-            stop = emit.round_down(stop, self.product.k_unroll * emit.width)
-        else:
+
+        def end(row: Packet, _: Carries) -> Carries:
             with emit.vectors_of(self.dot.terms * emit.width):
                 a.write((row, emit.lanes(stop, emit.width)), emit.number(0, self.dot.element), Mask())
+            return []
+
+        if self.product.along_k:
+            stop = emit.round_down(stop, self.product.k_unroll * emit.width)
+        elif self.dot.excesses or not self.product.is_brief:
+            emit.loop(ZERO, rows.stop, 1, (), end)
         if self.dot.excesses:
-            zero = emit.number(0, "i32")
+            self._find_corrections(self.ev.buffers[self.dot.excesses], rows, stop)
+
+    def _find_corrections(self, corrections: Buffer, rows: Span, stop: Packet) -> None:
+        """A few rows at a time, which share the shuffles that sum their lanes."""
+        emit, zero, count = self.emit, self.emit.number(0, "i32"), min(rows.size, self.product.rows, self.emit.width)
+
+        def some(top: Packet, _: Carries) -> Carries:
+            numbers = self._clamped(top, count, rows)
 
             def step(k: Packet, totals: Carries) -> Carries:
-                words = self.words.along(self._terms(self.product, A, row), k)
-                return [self.words.multiply_add(words, self.words.flipped(zero), totals[0])]
+                words = (self.words.along(self._terms(self.product, A, row), k) for row in numbers)
+                return [
+                    self.words.multiply_add(a, self.words.flipped(zero), total)
+                    for a, total in zip(words, totals, strict=True)
+                ]
 
-            totals = emit.loop(ZERO, stop, self.dot.terms * emit.width, [zero], step, True)
-            self.ev.buffers[self.dot.excesses].write([row], self._sums(totals)[0], Mask())
-        return []
+            totals = emit.loop(ZERO, stop, self.dot.terms * emit.width, [zero] * len(numbers), step, True)
+            for row, excess in zip(numbers, self._sums(totals), strict=True):
+                corrections.write([row], emit.subtract(zero, excess), Mask())
+            return []
+
+        emit.loop(ZERO, rows.stop, count, (), some)
 
     def _word_of_b(self, k: Packet, column: Packet, mask: Mask) -> Packet:
         emit, last, terms = self.emit, self.emit.subtract(self.k.stop, ONE), self.dot.terms
@@ -162,6 +180,6 @@ class IntegerMultiplier(Multiplier):
     def _less_excesses(self, rows: Sequence[Packet], outputs: Carries) -> Carries:
         if self.dot.excesses is None:
             return outputs
-        excesses = [self.ev.buffers[self.dot.excesses].read([row], Mask()) for row in rows]
+        corrections = [self.ev.buffers[self.dot.excesses].read([row], Mask()) for row in rows]
         across = len(outputs) // len(rows)
-        return [self.emit.subtract(each, excesses[number // across]) for number, each in enumerate(outputs)]
+        return [self.emit.add(each, corrections[number // across]) for number, each in enumerate(outputs)]

@@ -25,6 +25,7 @@ from tilemlir.passes.cpu.schedule.kernel import Schedule
 from tilemlir.passes.cpu.schedule.patterns import is_pattern
 from tilemlir.passes.cpu.schedule.reductions import group_packets
 from tilemlir.passes.cpu.schedule.sorts import count_sort
+from tilemlir.passes.cpu.schedule.sweeps import reads_of
 from tilemlir.passes.planner.work import Work
 
 # Most ops of an index pattern fold, or are scalar and shared by the packets of a step.
@@ -114,13 +115,12 @@ class InstructionCounter:
         for node, slopes in sweep.expression.operations:
             hoisted = axis is not None and not any(slope[axis] != 0 for slope in slopes)
             work.arithmetic += (rows if hoisted else packets) * self._instructions(node, sweep.written_out)
+        work.exchanges += packets * (sweep.width.bit_length() - 1) * len(sweep.transposed)
+        across = reads_of(sweep.expression, sweep.transposed) if sweep.transposed else ()
         for access in sweep.expression.reads:
-            tile = access.node.result if access.node else access.source
-            if tile in sweep.transposed:
-                work.exchanges += packets * (sweep.width.bit_length() - 1)
             is_hoisted = sweep.sinks and axis is not None and sweep.width > 1 and not access.moves(axis)
             count = rows if is_hoisted and not sweep.transposed else packets
-            self._access(access, sweep.block_axis if tile in sweep.transposed else axis, count, True, sweep.written_out)
+            self._access(access, sweep.block_axis if access in across else axis, count, True, sweep.written_out)
         for access in sweep.expression.writes:
             self._access(access, axis, packets, False, sweep.written_out)
         for each in sweep.prefetches:

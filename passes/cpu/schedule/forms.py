@@ -156,7 +156,7 @@ class IntegerDot:
 
     format: str
     excesses: Snapshot | None = None
-    """Where the instruction mixes signs, B's top bits are flipped. This has what that adds to each row's outputs."""
+    """Where the instruction mixes signs, B's top bits are flipped. This has what that adds to each row, negated."""
     is_b_small: bool = False
     """Whether B's terms are from 0 to 127, and so need no flip."""
     steps_in_halves: int = 0

@@ -6,7 +6,7 @@ from tilemlir.passes.analysis.nodes import Mma, Parallel
 from tilemlir.passes.base import remark
 from tilemlir.passes.cpu.schedule.forms import Method, Product, Sweep
 from tilemlir.passes.cpu.schedule.kernel import Schedule
-from tilemlir.passes.cpu.schedule.sweeps import Context
+from tilemlir.passes.cpu.schedule.sweeps import Context, reads_of
 
 _FEWEST_ELEMENTS = 64
 
@@ -73,7 +73,7 @@ def _of_sweep(context: Context, sweep: Sweep) -> None:
         return
     for access in (*sweep.expression.reads, *sweep.expression.writes):
         node = access.node
-        if node and context.step(access, axis) is None and not sweep.transposed.intersection(node.results):
+        if node and context.step(access, axis) is None and access not in reads_of(sweep.expression, sweep.transposed):
             cause = "its indices are computed" if not access.exact else "its neighbours are not neighbours in memory"
             message = f"this access moves one element at a time, since {cause}: keep a range on the contiguous axis"
             remark(node.operation, message, True, 2)

@@ -1,10 +1,10 @@
 """Chooses the shape of a loop: the axis that lanes run along, what is transposed, and how far it is unrolled."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from math import ceil, prod
 
-from tilemlir.passes.analysis.expression import Access, Expression
+from tilemlir.passes.analysis.expression import Access, Expression, identity
 from tilemlir.passes.analysis.graph import static_length
 from tilemlir.passes.analysis.hardware import Hardware
 from tilemlir.passes.analysis.nodes import Gather, Load, Node, Value
@@ -13,7 +13,7 @@ from tilemlir.passes.analysis.typical import Typical
 from tilemlir.passes.cpu.schedule.bounds import index_tile, tests_by_rows
 from tilemlir.passes.cpu.schedule.forms import Snapshot, Sweep
 from tilemlir.passes.cpu.schedule.lanes import Lanes
-from tilemlir.passes.cpu.schedule.patterns import quotient_of, remainder_of, repeats_neighbours
+from tilemlir.passes.cpu.schedule.patterns import is_computed, quotient_of, remainder_of, repeats_neighbours
 
 # The most instructions that unrolling may grow a loop's body to, and that a sweep with no loops may have.
 _UNROLLED_INSTRUCTIONS = 96
@@ -112,6 +112,17 @@ def packets(typical: Sequence[float], axis: int, width: int) -> float:
     return prod(max(1, ceil(length / width) if each == axis else length) for each, length in enumerate(typical))
 
 
+def reads_of(expression: Expression, tiles: Collection[Value]) -> list[Access]:
+    """Those that are some tiles, or that those are computed from."""
+    parts = Expression(expression.rank, is_computed)
+    for node, slopes in expression.operations:
+        if node.result in tiles:
+            parts.read(node.result, slopes)
+    return [
+        each for each in expression.reads if (each.node.result if each.node else each.source) in tiles
+    ] + parts.reads
+
+
 def plan_sweep(
     context: Context,
     shape: tuple[int, ...],
@@ -132,7 +143,8 @@ def plan_sweep(
         options = [(axis, *_transposition(context, shape, typical, expression, axis)) for axis in candidates]
 
         def cost(option: tuple[int, int | None, frozenset[Value]]) -> float:
-            saved = len(option[2]) * (context.width - context.width.bit_length())
+            strided = sum(context.step(each, option[0]) is None for each in reads_of(expression, option[2]))
+            saved = strided * context.width - len(option[2]) * context.width.bit_length()
             return packets(typical, option[0], context.width) * (packet_cost(context, expression, option[0]) - saved)
 
         sweep.lane_axis, sweep.block_axis, sweep.transposed = min(options, key=cost)
@@ -171,9 +183,13 @@ def _transposition(
 ) -> tuple[int | None, frozenset[Value]]:
     """The axis along which most of the reads that are strided along `axis` are contiguous, and those reads."""
     width = context.width
-    if width > 16 or expression.instructions > _TRANSPOSED_INSTRUCTIONS:
+    if width > 16 or min(shape[axis], 2 * typical[axis]) < width:
         return None, frozenset()
-    if min(shape[axis], 2 * typical[axis]) < width:
+    other = 2 * len(shape) - 3 - axis  # Of the last two axes.
+    has_squares = 0 <= other < len(shape) and min(shape[other], 2 * typical[other]) >= width
+    if has_squares and (decoded := _decoded_across(context, shape, expression, axis, other)):
+        return other, frozenset([decoded])
+    if expression.instructions > _TRANSPOSED_INSTRUCTIONS:
         return None, frozenset()
     tiles = [access.node.result if access.node else access.source for access in expression.reads]
     by_axis: dict[int, set[Value]] = {}
@@ -184,3 +200,25 @@ def _transposition(
                     by_axis.setdefault(other, set()).add(tile)
     best = max(by_axis, key=lambda other: len(by_axis[other]), default=None)
     return best, frozenset(() if best is None else by_axis[best])
+
+
+def _decoded_across(
+    context: Context, shape: Sequence[int], expression: Expression, axis: int, other: int
+) -> Value | None:
+    """The outermost tile that is computed from panels whose lanes run along `other`. It is transposed whole."""
+    if not any(each.node and context.panel_of(each, other) for each in expression.reads):
+        return None
+    nodes = [node for node, _ in expression.operations]
+    for node, slopes in expression.operations:
+        tile = node.result
+        if not is_computed(tile) or tile.shape != tuple(shape) or tile.itemsize != 4 or nodes.count(node) > 1:
+            continue
+        part = Expression(expression.rank, is_computed)
+        part.read(tile, slopes)
+        if (
+            slopes == identity(expression.rank)
+            and context.is_contiguous(part, other)
+            and not context.is_contiguous(part, axis)
+        ):
+            return tile
+    return None

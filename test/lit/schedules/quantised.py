@@ -98,3 +98,16 @@ X, OUT = arrays(tm.bf16, (2048, 1024), (2048, 1024))
 # CHECK: atom wgmma bf16
 # CHECK: A: registers
 show("many rows on Hopper", _quantised._decoding, X, CODES, None, OUT, True, target="cuda:sm_90")
+
+
+# CHECK-LABEL: == whole rows are decoded across panels
+# CHECK: transposes squares
+# CHECK-NOT: one element at a time
+Q6_K = quant.from_gguf(np.zeros((256, 210), np.uint8), "Q6_K")
+show(
+    "whole rows are decoded across panels",
+    quant._weight._decode,
+    Q6_K,
+    *arrays(tm.f32, (256, 256)),
+    target="cpu:haswell",
+)
