@@ -79,6 +79,15 @@ def normal(*shapes: Shape) -> list[Input]:
     return [Input(shape) for shape in shapes]
 
 
+def uniform(shape: Shape, low: float, high: float, dtype: tm.DType | None = None) -> Input:
+    return Input(
+        shape,
+        dtype,
+        lambda random, shape: random.uniform(low, high, shape),
+        lambda tensor, random: tensor.uniform_(low, high, generator=random),
+    )
+
+
 def scaled(shape: Shape, deviation: float) -> Input:
     return Input(
         shape,

@@ -13,7 +13,7 @@ from torch.nn import functional
 import tilemlir as tm
 from tilemlir import ops
 from tilemlir.tools.bench import BenchError
-from tilemlir.tools.bench.cases.case import Case, Input, Ops, Shape, given, normal, scaled
+from tilemlir.tools.bench.cases.case import Case, Input, Ops, given, normal, scaled, uniform
 from tilemlir.tools.bench.cases.serving import uneven_starts
 
 _LATENT, _ROTARY = 512, 64
@@ -121,22 +121,12 @@ def _moe(tokens: int, experts: int, k: int, width: int, inner: int) -> Case:
         order = picks.flatten().argsort()
         gate, up = _grouped(x[order // k], gate_up, ends, starts).chunk(2, 1)
         answers = _grouped(functional.silu(gate) * up, down, ends, starts)
-        return (weights[:, None] @ torch.empty_like(answers).index_copy_(0, order, answers).view(tokens, k, width))[
-            :, 0
-        ]
+        unsorted = torch.empty_like(answers).index_copy_(0, order, answers)
+        return (weights[:, None] @ unsorted.view(tokens, k, width))[:, 0]
 
     stacks = scaled((experts, 2 * inner, width), width**-0.5), scaled((experts, width, inner), inner**-0.5)
-    inputs = [Input((tokens, width)), *stacks, given(chosen, tm.i32), _uniform((tokens, k), 0, 1)]
+    inputs = [Input((tokens, width)), *stacks, given(chosen, tm.i32), uniform((tokens, k), 0, 1)]
     return Case(inputs, ops.moe, pytorch, 6 * tokens * k * width * inner)
-
-
-def _uniform(shape: Shape, low: float, high: float, dtype: tm.DType | None = None) -> Input:
-    return Input(
-        shape,
-        dtype,
-        lambda random, shape: random.uniform(low, high, shape),
-        lambda tensor, random: tensor.uniform_(low, high, generator=random),
-    )
 
 
 @OPS.add("engine")
@@ -165,7 +155,7 @@ def _gated_delta_rule(batch: int, length: int, heads: int, size: int) -> Case:
         return (torch.cat(outputs, 2)[:, :, :length].transpose(1, 2) * size**-0.5).to(inputs[0].dtype)
 
     shape = batch, length, heads, size
-    gates = _uniform(shape[:3], -0.1, 0, tm.f32), _uniform(shape[:3], 0, 1)
+    gates = uniform(shape[:3], -0.1, 0, tm.f32), uniform(shape[:3], 0, 1)
     inputs = [Input(shape), scaled(shape, size**-0.5), Input(shape), *gates]
     return Case(inputs, ours, pytorch, 6 * math.prod(shape) * size)
 

@@ -7,7 +7,7 @@ import torch
 import tilemlir as tm
 from tilemlir import ops
 from tilemlir.tools.bench import BenchError
-from tilemlir.tools.bench.cases.case import Case, Input, Ops, Shape
+from tilemlir.tools.bench.cases.case import Case, Input, Ops, Shape, uniform
 
 _BLOCK = 128
 
@@ -19,15 +19,6 @@ def _values(shape: Shape) -> Input:
         shape,
         tm.f8e4m3,
         fill=lambda tensor, random: tensor.copy_(torch.randn(shape, generator=random, device=tensor.device)),
-    )
-
-
-def _scales(shape: Shape) -> Input:
-    return Input(
-        shape,
-        tm.f32,
-        lambda random, shape: random.uniform(0.5, 2, shape),
-        lambda tensor, random: tensor.uniform_(0.5, 2, generator=random),
     )
 
 
@@ -49,7 +40,7 @@ def _case(m: int, n: int, k: int, a_scale: Shape, b_scale: Shape) -> Case:
     def ours(a: Any, b: Any, left: Any, right: Any, out: Any = None) -> Any:
         return ops.scaled_matmul(a, b.T, left.T, right.T, out=out)
 
-    inputs = [_values((m, k)), _values((n, k)), _scales(a_scale[::-1]), _scales(b_scale[::-1])]
+    inputs = [_values((m, k)), _values((n, k)), *(uniform(each[::-1], 0.5, 2, tm.f32) for each in (a_scale, b_scale))]
     return Case(inputs, ours, pytorch, 2 * m * n * k, dtypes={0: tm.bf16}, reference=dequantised)
 
 
