@@ -1,55 +1,29 @@
-"""Random programs give the interpreter's results, under random plans.
+"""Random programs give the interpreter's results, under random plans. test/harness/differential runs long campaigns.
 
-The long form takes one process, and goes on past failures:
-
-    DIFFERENTIAL_PROGRAMS=20000 DIFFERENTIAL_SEED=1 pytest -n0 -s test/py/test_differential.py -k random_programs
-
-`DIFFERENTIAL_TARGETS` lists the targets that the programs are shared among, with commas between; `--target`
-replaces it. `DIFFERENTIAL_SHARDS` splits the programs into tests for xdist, and `DIFFERENTIAL_SHRINK=0` reports
-failures as they are found.
+`DIFFERENTIAL_PROGRAMS` is how many, and `DIFFERENTIAL_SHARDS` splits them into tests for xdist.
 """
 
 import os
-import time
-from collections import Counter
+import re
 from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
 import pytest
-from differential.campaign import Outcome, Runner
+from differential import campaign
+from differential.campaign import Campaign, Outcome, Runner
 from differential.case import Case
 from differential.generate import generate
 from differential.memory import Allocation, Buffer, View, differences
-from hypothesis import HealthCheck, Phase, given, seed, settings
-from hypothesis import strategies as st
 
 import tilemlir as tm
-from tilemlir import compiler
 from tilemlir.hardware.cpu import find_cpu
-from tilemlir.runtime import targets
 
 pytestmark = pytest.mark.behaviour
 
 PROGRAMS = int(os.environ.get("DIFFERENTIAL_PROGRAMS", "60"))
-SEED = int(os.environ.get("DIFFERENTIAL_SEED", "0"))
-TARGETS = os.environ.get("DIFFERENTIAL_TARGETS", "cpu,cpu:haswell" if find_cpu("haswell").runs_here() else "cpu")
 SHARDS = int(os.environ.get("DIFFERENTIAL_SHARDS", "1"))
-SHRINKS = os.environ.get("DIFFERENTIAL_SHRINK") != "0"
-MOST_FAILURES = 5
-
-
-def packet_width(target):
-    if not target.startswith("cpu"):
-        machine = targets.named(target.removesuffix("-emulated"), "cpu")[1]
-        return compiler.back_end(machine, {}).info.hardware.packet_width
-
-    @tm.kernel
-    def double(x):
-        for row in tm.parallel(1):
-            x[row, :] = x[row, :] * 2
-
-    return double.compile(np.zeros((1, 4096), np.float32), target=target).plan.local_lanes
+CPUS = ["cpu", "cpu:haswell"] if find_cpu("haswell").runs_here() else ["cpu"]
 
 
 @pytest.fixture
@@ -59,48 +33,35 @@ def runner(tmp_path):
 
 
 @pytest.mark.parametrize("shard", range(SHARDS))
-def test_random_programs(shard, chosen_target, runner, tmp_path):
-    targets = TARGETS.split(",") if chosen_target == "cpu" else [chosen_target]
-    widths = {target: packet_width(target) for target in targets}
-    programs = PROGRAMS // SHARDS
-    counts, reports, start = Counter(), [], time.monotonic()
+def test_random_programs(shard, chosen_target, tmp_path):
+    seeds = range(PROGRAMS * shard // SHARDS, PROGRAMS * (shard + 1) // SHARDS)
+    found = Campaign(CPUS if chosen_target == "cpu" else [chosen_target], tmp_path, shrinks=True)
+    found.run(seeds)
+    assert not found.failures, "\n\n".join(found.failures.values())
+    assert found.counts["programs"] == len(seeds)
+    assert found.counts["refused"] <= max(5, len(seeds) // 2)
+    assert found.counts["with pins refused, run unpinned"] <= max(5, found.counts["with pins"] // 4)
 
-    # A failure may be a crash, and each run compiles, so the runner shrinks by statements in Hypothesis's place.
-    @seed(SEED * SHARDS + shard)
-    @settings(
-        max_examples=programs, phases=[Phase.generate], database=None, deadline=None, suppress_health_check=HealthCheck
-    )
-    @given(st.binary(min_size=8, max_size=8))
-    def check(entropy):
-        if len(reports) == MOST_FAILURES:
-            return
-        number = int.from_bytes(entropy)
-        target = list(widths)[number % len(widths)]
-        case = generate(number, target, widths[target])
-        outcome = runner.run(case)
-        counts.update(
-            ["programs", f"on {target}", "against the interpreter" if case.exact else "fusion on against off"]
-        )
-        counts["with pins"] += case.plan != tm.Plan()
-        counts["with pins refused, run unpinned"] += not outcome.plan_was_legal
-        counts["refused by the target"] += outcome.was_refused
-        if outcome.failure:
-            case, outcome = runner.shrink(case, outcome) if SHRINKS else (case, outcome)
-            path = tmp_path / f"failure_{number}.py"
-            path.write_text(case.script())
-            reports.append(f"{path}: {outcome.failure}\n{case.script()}\n{outcome.details}")
-            print(reports[-1], flush=True)
-        if counts["programs"] % 500 == 0:
-            print(
-                f"{counts['programs']} programs, {len(reports)} failures, {time.monotonic() - start:.0f} s", flush=True
-            )
 
-    check()
-    print(", ".join(f"{count} {what}" for what, count in counts.items()), f"in {time.monotonic() - start:.0f} s")
-    assert not reports, "\n\n".join(reports)
-    assert counts["programs"] == programs
-    assert counts["refused by the target"] <= max(5, programs // 2)
-    assert counts["with pins refused, run unpinned"] <= max(5, counts["with pins"] // 4)
+@pytest.mark.cpu_only
+def test_the_programs_use_the_whole_language():
+    words = set(re.findall(r"\w+", "".join(generate(seed, "cpu", 8).script() for seed in range(800))))
+    kinds = (getattr(getattr(tm, name), "__module__", "") for name in tm.__all__)
+    names = {
+        name
+        for name, kind in zip(tm.__all__, kinds, strict=True)
+        if kind.startswith(("tilemlir.language", "tilemlir.dtypes"))
+    }
+    assert names - words == {"DType", "Tile", "function", "print"}
+    assert {"while", "break", "continue", "start", "hopper"} <= words
+
+
+@pytest.mark.cpu_only
+def test_a_campaign_goes_on_after_a_failure(monkeypatch, tmp_path):
+    monkeypatch.setattr(campaign, "generate", lambda seed, *_: case_of(f"x[0] = 1 // {seed % 3}"))
+    (found := Campaign(["cpu"], tmp_path, shrinks=False)).run(range(2, 8), jobs=2)
+    assert (sorted(found.failures), found.counts["programs"]) == ([3, 6], 6)
+    assert "1 // 0" in (tmp_path / "failure_6.py").read_text()
 
 
 def case_of(*lines):

@@ -8,6 +8,8 @@ from differential.memory import SMALL
 from differential.values import Domain, Value, positions, volume
 from tilemlir import dtypes
 
+_EXCHANGED = (dtypes.i32, dtypes.i32, dtypes.i64, dtypes.u8, dtypes.i16, dtypes.f32, dtypes.f32, dtypes.f16)
+
 _MOST_ARRAY_AXES = 7
 
 
@@ -211,12 +213,17 @@ def _spread_over_automatic(w, value):
 def keep(w, value, ulps=0):
     """Store all of a value, from every trip, in an array that nothing else touches."""
     value, axes = _spread_over_automatic(w, value)
+    family, entries = _own_elements(w, axes, value.dtype)
+    family.ulps = ulps
+    w.line(f"{family.names[0]}[{', '.join(entries) or '()'}] = {value}")
+
+
+def _own_elements(w, axes, dtype, data=None):
+    """A new array, and the subscript of a tile of it that no other trip has."""
     counted = [each for each in w.domains if each not in axes]
     extents = [each.extent if each.size is None else each.trips for each in counted]
-    family = w.array(value.dtype, extents + [getattr(each, "extent", each) for each in axes], "result")
-    family.ulps = ulps
-    entries = [each.ordinal for each in counted] + [":" if isinstance(each, int) else each.name for each in axes]
-    w.line(f"{family.names[0]}[{', '.join(entries) or '()'}] = {value}")
+    family = w.array(dtype, extents + [getattr(each, "extent", each) for each in axes], "result", data)
+    return family, [each.ordinal for each in counted] + [":" if isinstance(each, int) else each.name for each in axes]
 
 
 def _new_output(w, axes, dtype):
@@ -302,3 +309,17 @@ def atomic(w, value):
     mask = f", where={condition(w, axes)}" if w.chance(0.25) else ""
     family.has_atomics = True
     w.line(f"tm.atomic_{operation}({family.names[0]}, {_as_tuple(entries)}, {value}{mask})")
+
+
+def exchange(w, value):
+    """Uses what an atomic returns. That is defined, since no other program or position has its element."""
+    if w.reproducible or volume(value.axes) * w.trips > 2000:
+        return
+    value, axes = _spread_over_automatic(w, w.whole(value.cast(w.pick(*_EXCHANGED)), 16))
+    family, entries = _own_elements(w, axes, value.dtype, "small")
+    family.has_atomics, name = True, family.names[0]
+    place = _as_tuple(["slice(None)" if each == ":" else each for each in entries])
+    for _ in range(w.pick(1, 2)):
+        mask = f", where={condition(w, axes)}" if w.chance(0.25) else ""
+        text = f"tm.atomic_{w.pick('add', 'max', 'min')}({name}, {place}, {value}{mask})"
+        w.define(Value(text, value.dtype, axes))

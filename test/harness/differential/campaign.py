@@ -1,20 +1,31 @@
 """Runs cases in another process, so that a crash or a hang is one more failure, and shrinks those that fail."""
 
 import faulthandler
+import math
 import multiprocessing
 import os
 import runpy
+import tempfile
+import threading
+import time
 import traceback
 import warnings
-from concurrent.futures import ProcessPoolExecutor
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
+from contextlib import closing
 from dataclasses import fields, replace
+from pathlib import Path
 from typing import NamedTuple
 
-from target_harness import refusal
+import numpy as np
+from target_harness import available, refusal
 
 import tilemlir as tm
 from differential.compare import InvalidProgram
+from differential.generate import generate
+from tilemlir import compiler
+from tilemlir.runtime import targets
 
 _HANG_SECONDS = int(os.environ.get("DIFFERENTIAL_HANG_SECONDS", "300"))
 _CASES_A_PROCESS = 500
@@ -28,6 +39,63 @@ class Outcome(NamedTuple):
     details: str = ""
     plan_was_legal: bool = True
     was_refused: bool = False
+
+
+def packet_width(target):
+    if not target.startswith("cpu"):
+        with available(target) as name:
+            return compiler.back_end(targets.named(name, "cpu")[1], {}).info.hardware.packet_width
+
+    @tm.kernel
+    def double(x):
+        for row in tm.parallel(1):
+            x[row, :] = x[row, :] * 2
+
+    return double.compile(np.zeros((1, 4096), np.float32), target=target).plan.local_lanes
+
+
+class Campaign:
+    """The programs of some seeds, on targets that take turns."""
+
+    def __init__(self, targets, folder, shrinks):
+        self.targets, self.folder, self.shrinks = targets, folder, shrinks
+        self.widths = {target: packet_width(target) for target in targets}
+        self.counts, self.failures = Counter(), {}
+        self._lock, self._start = threading.Lock(), time.monotonic()
+
+    def __str__(self):
+        counts = ", ".join(f"{count} {what}" for what, count in self.counts.items())
+        return f"{counts} in {time.monotonic() - self._start:.0f} s. Failed seeds: {sorted(self.failures) or 'none'}"
+
+    def run(self, seeds, jobs=1, deadline=math.inf):
+        """Seeds are started in order, so those that ran are the first ones."""
+        seeds = iter(seeds)
+
+        def work(_):
+            with tempfile.TemporaryDirectory() as folder, closing(Runner(Path(folder))) as runner:
+                while time.monotonic() < deadline and (seed := next(seeds, None)) is not None:
+                    self._try(seed, runner)
+
+        with ThreadPoolExecutor(jobs) as threads:
+            list(threads.map(work, range(jobs)))
+
+    def _try(self, seed, runner):
+        target = self.targets[seed % len(self.targets)]
+        case = generate(seed, target, self.widths[target])
+        outcome = runner.run(case)
+        if outcome.failure:
+            small, last = runner.shrink(case, outcome) if self.shrinks else (case, outcome)
+            (path := self.folder / f"failure_{seed}.py").write_text(small.script())
+            self.failures[seed] = f"{path}: {last.failure}\n{small.script()}\n{last.details}"
+            print(f"seed {seed} on {target}, in {path}: {last.details.strip()[-300:]}", flush=True)
+        with self._lock:
+            kind = "against the interpreter" if case.exact else "fusion on against off"
+            self.counts.update(["programs", f"on {target}", kind])
+            self.counts["with pins"] += case.plan != tm.Plan()
+            self.counts["with pins refused, run unpinned"] += not outcome.plan_was_legal
+            self.counts["refused"] += outcome.was_refused
+            if self.counts["programs"] % 1000 == 0:
+                print(self, flush=True)
 
 
 class Runner:

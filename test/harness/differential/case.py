@@ -30,7 +30,7 @@ plan = tm.{case.plan}
 plan_was_legal = compare(
     program, buffers, arguments, target={case.target!r}, plan=plan, threads={case.threads},
     tiny_caches={case.tiny_caches}, tiny_limits={case.tiny_limits},
-    reproducible={case.reproducible}, exact={case.exact},
+    reproducible={case.reproducible!r}, exact={case.exact},
 )
 """
 _MAKES_PRECISE = 'tm.sum(0.0, policy="fold_left")  # Makes the kernel precise, whatever else it holds.'
@@ -48,7 +48,8 @@ class Case:
     tiny_caches: bool = False
     tiny_limits: bool = False
     precise: bool = False
-    reproducible: bool = False
+    reproducible: bool | str = False
+    """If not False, the mode of its products."""
     exact: bool = True
 
     def script(self):

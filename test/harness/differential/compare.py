@@ -2,6 +2,7 @@
 
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
+from functools import partial
 from unittest import mock
 
 from support import flushes_subnormals
@@ -10,6 +11,7 @@ from vulkan_harness import refusing_huge_shaders
 
 import tilemlir as tm
 from differential.memory import Allocation, View, differences
+from tilemlir.passes.cpu.schedule import thin_products
 from tilemlir.passes.tile import cut_programs, shape_products, split_rows
 from tilemlir.plan import FUSIONS
 from tilemlir.runtime import checks, settings
@@ -38,16 +40,18 @@ def compare(kernel, buffers, arguments, *, target, **options):
 
 
 def _compare(kernel, buffers, arguments, *, target, plan, threads, tiny_caches, tiny_limits, reproducible, exact):
+    mode = partial(tm.reproducible, bool(reproducible), mma=reproducible or "strict")
+
     def run(function, where):
         memory, values = allocate(buffers, arguments, not flushes_subnormals(target))
-        with tm.target(where), tm.reproducible(reproducible):
+        with tm.target(where), mode():
             function(**values)
         return memory
 
     def check(pinned):
         if exact:
             return assert_same(buffers, arguments, interpreted, run(pinned, target))
-        with tm.reproducible(reproducible):
+        with mode():
             chosen = pinned.compile(target=target, **allocate(buffers, arguments)[1]).plan
         # The search may leave a short last group of programs, which a pin may not.
         whole = replace(chosen, root_axis_tiles=plan.root_axis_tiles or _ones(chosen.root_axis_tiles))
@@ -84,6 +88,7 @@ def _tiny_limits():
     with (
         mock.patch.multiple(cut_programs, _LIMITS_OF_A_GPU=(96, 48), _LIMITS_OF_A_CPU=(96, 48), _ATOM_ROWS=8),
         mock.patch.multiple(shape_products, _DEEPEST_BYTES=40, _TRIP_BYTES=32),
+        mock.patch.multiple(thin_products, _LEAST_SLICED_BYTES=32),
         mock.patch.multiple(split_rows, _SHORTEST_PIECE=8, _piece_for=lambda *_: 8, _passes=lambda _: 0),
     ):
         yield

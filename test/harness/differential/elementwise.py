@@ -7,16 +7,15 @@ from differential.values import DTYPES, Value, volume
 from tilemlir import dtypes
 from tilemlir.language.promotion import computing_dtype, promote
 
-_MATH = ("exp", "exp2", "log", "log2", "rsqrt", "tanh", "sigmoid", "erf", "sin", "cos")
+_MATH = ("exp", "exp2", "log", "log2", "rsqrt", "tanh", "sigmoid", "erf", "sin", "cos", "log1p", "expm1")
 # The loosest function is within 2.6 units in the last place, sigmoid adds two roundings to exp, and the oracle rounds.
 _MATH_ULPS = 4
 
 
 def elementwise(w, x):
     """Some function of `x` and of other operands, with the shape of `x`."""
-    return w.rng.choices((binary, _unary, _select, _cast, _compare, _multiply_add, _bitcast), (10, 3, 2, 2, 1, 2, 1))[
-        0
-    ](w, x)
+    kinds = {binary: 10, _unary: 3, _select: 2, _cast: 2, _compare: 1, _multiply_add: 2, _bitcast: 1, _clip: 1}
+    return w.rng.choices(list(kinds), list(kinds.values()))[0](w, x)
 
 
 def binary(w, x, y=None):
@@ -67,6 +66,13 @@ def _select(w, x):
     return x._replace(text=f"tm.where({condition(w, x.axes)}, {x}, {y})", bound=max(x.bound, y.bound))
 
 
+def _clip(w, x):
+    x = x.cast(dtypes.i32 if x.dtype is dtypes.bool else computing_dtype(x.dtype))
+    ends = [operand(w, x.axes, x.dtype), w.pick(None, 2, operand(w, (), x.dtype))]
+    w.rng.shuffle(ends)
+    return Value(w.pick("tm.clip({}, {}, {})", "{}.clip({}, {})").format(x, *ends), x.dtype, x.axes)
+
+
 def _cast(w, x):
     if w.chance(0.25):
         through = w.pick(dtypes.u4, dtypes.i4, dtypes.f4e2m1, dtypes.f8e8m0)
@@ -100,6 +106,10 @@ def _bitcast(w, x):
 
 def approximate(w, x):
     """A math function. Its result goes straight to an array of its own, so that the error is that of one function."""
+    # It has two functions, and an FMA before its sine would change a small result by much.
+    if (w.precise or not w.exact) and w.chance(0.2):
+        keep(w, Value(f"tm.randn({w.index()}, {x.cast(dtypes.i32)})", dtypes.f32, x.axes), 2 * _MATH_ULPS * w.exact)
+        return
     x = x.cast(dtypes.f64 if x.dtype is dtypes.f64 else dtypes.f32)
     text = f"tm.pow({x}, {operand(w, x.axes, x.dtype)})" if w.chance(0.1) else f"tm.{w.pick(*_MATH)}({x})"
     keep(w, Value(text, x.dtype, x.axes), _MATH_ULPS if w.exact else 0)

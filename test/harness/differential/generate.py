@@ -17,12 +17,12 @@ from tilemlir.plan import FUSIONS
 def generate(seed, target, width):
     """`width` is the target's packet width."""
     rng, is_gpu = random.Random(seed), not target.startswith("cpu")
-    reproducible = rng.random() < 0.08
-    precise = reproducible or rng.random() < 0.4
-    w = Writer(rng, precise, reproducible, exact=reproducible or rng.random() < 0.92)
+    reproducible = rng.random() < 0.12 and rng.choice(("strict", "hopper"))
+    precise = bool(reproducible) or rng.random() < 0.4
+    w = Writer(rng, precise, reproducible, exact=bool(reproducible) or rng.random() < 0.92)
     for _ in range(w.pick(1, 1, 1, 1, 2, 2)):
         count = w.pick(1, 2, 2, 3, 3, 4, 5)
-        if not reproducible and w.chance(0.2 if is_gpu else 0.04):
+        if w.chance(0.2 if is_gpu or reproducible else 0.05):
             tiled_product(w, is_gpu) if w.chance(0.75) else whole_product(w)
         elif w.chance(0.25):
             nests(w)

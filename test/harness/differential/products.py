@@ -1,5 +1,7 @@
 """Tiled products of floats, in the sizes and layouts that get tensor cores or dot instructions."""
 
+from math import inf
+
 from differential import accesses, reductions
 from differential.elementwise import elementwise
 from differential.statements import keep_unread
@@ -9,17 +11,17 @@ from tilemlir import dtypes
 
 def _domain(w, extent, sizes, parallel):
     domain = Domain(w.name("r"), extent, w.pick(*sizes), parallel)
-    if domain.automatic:
+    if domain.automatic and (parallel or not w.reproducible):
         w.automatic.append(domain)
     length = w.number(extent) if w.chance(0.6) else extent
     return domain, f"tm.tiles({length}{f', {domain.size}' if domain.size else ''})"
 
 
 def _factor(w, dtype, axes):
-    """A load in either order. Small whole numbers keep every order of summing exact."""
+    """A load in either order. Small whole numbers keep every order of summing exact, where that is open."""
     order = (1, 0) if w.chance(0.4) else (0, 1)
     stored = tuple(axes[place] for place in order)
-    family = w.array(dtype, [w.extent_for(axis) for axis in stored], "input", "small")
+    family = w.array(dtype, [w.extent_for(axis) for axis in stored], "input", "finite" if w.reproducible else "small")
     entries = [
         axis.name + " + 0" * (extent < axis.extent) if isinstance(axis, Domain) else f"tm.arange({axis})"
         for axis, extent in zip(stored, family.shape, strict=True)
@@ -27,7 +29,9 @@ def _factor(w, dtype, axes):
     entries = [
         ":" if axis == extent else text for axis, extent, text in zip(stored, family.shape, entries, strict=True)
     ]
-    value = Value(f"{family.names[0]}[{', '.join(entries)}]", dtype, stored, 4).transposed(order)
+    value = Value(f"{family.names[0]}[{', '.join(entries)}]", dtype, stored, inf if w.reproducible else 4).transposed(
+        order
+    )
     return value._replace(text=f"({value} - 1).astype({dtype!r})") if w.chance(0.12) else value
 
 
@@ -48,7 +52,7 @@ def tiled_product(w, is_gpu):
     """A root nest like matmul's, or like attention's, whose first product is an operand of its second."""
     dtype, aligned = w.pick(dtypes.f16, dtypes.bf16, dtypes.f8e4m3, *([] if is_gpu else [dtypes.f32])), w.chance(0.6)
     extents = (16, 40, 64, 72, 96, 128) if aligned else (9, 17, 33, 50, 64, 67, 100)
-    m, rows = _domain(w, w.pick(*extents), (0, 16, 32, 64, 128), True)
+    m, rows = _domain(w, w.pick(*extents, 1, 3), (0, 16, 32, 64, 128), True)
     n, columns = _domain(w, w.pick(*extents[:5]), (0, 8, 16, 32, 64), True)
     w.roots.append([m, n])
     visible = len(w.values)
@@ -65,7 +69,7 @@ def tiled_product(w, is_gpu):
                 first = _factor(w, dtype, (m, k))
             second = _factor(w, dtype, (k, n))
             w.line(f"{name} += {first} @ {second}" if w.chance(0.25) else f"{name} = tm.mma({first}, {second}, {name})")
-        total = Value(name, dtypes.f32, (m, n), 40 * k.extent)
+        total = Value(name, dtypes.f32, (m, n), inf if w.reproducible else 40 * k.extent)
         accesses.keep(w, total.cast(w.pick(dtypes.f32, dtype)))
         if w.chance(0.5):
             accesses.store(w, elementwise(w, total))

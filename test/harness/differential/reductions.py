@@ -39,6 +39,10 @@ def reduction(w, x):
     if w.chance(0.6 if is_ordered else 0.25):
         _user_reduction(w, x, axes, options, is_ordered)
         return
+    if w.chance(0.1):
+        x = x.cast(dtypes.f64 if x.dtype is dtypes.f64 else dtypes.f32)
+        w.define(Value(_call(w, "mean", x if is_ordered else w.tame(x, EXACT_TOTAL // count), options), x.dtype, axes))
+        return
     name, bound = w.pick("sum", "sum", "sum", "sum", "max", "min", "prod"), inf
     dtype = computing_dtype(x.dtype) if name in ("max", "min") else summing_dtype(x.dtype)
     seed = operand(w, axes, x.dtype) if w.chance(0.3) else None
@@ -47,7 +51,11 @@ def reduction(w, x):
         bound = max(1, x.bound) * count + (seed.bound if seed else 0)
     elif x.is_float and name == "prod" and not is_ordered and w.exact:
         x = x._replace(text=f"tm.where({x} > 1, -1, 1).astype({x.dtype!r})")
-    w.define(Value(f"tm.{name}({x}, {options}{f', init={seed}' if seed else ''})", dtype, axes, bound))
+    w.define(Value(_call(w, name, x, f"{options}{f', init={seed}' if seed else ''}"), dtype, axes, bound))
+
+
+def _call(w, name, x, options):
+    return f"{x}.{name}({options})" if x.axes and w.chance(0.25) else f"tm.{name}({x}, {options})"
 
 
 def _user_reduction(w, x, axes, options, is_ordered):

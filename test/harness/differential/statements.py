@@ -26,8 +26,8 @@ def statements(w, count):
             lambda: reductions.ordering(w, _subject(w)): 1,
             lambda: accesses.store(w, _subject(w)): 3,
             lambda: accesses.update(w, _changed): 4,
-            lambda: accesses.atomic(w, _subject(w)): 0.7,
-            lambda: approximate(w, _subject(w)): 0.3,
+            lambda: w.pick(accesses.atomic, accesses.atomic, accesses.exchange)(w, _subject(w)): 1.2,
+            lambda: approximate(w, _subject(w)): 0.5,
             lambda: _loop(w): nests[0],
             lambda: _accumulation(w): nests[1],
             lambda: _branch(w): nests[2],
@@ -70,7 +70,16 @@ def new_domain(w, kind, room, size):
     text = _extent(w, domain)
     if domain.automatic:
         w.automatic.append(domain)
-    return domain, text if size is None else f"tm.tiles({text}{f', {size}' if size else ''})"
+    if w.chance(0.08):
+        text, domain.known = f"tm.expect({text}, {w.pick(1, 3, 40, 5000, 1 << 20)})", False
+    if size is None:
+        return domain, text
+    options = f", {size}" if size else ""
+    if w.chance(0.12):
+        domain.start, domain.known = w.name("s"), False
+        w.line(f"{domain.start} = {w.pick(w.number(w.pick(-5, 3, 64)), f'{_loaded_count(w, 20)} % 50 - 7')}")
+        text, options = f"{domain.start} + ({text})", f"{options}, start={domain.start}"
+    return domain, f"tm.tiles({text}{options})"
 
 
 def _extent(w, domain):

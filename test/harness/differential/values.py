@@ -22,6 +22,8 @@ class Domain:
     parallel: bool = False
     known: bool = True
     """Whether `extent` is the extent itself."""
+    start: str | None = None
+    """The variable at which its ranges start. The body first shifts them back to 0."""
 
     @property
     def automatic(self):

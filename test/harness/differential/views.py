@@ -2,7 +2,7 @@
 
 from math import prod
 
-from differential.accesses import indices
+from differential.accesses import indices, operand
 from differential.values import DTYPES, Value, is_automatic, positions
 from tilemlir import dtypes
 from tilemlir.language.promotion import computing_dtype
@@ -11,7 +11,7 @@ from tilemlir.language.promotion import computing_dtype
 def view(w, x):
     """A chain of views. One that does not suit the shape changes nothing."""
     kinds = (_transpose, _slice, _slice, _reshape, _reshape, _index, _broadcast, _gather, _window, shuffle, shuffle)
-    kinds += (_unpack, _pack, _recast)
+    kinds += (_unpack, _pack, _recast, _concatenate, _stack)
     for _ in range(w.pick(1, 1, 2, 3)):
         x = w.rng.choice(kinds)(w, x) if x.axes else _broadcast(w, x)
     return x
@@ -29,6 +29,8 @@ def shuffle(w, x):
         order = list(range(len(x.axes)))
         order[place], order[twins[0]] = twins[0], place
         return x.transposed(order)
+    if w.chance(0.1):
+        return x._replace(text=f"tm.flip({x}, {tuple(w.rng.sample(places, w.rng.randint(1, len(places))))})")
     if isinstance(axis, int):
         if w.chance(0.2):
             return _subscripted(x, place, "::-1", (axis,))
@@ -113,6 +115,30 @@ def _window(w, x):
         return x
     walks = (f"{positions(axis)} * {w.pick(1, 1, 1, -1, 2, -8, -16)} + {w.index(0.2)}" for _ in range(count))
     return x._replace(text=f"{x}[{':, ' * place}{', '.join(walks)}]", axes=axes)
+
+
+def _joined(w, name, x, shapes, place, axes):
+    if not w.has_room(axes):
+        return x
+    parts = [x, *(operand(w, shape, x.dtype).spread(shape) for shape in shapes)]
+    w.rng.shuffle(parts)
+    return Value(
+        f"tm.{name}([{', '.join(map(str, parts))}], {place})", x.dtype, axes, max(each.bound for each in parts)
+    )
+
+
+def _concatenate(w, x):
+    place = w.rng.randrange(len(x.axes))
+    if not isinstance(size := x.axes[place], int):
+        return x
+    sizes = [w.pick(size, 1, w.size()) for _ in range(w.pick(1, 1, 2))]
+    *shapes, axes = ((*x.axes[:place], each, *x.axes[place + 1 :]) for each in (*sizes, size + sum(sizes)))
+    return _joined(w, "concatenate", x, shapes, place, axes)
+
+
+def _stack(w, x):
+    place, others = w.rng.randint(0, len(x.axes)), w.pick(1, 1, 2)
+    return _joined(w, "stack", x, [x.axes] * others, place, (*x.axes[:place], others + 1, *x.axes[place:]))
 
 
 def _scaled(w, x, place, source, target):

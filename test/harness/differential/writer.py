@@ -61,6 +61,8 @@ class Writer:
         self.line(header)
         start, visible, outer = len(self.lines), len(self.values), self.domains
         self.depth, self.domains = self.depth + 1, [*outer, *domains]
+        for each in (each for each in domains if each.start):
+            self.line(f"{each} = {each} - {each.start}")
         yield
         if len(self.lines) == start:
             self.line("pass")
@@ -154,7 +156,7 @@ class Writer:
         if counters and self.chance(0.65):
             i, j, k = self.rng.choice(counters), self.rng.choice(counters), self.pick(1, 2, 3, 16)
             forms = (f"{i} + {k}", f"{i} - {k}", f"{k} - {i}", f"{i} * {k}", f"{i} // {k}", f"{i} % {k}", f"{i} + {j}")
-            clamps = (f"min({i}, {k})", f"max({i} - {k}, 0)", f"{i} * {2**62}")
+            clamps = (f"min({i}, {k})", f"max({i} - {k}, 0)", f"{i} * {2**62}", f"tm.cdiv({i}, {k})")
             return i if self.chance(0.5) else f"({self.pick(*forms, *forms, *clamps)})"
         if self.chance(0.4) and (value := self.recall(lambda each: each.is_integer and not each.axes)):
             return value.cast(dtypes.i64).text
