@@ -9,7 +9,7 @@ from tilemlir.ops._calling import Shape, activations, floats, integers, op, prod
 from tilemlir.ops._elementwise import _swiglu
 from tilemlir.ops._flattening import read_as_matrix, write_as_matrix
 from tilemlir.ops._matmul import accumulator_of, multiply, product_dtype
-from tilemlir.ops._quantised import Form, goes_by_groups, outputs_of, product_by_groups
+from tilemlir.ops._runs import Form, goes_by_groups, outputs_of, product_by_groups
 from tilemlir.ops._segments import clipped, count_segments, settled_offsets, typical_length
 from tilemlir.quant import Weight
 from tilemlir.runtime import allocation, arrays

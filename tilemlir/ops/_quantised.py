@@ -1,61 +1,36 @@
 """`linear` on a quantised weight."""
 
 import math
-from enum import Enum, auto
 from typing import Any
 
 import tilemlir as tm
-from tilemlir import dtypes
 from tilemlir.ops._calling import blocks, floats, produce, require_shape
 from tilemlir.ops._flattening import read_as_matrix, write_as_matrix
-from tilemlir.quant import Scaled, Weight
-from tilemlir.quant._layouts import PANEL
-from tilemlir.runtime import allocation, arrays, settings
+from tilemlir.ops._runs import (
+    Form,
+    form_for,
+    goes_by_groups,
+    operand_dtype,
+    outputs_of,
+    product_by_groups,
+    product_of_rounded,
+    round_rows,
+    rows_in,
+    rows_of,
+    sums_dtype,
+)
+from tilemlir.quant import Weight
+from tilemlir.runtime import allocation, arrays
 from tilemlir.runtime.array import HOST, refusal
 
 ACTIVATIONS = {"int8": tm.i8, "fp8": tm.f8e4m3}
-# With more rows than these, to scale the sums of each group costs more than to scale its weights.
-_MOST_ROWS_BY_GROUPS = {False: 32, True: 64}
-_FEW_ROWS = 64
-# As many rows of `x` as a CPU's prefetcher follows side by side.
-_ROWS_ROUNDED = 16
-# A shorter run is not worth a product of its own.
-_SHORTEST_RUN = 16
-_LINE_BITS, _MOST_RUNS = 1024, 8
-
-
-class Form(Enum):
-    """How a product by groups is shared out."""
-
-    ONE_ROW = auto()
-    FEW_ROWS = auto()
-    """As with one, memory sets the pace. So a program has one panel, and a thread reads them from end to end."""
-    MANY_ROWS = auto()
-    GPU = auto()
-
-
-def form_for(rows: int, on_gpu: bool) -> Form:
-    return Form.GPU if on_gpu else Form.ONE_ROW if rows == 1 else Form.FEW_ROWS if rows <= _FEW_ROWS else Form.MANY_ROWS
-
-
-def goes_by_groups(rows: int, on_gpu: bool) -> bool:
-    return rows <= _MOST_ROWS_BY_GROUPS[on_gpu] and not settings.CURRENT.get().reproducible
-
-
-def _operand_dtype(x: Any, on_gpu: bool) -> Any:
-    """A CPU widens 16 bits anyway, so it need not round to them."""
-    return x.dtype if x.dtype == tm.f64 or (on_gpu and x.dtype.itemsize == 2) else tm.f32
-
-
-def _sums_dtype(x: Any) -> tm.DType:
-    return tm.f64 if x.dtype == tm.f64 else tm.f32
 
 
 @tm.kernel
 def _decoding(x: Any, weight: Any, bias: Any, out: Any, on_gpu: bool) -> None:
-    dtype = _operand_dtype(x, on_gpu)
+    dtype = operand_dtype(x, on_gpu)
     for m, n in tm.parallel(tm.tiles(out.shape[0]), tm.tiles(out.shape[1])):
-        total = tm.zeros((m, n), _sums_dtype(x))
+        total = tm.zeros((m, n), sums_dtype(x))
         for k in tm.pipeline(tm.tiles(x.shape[1])):
             total = tm.mma(x[m, k].astype(dtype), weight[n, k].astype(dtype).T, total)
         out[m, n] = total if bias is None else total + bias[n]
@@ -64,143 +39,23 @@ def _decoding(x: Any, weight: Any, bias: Any, out: Any, on_gpu: bool) -> None:
 @tm.kernel
 def backwards(grad: Any, weight: Any, out: Any, on_gpu: bool) -> None:
     """`grad @ weight`."""
-    dtype = _operand_dtype(grad, on_gpu)
+    dtype = operand_dtype(grad, on_gpu)
     for m, k in tm.parallel(tm.tiles(out.shape[0]), tm.tiles(out.shape[1])):
-        total = tm.zeros((m, k), _sums_dtype(grad))
+        total = tm.zeros((m, k), sums_dtype(grad))
         for n in tm.pipeline(tm.tiles(grad.shape[1])):
             total = tm.mma(grad[m, n].astype(dtype), weight[n, k].astype(dtype), total)
         out[m, k] = total
 
 
-def _run_of(weight: Any) -> int:
-    return int(weight.run) if weight.run >= _SHORTEST_RUN else 32
-
-
-def _runs_a_trip(x: Any, weight: Any, form: Form) -> int:
-    """For a GPU's matrix units, enough for a row's codes to fill a line."""
-    fields = [field for _, field in weight.format.fields]
-    if form is not Form.GPU or x.dtype.itemsize != 2 or weight.run < _SHORTEST_RUN:
-        return 1
-    width = min(_MOST_RUNS * weight.run, _LINE_BITS // max(each.bits for each in fields if each.group == 1))
-    straddles = any(each.group and max(each.group, width) % min(each.group, width) for each in fields)
-    return 1 if straddles else max(1, int(width // weight.run))
-
-
-def _rows_of(x: Any, form: Form, size: int | None = None) -> Any:
-    return 1 if form is Form.ONE_ROW else tm.tiles(x.shape[0], size)
-
-
-def _rows_in(program: Any, form: Form) -> Any:
-    return slice(0, 1) if form is Form.ONE_ROW else program
-
-
-def outputs_of(x: Any, weight: Any, out: Any, form: Form) -> Any:
-    """The domain of the outputs of a product by groups."""
-    panels, run = tm.cdiv(out.shape[1], PANEL), _run_of(weight)
-    is_narrow = form in (Form.ONE_ROW, Form.FEW_ROWS)
-    if run == weight.run and _runs_a_trip(x, weight, form) == 1:
-        weight.covers(panels * PANEL if is_narrow else out.shape[1], tm.cdiv(x.shape[1], run) * run)
-    return panels if is_narrow else tm.tiles(out.shape[1])
-
-
-def _tile_of(program: Any, form: Form) -> tuple[Any, Any, Any]:
-    """The subscripts of a program's rows and outputs, and its sums, which a GPU keeps transposed."""
-    m, n = _rows_in(program[0], form), program[1]
-    n = n * PANEL + tm.arange(PANEL) if form in (Form.ONE_ROW, Form.FEW_ROWS) else n.index
-    shape = (1 if form is Form.ONE_ROW else m, n.shape[0])
-    return m, n, shape[::-1] if form is Form.GPU else shape
-
-
-def _group(weight: Any, n: Any, first: Any, matrix: Any = ()) -> Scaled:
-    """One run of each row. The values are a matrix, and the rest have one number a row."""
-    columns = first + tm.arange(_run_of(weight))
-    if weight.run < _SHORTEST_RUN:
-        return Scaled(weight[*matrix, n[:, None], columns], 1.0)
-    found = weight.stored(*matrix, n[:, None], columns[None, :], first=first)
-    return found if isinstance(found, Scaled) else Scaled(found, 1.0)
-
-
-def _product(rows: Any, values: Any, on_gpu: bool) -> Any:
-    """Transposed on a GPU, whose first operand may stay in registers. A CPU's lanes run along the second."""
-    return tm.mma(values, rows.T) if on_gpu else tm.mma(rows, values.T)
-
-
-def _oriented(part: Any, on_gpu: bool) -> Any:
-    """A tile `[outputs, rows]`, or one that broadcasts to that, with its axes as `_product` has them."""
-    return part if on_gpu or not getattr(part, "ndim", 0) else part.T
-
-
-@tm.function
-def product_by_groups(x: Any, weight: Any, program: Any, form: Form, matrix: Any = ()) -> Any:
-    """A program's outputs, and their sums. `matrix` picks one of a stack."""
-    run, on_gpu = _run_of(weight), form is Form.GPU
-    dtype, (m, n, shape) = _operand_dtype(x, on_gpu), _tile_of(program, form)
-    total = tm.zeros(shape, _sums_dtype(x))
-    count = _runs_a_trip(x, weight, form)
-    # A run past the end has fields of zeros, of which a format may make anything.
-    overruns = count > 1 and bool(tm.cdiv(x.shape[1], run) % count != 0)
-    for trip in tm.pipeline(tm.cdiv(x.shape[1], count * run)):
-        first = trip * (count * run)
-        groups = [_group(weight, n, first, matrix)] if count == 1 else weight.runs(*matrix, n, trip, count=count)
-        for number, group in enumerate(groups):
-            values, scale, zero, offset = group if isinstance(group, Scaled) else Scaled(group, 1.0)
-            rows = tm.load(x, (m, first + number * run + tm.arange(run))).astype(dtype)
-            values = values if zero is None else values.astype(tm.f32) - zero
-            parts = [_product(rows, values.astype(dtype), on_gpu) * _oriented(scale, on_gpu)]
-            if offset is not None:
-                parts.append(_oriented(offset, on_gpu) * _oriented(tm.sum(rows, 1)[None, :], on_gpu))
-            for part in parts:
-                total += tm.where(first + number * run < x.shape[1], part, 0) if overruns and number else part
-    return n, total.T if on_gpu else total
-
-
 @tm.kernel
-def _by_groups(x: Any, weight: Any, bias: Any, out: Any, form: Form) -> None:
-    for program in tm.parallel(_rows_of(x, form), outputs_of(x, weight, out, form)):
-        n, total = product_by_groups(x, weight, program, form)
-        out[_rows_in(program[0], form), n] = total if bias is None else total + bias[n]
-
-
-def _rounded(ratios: Any, dtype: tm.DType) -> tuple[Any, Any]:
-    """In `dtype`, and as f32 again. Adding 1.5 * 2**23 leaves an integer in the low bits, sooner than a cast does."""
-    if dtype != tm.i8:
-        return ratios.astype(dtype), ratios.astype(dtype).astype(tm.f32)
-    whole = tm.round(ratios.clip(-127, 127))
-    return tm.bitcast(whole + 1.5 * 2**23, tm.i32).astype(tm.i8), whole
-
-
-@tm.kernel
-def _both_quantised(x: Any, weight: Any, bias: Any, out: Any, dtype: tm.DType, form: Form) -> None:
-    run, on_gpu = _run_of(weight), form is Form.GPU
-    shape = (tm.cdiv(x.shape[1], run), x.shape[0])
-    codes, steps, sums = tm.scratch((*shape, run), dtype), tm.scratch(shape), tm.scratch(shape)
-    for m, group in tm.parallel(_rows_of(x, form, None if on_gpu else _ROWS_ROUNDED), shape[0]):
-        m = _rows_in(m, form)
-        inputs = tm.load(x, (m, group * run + tm.arange(run))).astype(tm.f32)
-        step = tm.max(abs(inputs), 1) / dtypes.SATURATION.get(dtype, 127)
-        rounded, wide = _rounded(inputs / tm.where(step > 0, step, 1)[:, None], dtype)
-        codes[group, m, :run], steps[group, m], sums[group, m] = rounded, step, tm.sum(wide, 1)
-
-    for program in tm.parallel(_rows_of(x, form), outputs_of(x, weight, out, form)):
-        m, n, oriented = _tile_of(program, form)
-        total = tm.zeros(oriented)
-        for group in tm.pipeline(shape[0]):
-            values, *shared = _group(weight, n, group * run)
-            rows = codes[group, m, :run]
-            if values.dtype != dtype:
-                wide = tm.bf16 if on_gpu and values.dtype.itemsize == 1 else tm.f32
-                rows, values = rows.astype(wide), values.astype(wide)
-            of_rows = steps[group, m][None, :], sums[group, m][None, :]
-            scale, zero, offset, step, summed = (_oriented(each, on_gpu) for each in (*shared, *of_rows))
-            if values.dtype == tm.i8 and type(zero) is int and abs(zero) < 256 and not on_gpu:
-                # A dot instruction adds to its seed for nothing.
-                part, zero = tm.mma(rows, values.T, (summed * -zero).astype(tm.i32)).astype(tm.f32), None
-            else:
-                part = _product(rows, values, on_gpu).astype(tm.f32)
-            part = (part if zero is None else part - zero * summed) * scale
-            total += (part if offset is None else part + offset * summed) * step
-        total = total.T if on_gpu else total
-        out[m, n] = total if bias is None else total + bias[n]
+def _by_groups(x: Any, weight: Any, bias: Any, out: Any, form: Form, dtype: tm.DType | None = None) -> None:
+    """With a `dtype`, `x` is rounded to that first."""
+    rows, product = (
+        (x, product_by_groups) if dtype is None else (round_rows(x, weight, dtype, form), product_of_rounded)
+    )
+    for program in tm.parallel(rows_of(x, form), outputs_of(x, weight, out, form)):
+        n, total = product(rows, weight, program, form)
+        out[rows_in(program[0], form), n] = total if bias is None else total + bias[n]
 
 
 @tm.kernel
@@ -224,11 +79,9 @@ def quantised_linear(x: Any, weight: Weight, bias: Any, activations: str | None,
         if weight.order is not None:
             _gather(rows, weight.order, rows := allocation.allocate(x, (count, weight.sorted.shape[1]), dtype))
         arguments = rows, weight.sorted, bias, out
-        form = form_for(count, on_gpu)
-        if activations is not None:
-            _both_quantised(*arguments, ACTIVATIONS[activations], form)
-        elif goes_by_groups(count, on_gpu):
-            _by_groups(*arguments, form)
+        if activations is not None or goes_by_groups(count, on_gpu):
+            dtype_of_codes = None if activations is None else ACTIVATIONS[activations]
+            _by_groups(*arguments, form_for(count, on_gpu), dtype_of_codes)
         else:
             _decoding(*arguments, on_gpu)
 

@@ -5,16 +5,14 @@ from kernels import arrays, show
 import tilemlir as tm
 from tilemlir import ops, quant
 from tilemlir.ops import _quantised
-from tilemlir.ops._quantised import Form
+from tilemlir.ops._runs import Form, form_for
 
 Q4_0, Q8_0 = (quant.quantize(np.zeros((1024, 1024), np.float32), name) for name in ("Q4_0", "Q8_0"))
 
 
 def both_quantised(title, weight, rows, target):
     x, out = arrays(tm.f32, (rows, 1024), (rows, 1024))
-    show(
-        title, _quantised._both_quantised, x, weight, None, out, tm.i8, _quantised.form_for(rows, False), target=target
-    )
+    show(title, _quantised._by_groups, x, weight, None, out, form_for(rows, False), tm.i8, target=target)
 
 
 # CHECK-LABEL: == nibbles on AVX2
