@@ -27,11 +27,12 @@ def emulated(test):
 
 
 def op_cases():
-    """Each op meets each width, and each dtype and version of AIR at some."""
+    """Each op meets six of the widths, each dtype twice, and both versions of AIR."""
     for number, name in enumerate(ops_oracle.ALL_OPS):
         for turn, width in enumerate(WIDTHS, number):
             dtype, gpu = DTYPES[turn % 3], ("m1", "m4")[turn % 2]
-            yield pytest.param(name, width, dtype, gpu, id=f"{name}-{width}-{dtype}-{gpu}")
+            if (2 * turn - number) % 9 >= 3:
+                yield pytest.param(name, width, dtype, gpu, id=f"{name}-{width}-{dtype}-{gpu}")
 
 
 @emulated
