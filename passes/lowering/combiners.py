@@ -1,6 +1,6 @@
 """Applies a reduction's combiner to packets."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from tilemlir.passes.analysis.nodes import Constant, Node, Value
 from tilemlir.passes.lowering import elementwise
@@ -19,6 +19,16 @@ def combine(ev: TileEvaluator, reduction: Node, left: Sequence[Packet], right: S
         if not isinstance(node, Constant):
             known[node.result] = elementwise.apply(ev.emit, node, read(node.operands))
     return read(block.yields)
+
+
+def of_all_lanes(
+    emit: Emitter, packets: list[Packet], merge: Callable[[list[Packet], list[Packet]], list[Packet]]
+) -> list[Packet]:
+    """Merges the lanes of vectors in any order, down to scalars."""
+    for bit in reversed(range(emit.width.bit_length() - 1)):
+        partners = [lane ^ 1 << bit for lane in range(emit.width)]
+        packets = merge(packets, [emit.shuffle(each, each, partners) for each in packets])
+    return [emit.extract(each, 0) for each in packets]
 
 
 def choose(emit: Emitter, condition: Packet, then: Sequence[Packet], otherwise: Sequence[Packet]) -> list[Packet]:

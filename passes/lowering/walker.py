@@ -25,20 +25,19 @@ from tilemlir.passes.base import error_at
 from tilemlir.passes.lowering.addressing import Mask
 from tilemlir.passes.lowering.emitter import ONE, ZERO, Packet, index
 from tilemlir.passes.lowering.tiles import ArrayParts, TileEvaluator
+from tilemlir.passes.xir.functions import create_function
 
 
 def replace_kernel(graph: Graph, walker: Callable[[ir.Block], "Walker"], marks: Mapping[str, ir.Attribute]) -> None:
     """Put the XIR function in the place of the Tile one."""
     source, arguments = graph.function, graph.body.arguments
     types = [type for argument in arguments for type in _words(argument)]
-    attributes = {
-        "sym_name": source.attributes["sym_name"],
-        "function_type": ir.TypeAttr.get(ir.FunctionType.get(types, [])),
-        **marks,
-    }
-    function = ir.Operation.create("func.func", [], [], attributes, None, 1, ip=ir.InsertionPoint(source))
+    with ir.InsertionPoint(source):
+        function = create_function(source.attributes["sym_name"].value, types)
+    for name, mark in marks.items():
+        function.attributes[name] = mark
     try:
-        entry = build.append_block(function.regions[0], types)
+        entry = function.regions[0].blocks[0]
         with ir.InsertionPoint(entry):
             walker(entry).block(graph.body)
             build.effect("func.return")

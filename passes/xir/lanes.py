@@ -12,13 +12,15 @@ Operand: TypeAlias = "Lanes | float"
 
 
 class Constants:
-    """The constants that a pass adds to a function, each made once, at the function's start."""
+    """The constants that a pass adds: each once at the start of a function, or with none where it is used."""
 
-    def __init__(self, function: ir.Operation) -> None:
+    def __init__(self, function: ir.Operation | None = None) -> None:
         self._function = function
         self._values: dict[tuple[ir.Type, str], ir.Value] = {}
 
     def get(self, number: float, type: ir.Type) -> ir.Value:
+        if self._function is None:
+            return build.constant(number, type)
         key = (type, repr(number))  # Unlike `==`, the text tells the zeros apart and finds a NaN.
         if key not in self._values:
             with ir.InsertionPoint.at_block_begin(self._function.regions[0].blocks[0]), self._function.location:

@@ -12,6 +12,7 @@ from tilemlir.passes.cpu.lowering import memory
 from tilemlir.passes.cpu.lowering.evaluator import Evaluator
 from tilemlir.passes.lowering import atomics
 from tilemlir.passes.lowering.addressing import Mask, direction, linear
+from tilemlir.passes.lowering.combiners import of_all_lanes
 from tilemlir.passes.lowering.emitter import ONE, TRUE, ZERO, Packet, index
 
 
@@ -53,11 +54,7 @@ class Gathering(ABC):
         memory.write(self.emit, base, offset, self.emit.apply(self.combiner, old, packet), mask)
 
     def _of_all_lanes(self, packet: Packet) -> Packet:
-        emit = self.emit
-        for bit in reversed(range(emit.width.bit_length() - 1)):
-            others = emit.shuffle(packet, packet, [lane ^ 1 << bit for lane in range(emit.width)])
-            packet = emit.apply(self.combiner, packet, others)
-        return emit.extract(packet, 0)
+        return of_all_lanes(self.emit, [packet], lambda own, other: [self.emit.apply(self.combiner, *own, *other)])[0]
 
     def _hand_in(self, total: Packet, coordinates: Callable[[], Sequence[Packet]]) -> list[Packet]:
         """An element that got no update is not touched, and need not exist."""

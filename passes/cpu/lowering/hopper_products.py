@@ -2,15 +2,14 @@
 
 from collections.abc import Callable, Sequence
 
-from mlir import ir
-
-from tilemlir.dialects import build
 from tilemlir.hardware.cuda import HOPPER_SUMS
 from tilemlir.passes.analysis.nodes import Mma
 from tilemlir.passes.cpu.lowering import loops, memory
 from tilemlir.passes.cpu.lowering.evaluator import Evaluator
 from tilemlir.passes.cpu.lowering.loops import Carries, Span, Stop
-from tilemlir.passes.cpu.lowering.products import A, B, Fetch, Multiplier
+from tilemlir.passes.cpu.lowering.operands import A, B
+from tilemlir.passes.cpu.lowering.outer_products import Fetch
+from tilemlir.passes.cpu.lowering.products import Multiplier
 from tilemlir.passes.cpu.schedule.forms import Packing, Product
 from tilemlir.passes.lowering.addressing import Mask
 from tilemlir.passes.lowering.emitter import ONE, ZERO, Packet, index
@@ -22,16 +21,6 @@ from tilemlir.passes.xir.lanes import Constants, Lanes, where
 _LEAST_PLAIN, _MOST_PLAIN = -98, 120
 
 
-class _Here(Constants):
-    """Made where they are asked for."""
-
-    def __init__(self) -> None:
-        pass
-
-    def get(self, number: float, type: ir.Type) -> ir.Value:
-        return build.constant(number, type)
-
-
 class HopperMultiplier(Multiplier):
     def __init__(self, ev: Evaluator, node: Mma, product: Product) -> None:
         super().__init__(ev, node, product)
@@ -39,7 +28,7 @@ class HopperMultiplier(Multiplier):
         self._last_row = ZERO
 
     def _lanes(self, packet: Packet) -> Lanes:
-        return Lanes(self.emit.value(packet, self.wide), _Here())
+        return Lanes(self.emit.value(packet, self.wide), Constants())
 
     def _packet(self, lanes: Lanes) -> Packet:
         return Packet(str(lanes.element), lanes.value, 0, self.wide)

@@ -8,7 +8,9 @@ from tilemlir.passes.cpu.lowering import fields, loops
 from tilemlir.passes.cpu.lowering.evaluator import Evaluator
 from tilemlir.passes.cpu.lowering.loops import Carries, Span, Stop
 from tilemlir.passes.cpu.lowering.memory import Buffer
-from tilemlir.passes.cpu.lowering.products import A, B, Fetch, Multiplier
+from tilemlir.passes.cpu.lowering.operands import A, B
+from tilemlir.passes.cpu.lowering.outer_products import Fetch
+from tilemlir.passes.cpu.lowering.products import Multiplier
 from tilemlir.passes.cpu.lowering.words import Words
 from tilemlir.passes.cpu.schedule.fields import words_behind
 from tilemlir.passes.cpu.schedule.forms import Packing, Product

@@ -134,15 +134,15 @@ class _Walker(Walker):
 
         def packet(number: Packet, _: Sequence[Packet] = ()) -> list[Packet]:
             first = emit.multiply(number, index(lanes.programs))
-            outer_width, emit.width, ev.own_programs = emit.width, lanes.width, lanes.own_programs
-            with emit.scope():
+            ev.own_programs = lanes.own_programs
+            with emit.vectors_of(lanes.width), emit.scope():
                 if lanes.own_programs:
                     ev.programs = Mask(emit.first_lanes(emit.subtract(total, first), lanes.width))
                 self._enter(node, counts, emit.lanes(first, lanes.programs))
                 for each in self._scalars(node.blocks[0].arguments):
                     emit.note_multiple(each, 1)
                 self.block(node.blocks[0])
-            emit.width, ev.own_programs, ev.programs = outer_width, False, Mask()
+            ev.own_programs, ev.programs = False, Mask()
             return []
 
         packets_per_block = max(1, (plan.block_size or 1) // self.schedule.hardware.packet_width)
@@ -156,14 +156,12 @@ class _Walker(Walker):
         share = emit.maximum(self._ceiling(packets, tasks), grain)
 
         def task(number: ir.Value) -> None:
-            outer_width, emit.width = emit.width, lanes.width
-            with emit.scope():
+            with emit.vectors_of(lanes.width), emit.scope():
                 copies = gathering.begin(ev, gathered)
                 first = emit.multiply(Packet("i64", number), share)
                 emit.loop(first, emit.minimum(emit.add(first, share), packets), 1, (), packet)
                 for copy in copies:
                     copy.flush()
-            emit.width = outer_width
 
         xir.LaunchOp.create(emit.scalar(self._ceiling(packets, share)), emit.scalar(ONE), task)
 

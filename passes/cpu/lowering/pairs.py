@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from tilemlir.dialects import build
+from tilemlir.passes.lowering.combiners import of_all_lanes
 from tilemlir.passes.lowering.emitter import ZERO, Emitter, Packet, index
 
 # A product of normal bf16 values is a multiple of 2 ** (their biased exponents' sum - 268). So is every rounded sum of
@@ -36,10 +37,8 @@ def least_exponent(emit: Emitter, reads: Sequence[Callable[[Packet], Packet]], s
         least, *others = emit.loop(ZERO, stop, emit.width, [top] * len(reads), step, True)
         for other in others:
             least = emit.apply("arith.minui", least, other)
-        for bit in reversed(range(emit.width.bit_length() - 1)):
-            partners = emit.shuffle(least, least, [lane ^ 1 << bit for lane in range(emit.width)])
-            least = emit.apply("arith.minui", least, partners)
-        key = emit.apply("arith.extui", emit.extract(least, 0), element="i64")
+        (least,) = of_all_lanes(emit, [least], lambda own, other: [emit.apply("arith.minui", *own, *other)])
+        key = emit.apply("arith.extui", least, element="i64")
     return emit.apply("arith.shrui", key, index(8))
 
 

@@ -12,15 +12,10 @@ from tilemlir.passes.cpu.lowering.trees import Level, Tree
 from tilemlir.passes.cpu.schedule.forms import Method, Step
 from tilemlir.passes.lowering import elementwise
 from tilemlir.passes.lowering.addressing import Mask
-from tilemlir.passes.lowering.combiners import choose, combine
+from tilemlir.passes.lowering.combiners import choose, combine, of_all_lanes
 from tilemlir.passes.lowering.compensation import Compensation, settle
-from tilemlir.passes.lowering.emitter import ZERO, Emitter, Packet, index
+from tilemlir.passes.lowering.emitter import ZERO, Packet, index
 from tilemlir.passes.lowering.tiles import Position
-
-
-def split_neighbours(emit: Emitter, low: Packet, high: Packet) -> tuple[Packet, Packet]:
-    """The even and the odd lanes of two packets side by side."""
-    return emit.shuffle(low, high, range(0, 2 * emit.width, 2)), emit.shuffle(low, high, range(1, 2 * emit.width, 2))
 
 
 class Reducer:
@@ -175,11 +170,8 @@ class Reducer:
         partitions = self._split(sums.end(self._nest(outer, place, row, sums.begin(identity * self.sweep.unroll))))
         while len(partitions) > 1:
             partitions = [*partitions[2:], self._combine(*partitions[:2])]
-        total = partitions[0]
-        for level in reversed(range(width.bit_length() - 1)):
-            picks = [lane ^ (1 << level) for lane in range(width)]
-            total = self._combine(total, [emit.shuffle(each, each, picks) for each in total])
-        return self._combine(self._seeds(place, mask), [emit.extract(each, 0) if width > 1 else each for each in total])
+        total = of_all_lanes(emit, partitions[0], self._combine) if width > 1 else partitions[0]
+        return self._combine(self._seeds(place, mask), total)
 
     def _tree(self, place: Place, mask: Mask) -> Carries:
         emit, last, width = self.emit, self.axes[-1], self.sweep.width if self.across else 1

@@ -6,7 +6,9 @@ from functools import partial
 from tilemlir.dialects import xir
 from tilemlir.passes.cpu.lowering import overlap, pairs
 from tilemlir.passes.cpu.lowering.loops import Carries, Span, Stop
-from tilemlir.passes.cpu.lowering.products import A, B, Fetch, Multiplier
+from tilemlir.passes.cpu.lowering.operands import A, B
+from tilemlir.passes.cpu.lowering.outer_products import Fetch
+from tilemlir.passes.cpu.lowering.products import Multiplier
 from tilemlir.passes.cpu.lowering.rows import Row
 from tilemlir.passes.cpu.schedule.forms import Product
 from tilemlir.passes.cpu.schedule.thin_products import narrow_terms

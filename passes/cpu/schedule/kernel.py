@@ -9,11 +9,12 @@ from tilemlir.passes.analysis.nodes import Block, For, If, Mma, Node, Parallel, 
 from tilemlir.passes.analysis.readers import Readers, is_free
 from tilemlir.passes.analysis.sizes import natural_axis
 from tilemlir.passes.analysis.typical import Typical
+from tilemlir.passes.cpu.schedule.epilogues import can_be_epilogue, can_finish
 from tilemlir.passes.cpu.schedule.forms import Copy, Product, Snapshot, Step
 from tilemlir.passes.cpu.schedule.lanes import Lanes, lanes_of
 from tilemlir.passes.cpu.schedule.overlap import panel_loads, plan_prefetches, plan_streaming
 from tilemlir.passes.cpu.schedule.patterns import is_computed
-from tilemlir.passes.cpu.schedule.products import can_be_epilogue, can_finish, plan_product
+from tilemlir.passes.cpu.schedule.products import plan_product
 from tilemlir.passes.cpu.schedule.reductions import plan_reduction
 from tilemlir.passes.cpu.schedule.sorts import sort_snapshots
 from tilemlir.passes.cpu.schedule.sweeps import Context, plan_sweep
