@@ -556,11 +556,12 @@ func.func @dot_products(%y: !matrix) {
   return
 }
 
-// A strict product must keep the order of k, so it transposes B as it packs it.
+// A strict product must keep the order of k, so it transposes B. With one row, that stays in registers.
 // CHECK-LABEL: func.func @strict
-// CHECK: "xir.transpose"
-// CHECK: scf.for %{{.*}} = %c0_i64 to %c64_i64 step %c1_i64 iter_args
-// CHECK: math.fma
+// CHECK: scf.for %{{.*}} = %c0_i64 to %c64_i64 step %c16_i64 iter_args
+// CHECK-COUNT-2: "xir.transpose"
+// CHECK-NOT: xir.store
+// CHECK-COUNT-16: math.fma
 // CHECK-NOT: vector.shuffle
 // CHECK: return
 func.func @strict(%y: !matrix) {
