@@ -266,6 +266,18 @@ def gather(source: Term, indices: Sequence[Term], dims: Sequence[Term], axes: An
     return make("gather", (source, *indices), access, source.element, dims)
 
 
+def taken(tile: Term, places: Mapping[int, Term]) -> Term:
+    """The elements at scalar positions along some axes. A broadcast stays one."""
+    others = [axis for axis in range(len(tile.dims)) if axis not in places]
+    dims = [tile.dims[axis] for axis in others]
+    if is_spread(tile):
+        inner = {own: places[axis] for own, axis in enumerate(tile.info.axes) if axis in places}
+        walks = [others.index(axis) if axis >= 0 else -1 for axis in tile.info.axes if axis not in places]
+        return view(taken(tile.args[0], inner) if inner else tile.args[0], dims, walks)
+    starts = [places.get(axis, constant(0)) for axis in range(len(tile.dims))]
+    return gather(tile, starts, dims, [others.index(axis) if axis in others else -1 for axis in range(len(starts))])
+
+
 def count_of(extent: Term, size: Term) -> Term:
     if number_of(size) == 1:
         return apply("maxsi", extent, 0)

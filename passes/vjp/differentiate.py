@@ -176,15 +176,13 @@ class _Derivation:
             return [(values_of([loop.around(body)])[0], root)]
         prepared = without_shifts(unscaled([root])[0])
         try:
-            back = Reverser(memory, root, self._is_reproducible).nest(prepared)
+            back = Reverser(memory, root).nest(prepared)
         except UncountedProgramsError:
             cause = (
                 "the gradient needs scratch for each program, and their number is loaded: they run one after the other"
             )
             remarks.emit(remarks.Remark(cause, True, root.location))
-            back = Reverser(memory, root, self._is_reproducible).nest(
-                _in_order(prepared, lambda loop, _: not is_launch_time(loop.count))
-            )
+            back = Reverser(memory, root).nest(_in_order(prepared, lambda loop, _: not is_launch_time(loop.count)))
         return [(values_of([back])[0], root)]
 
     def _placed(self, memory: Memory, back: Term, forward: Term, is_repeated: bool) -> list[Term]:
@@ -201,7 +199,8 @@ class _Derivation:
         for depth in range(deepest, -1 if self._is_reproducible else deepest - 1, -1):
             ordered = _in_order(back, lambda _, own, depth=depth: own >= depth)  # type: ignore[misc]
             with remarks.collected() as missed:
-                found = (placer := Placer(ordered, changing, stores, self._holds, is_repeated)).roots()
+                placer = Placer(ordered, changing, stores, self._holds, is_repeated, self._is_reproducible)
+                found = placer.roots()
             if not missed:
                 break
         for each in missed:

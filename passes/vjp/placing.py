@@ -1,15 +1,27 @@
 """Gives each part of a gradient a writer: the program that made it, a root of its own, or else an atomic."""
 
 from collections.abc import Iterable, Sequence
-from itertools import takewhile
+from itertools import combinations, takewhile
 
 from tilemlir import remarks
-from tilemlir.passes.vjp.algebra import substitute
+from tilemlir.passes.vjp.algebra import apply, substitute, taken
 from tilemlir.passes.vjp.gathering import Gathered, Holds, Split, is_positionwise, split_of
 from tilemlir.passes.vjp.notes import Notes, containing
 from tilemlir.passes.vjp.pruning import pruned
 from tilemlir.passes.vjp.subscripts import is_injective, owners, part_of, repeating
-from tilemlir.passes.vjp.terms import Array, Loop, Term, edited, locate, make, statements_in, walk
+from tilemlir.passes.vjp.terms import (
+    Array,
+    Loop,
+    Term,
+    edited,
+    locate,
+    make,
+    nested,
+    statements_in,
+    unique,
+    variable,
+    walk,
+)
 
 Context = tuple[Loop, ...]
 Unchunked = dict[object, tuple[Term, Context]]
@@ -48,14 +60,42 @@ def _chain(statement: Term) -> tuple[Context, Sequence[Term]]:
     return tuple(loops), body
 
 
+def _in_turn(scatter: Term) -> list[Term]:
+    """Positions that may name one element add to it one after the other, along as few axes as that takes."""
+    locate(scatter.location)
+    rank = len(scatter.dims)
+    choices = (axes for count in range(rank + 1) for axes in combinations(range(rank), count))
+    found = (_at(scatter, {axis: Loop("serial", scatter.dims[axis], variable()) for axis in axes}) for axes in choices)
+    return nested(*next((loops, [add]) for loops, add in found if is_injective(add)))
+
+
+def _at(write: Term, loops: dict[int, Loop]) -> tuple[list[Loop], Term]:
+    """The part of a write that is at each trip of some loops over its axes."""
+    kept = [axis for axis in range(len(write.dims)) if axis not in loops]
+    places = {axis: loop.index for axis, loop in loops.items()}
+    value, mask, *indices = (taken(each, places) if each.dims else each for each in write.args)
+    for number, (axis, step) in enumerate(zip(write.info.axes, write.info.steps, strict=True)):
+        if axis in places:
+            indices[number] = apply("addi", indices[number], apply("muli", places[axis], step))
+    indices = [each.args[0] if each.op == "view" and not each.args[0].dims else each for each in indices]
+    access = write.info._replace(axes=tuple(kept.index(a) if a in kept else -1 for a in write.info.axes), tag=unique())
+    return list(loops.values()), make("add", (value, mask, *indices), access, "", [write.dims[axis] for axis in kept])
+
+
 class Placer:
     """For one reversed root. `changing` are the adjoints that it also reads, and `stores` the forward's."""
 
     def __init__(
-        self, root: Term, changing: set[Array], stores: Sequence[Term], holds: Holds, is_repeated: bool
+        self,
+        root: Term,
+        changing: set[Array],
+        stores: Sequence[Term],
+        holds: Holds,
+        is_repeated: bool,
+        is_reproducible: bool,
     ) -> None:
         self._root, self._changing, self._holds, self._is_repeated = root, changing, holds, is_repeated
-        self._notes = Notes(stores)
+        self._notes, self._is_reproducible = Notes(stores), is_reproducible
         self._sites = list(statements_in([root]))
         self._groups: dict[tuple[Split, int], list[tuple[Term, list[int]]]] = {}
         self._fused: tuple[Split, set[object]] | None = None
@@ -95,7 +135,7 @@ class Placer:
             else:
                 later += gathered.whole()
         found = [*merged([*self._notes.writers, *main]), *fused, *others, *later]
-        return [new for each in found for new in edited([each], lambda term: [self._final(term)])]
+        return edited(found, self._final)
 
     def _part(self, term: Term, context: Context) -> object:
         """What is equal for accesses that keep to one program's elements, or None if programs may meet."""
@@ -129,8 +169,11 @@ class Placer:
         locate(add.location)
         return make("atomic", add.args, add.info._replace(tag="add"), "", add.dims)
 
-    def _final(self, term: Term) -> Term:
-        return self._atomically(term) if term.op == "add" and not is_injective(term) else term
+    def _final(self, term: Term) -> list[Term]:
+        is_scatter = term.op == "add" and not is_injective(term)
+        if self._is_reproducible and (is_scatter or (term.op == "atomic" and term.info.array.is_tape)):
+            return _in_turn(term)
+        return [self._atomically(term) if is_scatter else term]
 
     def _gather(self, add: Term, context: Context) -> bool:
         nests = _nests(context)

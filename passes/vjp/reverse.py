@@ -41,9 +41,8 @@ class UncountedProgramsError(Exception):
 class Reverser:
     """For one root."""
 
-    def __init__(self, memory: Memory, root: Term, is_reproducible: bool) -> None:
-        self.memory, self.is_reproducible = memory, is_reproducible
-        self.changing = memory.changing_in(root)
+    def __init__(self, memory: Memory, root: Term) -> None:
+        self.memory, self.changing = memory, memory.changing_in(root)
         self.programs: list[Loop] = []
         self._active: dict[Term, bool] = {}
 
@@ -172,7 +171,7 @@ class Block:
         if rules.is_slice(term):
             return rules.unsliced(g, source.dims, term.indices, term.info.axes, term.info.steps)
         tests = rules.comparisons_of(term)
-        if tests is not None and (tests <= _MOST_COMPARISONS or (self._reverser.is_reproducible and tests <= 1024)):
+        if tests is not None and tests <= _MOST_COMPARISONS:
             return rules.compared(term, g)
         slot = self._reverser.slot("scattered", g.element, source.dims)
         access = Access(slot.info.array, (-1, *term.info.axes), (1, *term.info.steps), "add")

@@ -26,6 +26,7 @@ from tilemlir.passes.vjp.algebra import (
     substitute,
     summed,
     swapped,
+    taken,
     unmasked,
     view,
     wide,
@@ -258,11 +259,7 @@ def _written_out(term: Term) -> list[Term]:
         return [each if each.dims else splat(each, left[0].dims) for each in found]
 
     def at(sources: Sequence[Term], places: dict[int, Term]) -> list[Term]:
-        """The elements at scalar positions along some axes."""
-        others = [axis for axis in range(len(sources[0].dims)) if axis not in places]
-        starts = [places.get(axis, constant(0)) for axis in range(len(sources[0].dims))]
-        walks = [others.index(axis) if axis in others else -1 for axis in range(len(starts))]
-        return [gather(each, starts, [each.dims[axis] for axis in others], walks) for each in sources]
+        return [taken(each, places) for each in sources]
 
     def repeated(trips: Term, initial: Sequence[Term], step: Callable[[Term, Terms], Sequence[Term]]) -> list[Term]:
         index, carries = variable(), tuple(variable(each.element, each.dims) for each in initial)

@@ -13,6 +13,7 @@ import tilemlir as tm
 from tilemlir import ops
 from tilemlir.ops._calling import blocks, widened
 from tilemlir.ops._elementwise import GELU_CUBIC, GELU_SCALE
+from tilemlir.runtime import settings
 from tilemlir.torch._custom_op import custom_op
 
 # Above this many rows, a product of 16-bit floats is bound by arithmetic and no longer by reading the weights. PyTorch
@@ -38,6 +39,13 @@ class Family(NamedTuple):
 def sizes_of(is_training: bool) -> contextlib.AbstractContextManager[None]:
     """In training each batch may have another length, and none may stall to compile."""
     return tm.varying_sizes() if is_training and not torch.compiler.is_compiling() else contextlib.nullcontext()
+
+
+def is_reproducible() -> bool:
+    return bool(settings.CURRENT.get().reproducible)
+
+
+is_reproducible._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 def _layer(forward: Callable[..., Any]) -> Callable[..., Any]:
@@ -81,7 +89,7 @@ def linear(module: Any, input: Any) -> Any:
 
 def product(x: Any, weight: Any, bias: Any) -> Any:
     is_native = weight.itemsize == 2 and (not x.is_cpu or _HAS_INSTRUCTIONS.get(weight.dtype, False))
-    if x.dtype != weight.dtype or (is_native and x.numel() > _FEW_ROWS * weight.shape[1]):
+    if x.dtype != weight.dtype or (is_native and x.numel() > _FEW_ROWS * weight.shape[1] and not is_reproducible()):
         return torch.nn.functional.linear(x, weight, bias)
     return ops.linear(x, weight, bias)
 
@@ -123,6 +131,19 @@ def experts(module: Any, family: Family, hidden_states: Any, top_k_index: Any, t
         return type(module).forward(module, hidden_states, top_k_index, top_k_weights)
     x, gate_up, down = autocast(hidden_states, *weights)
     return ops.moe(x, gate_up, down, top_k_index, top_k_weights).to(hidden_states.dtype)
+
+
+class _OurProducts(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        is_ours = function is torch.nn.functional.linear and len(args) == 2 and not kwargs and is_plain(args[1])
+        return product(*autocast(*args, None)) if is_ours else function(*args, **kwargs or {})
+
+
+@_layer
+def router(module: Any, family: Family, hidden_states: Any) -> Any:
+    """The bits of PyTorch's product depend on the number of rows."""
+    with _OurProducts() if is_reproducible() else contextlib.nullcontext():
+        return type(module).forward(module, hidden_states)
 
 
 def is_silu(activation: Any) -> bool:

@@ -26,9 +26,10 @@ class _Unmade(torch.autograd.Function):  # type: ignore[misc]
         return hidden.new_full((), torch.nan).expand(*hidden.shape[:-1], len(weight))
 
     @staticmethod
-    def backward(ctx: Any, grad: Any) -> tuple[Any, Any]:
+    def backward(ctx: Any, grad: Any) -> tuple[Any, ...]:
         hidden, weight = ctx.saved_tensors
-        return grad @ weight, grad.flatten(0, -2).T @ hidden.flatten(0, -2)
+        pairs = zip(ctx.needs_input_grad, ((grad, weight), (grad.flatten(0, -2).T, hidden.flatten(0, -2))), strict=True)
+        return tuple(ops.matmul(*factors) if is_needed else None for is_needed, factors in pairs)
 
 
 class Logits(torch.Tensor):  # type: ignore[misc]
@@ -37,6 +38,8 @@ class Logits(torch.Tensor):  # type: ignore[misc]
     factors: tuple[Any, Any]
     versions: list[int]
     made: Any = None
+    is_bypassed = False
+    """Whether a loss was made of the factors."""
 
     @classmethod
     def of(cls, hidden: Any, weight: Any) -> "Logits":
@@ -55,6 +58,9 @@ class Logits(torch.Tensor):  # type: ignore[misc]
 
     @classmethod
     def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if function in (torch.Tensor.register_hook, torch.Tensor.retain_grad) and args[0].is_bypassed:
+            advice = "put a hook on the output layer, or compute the loss from the logits"
+            refuse(f"the gradient of a patched model's own loss does not pass through its logits: {advice}")
         if function not in _DESCRIBING:
             args, kwargs = tree_map(lambda each: each.computed() if isinstance(each, cls) else each, (args, kwargs))
         with torch._C.DisableTorchFunctionSubclass():
@@ -89,9 +95,10 @@ def loss(
     count = (targets != ignore_index).sum()
     with _layers.sizes_of(torch.is_grad_enabled()):
         if isinstance(logits, Logits) and logits.made is None:
-            hidden, weight = logits.factors
+            (hidden, weight), logits.is_bypassed = logits.factors, True
             mean = ops.linear_cross_entropy(hidden.flatten(0, -2), weight, targets, ignore_index)
             total = torch.where(count > 0, mean * count, 0)
         else:
-            total = ops.cross_entropy(logits.reshape(-1, vocab_size), targets, ignore_index).sum()
+            losses = ops.cross_entropy(logits.reshape(-1, vocab_size), targets, ignore_index)
+            total = ops.matmul(losses, torch.ones_like(losses)) if _layers.is_reproducible() else losses.sum()
     return total / (count if num_items_in_batch is None else torch.as_tensor(num_items_in_batch, device=total.device))

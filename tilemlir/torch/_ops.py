@@ -217,7 +217,7 @@ def paged_attention(
     return _with_lse(q, v_cache)
 
 
-@_op()
+@_op(_expert_gradients.scaled_matmul)
 def scaled_matmul(
     a: Tensor, b: Tensor, a_scale: Tensor, b_scale: Tensor, a_block: Sequence[int] | None, b_block: Sequence[int] | None
 ) -> Tensor:

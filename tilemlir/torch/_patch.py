@@ -21,7 +21,13 @@ _FAMILIES = {
     "Olmo2": Family("whole", norm_keeps_dtype=True),
     "Phi3": Family(is_fused=True),
 }
-_FORWARDS = {"RMSNorm": _layers.norm, "MLP": _layers.mlp, "Experts": _layers.experts, "Attention": _layers.attention}
+_FORWARDS = {
+    "RMSNorm": _layers.norm,
+    "MLP": _layers.mlp,
+    "Experts": _layers.experts,
+    "Attention": _layers.attention,
+    "TopKRouter": _layers.router,
+}
 _KNOWN = {
     (f"transformers.models.{folder}.modeling_{folder}", name + kind): (family, kind)
     for name, family in _FAMILIES.items()

@@ -132,17 +132,13 @@ def test_atomics_are_explained_and_reproducible_mode_has_none():
     assert any(each.missed and "added with atomics" in each.message for each in remarks)
 
     @tm.kernel
-    def in_turn(table, places, rows):
-        for r in tm.parallel(places.shape[0]):
-            rows[r, :] = table[places[r], :]
-
-    @tm.kernel
     def embed(table, places, rows):
         for r in tm.parallel(tm.tiles(places.shape[0])):
-            rows[r, :] = table[places[r], :]  # here
+            rows[r, :] = table[places[r], :]
 
-    with tm.reproducible(), tm.target("interpret"):
-        tm.vjp(in_turn)(table, places, rows, **gradients)
-    assert gradients["grad_table"][:, 0].tolist() == [0, 2, 0, 0]
-    with tm.reproducible(), refused("needs atomics"):
-        tm.vjp(embed)(table, places, rows, **gradients)
+    random = np.random.default_rng(0)
+    places, incoming, expected = random.integers(-1, 5, 300), normal(300, 3), np.zeros((6, 3), np.float32)
+    np.add.at(expected, places + 1, incoming)
+    with tm.reproducible():
+        tm.vjp(embed)(table, places, incoming * 0, grad_rows=incoming, grad_table=gradients["grad_table"])
+    assert gradients["grad_table"].tobytes() == expected[1:5].tobytes()

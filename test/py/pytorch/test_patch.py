@@ -13,7 +13,7 @@ from torch_harness import assert_close
 import tilemlir as tm
 from tilemlir import ops
 from tilemlir.program import STATISTICS
-from tilemlir.torch import patch
+from tilemlir.torch import _layers, patch
 
 transformers = pytest.importorskip("transformers", reason="these tests need the models of transformers")
 pytestmark = [pytest.mark.behaviour, pytest.mark.heavy]
@@ -185,17 +185,6 @@ def test_gradients_match(interpreter, family, options, used, called):
     assert used in called
 
 
-class Adapter(torch.nn.Module):
-    """As LoRA wraps a layer."""
-
-    def __init__(self, base):
-        super().__init__()
-        self.base, self.extra = base, torch.nn.Parameter(torch.full(base.weight.shape, 0.1).tril())
-
-    def forward(self, x):
-        return self.base(x) + x @ self.extra.T
-
-
 class Doubled(torch.autograd.Function):
     forward = staticmethod(lambda ctx, x: 2 * x)
     backward = staticmethod(lambda ctx, grad: 2 * grad)
@@ -207,27 +196,54 @@ def test_the_output_layer_in_training(interpreter, change, called):
     found = []
     for model in (patch(build()).train(), build().train()):
         if change == "adapter":
-            model.lm_head = Adapter(model.lm_head)
+            peft = pytest.importorskip("peft")
+            torch.manual_seed(0)
+            model = peft.get_peft_model(
+                model, peft.LoraConfig(target_modules=["q_proj", "lm_head"], init_lora_weights=False)
+            )
         if change == "hook":
             model.lm_head.register_forward_hook(lambda module, inputs, result: 2 * result)
         with torch.autocast("cpu", enabled=change == "autocast"):
             result = model(TOKENS, labels=TOKENS, num_items_in_batch=torch.tensor(5) if change == "items" else None)
         assert result.logits.shape == (2, 9, 50)
         loss = result.loss + (Doubled.apply(result.logits).square().mean() if change == "function" else 0)
-        found.append([loss, result.logits + 0, *torch.autograd.grad(loss, list(model.parameters()))])
+        found.append(
+            [
+                loss,
+                result.logits + 0,
+                *torch.autograd.grad(loss, [each for each in model.parameters() if each.requires_grad]),
+            ]
+        )
     for pair in zip(*found, strict=True):
         assert_close(*pair, 0.1 if change == "autocast" else 1e-4)
     assert ("linear_cross_entropy" in called) == (change not in ("adapter", "hook"))
 
 
 @pytest.mark.cpu_only
-def test_logits_of_weights_that_have_changed_are_refused(interpreter):
+def test_unmade_logits_give_nothing_stale(interpreter):
     model = patch(build()).train()
     result = model(TOKENS, labels=TOKENS)
+    with pytest.raises(tm.ArgumentError, match="does not pass through its logits"):
+        result.logits.retain_grad()
     result.loss.backward()
     torch.optim.SGD(model.parameters(), 0.1).step()
     with pytest.raises(tm.ArgumentError, match="its weights have changed"):
         result.logits.argmax(-1)
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("mma", ["strict", "native", "hopper"])
+def test_in_reproducible_mode_no_product_is_pytorchs(interpreter, monkeypatch, mma):
+    """The interpreter's bits are the compiled code's, but for math functions."""
+    monkeypatch.setitem(_layers._HAS_INSTRUCTIONS, torch.bfloat16, True)
+    model = patch(build("qwen3_moe", **EXPERTS)).bfloat16()
+    with tm.reproducible(mma=mma), torch.no_grad():
+        with torch.profiler.profile() as profile:
+            together = model(TOKENS).logits
+        assert "aten::linear" not in {each.name for each in profile.events()}
+        start = model(TOKENS[1:, :8])
+        last = model(TOKENS[1:, 8:], past_key_values=start.past_key_values)
+    assert torch.equal(torch.cat([start.logits, last.logits], 1), together[1:])
 
 
 @pytest.mark.cpu_only

@@ -128,7 +128,25 @@ def test_in_f64_and_with_no_race(interpreter, name):
 
 
 @pytest.mark.cpu_only
-def test_the_delta_rule_in_reproducible_mode(interpreter):
+def test_those_that_use_atomics_in_reproducible_mode(interpreter):
     q, k, v, g, beta = arguments_for("gated_delta_rule", (5, 8))
     with tm.reproducible():
         check("gated_delta_rule", [q[:, :, :1], k[:, :, :1], v, g, beta], "cpu")
+        check("paged_attention", arguments_for("paged_attention", (5, 8)), "cpu")
+
+
+@pytest.mark.heavy
+def test_scaled_matmul(device):
+    a, b = (torch.from_numpy(normal(*shape)).to(device, torch.float8_e4m3fn) for shape in ((5, 40), (40, 6)))
+    inputs = [
+        each.requires_grad_()
+        for each in (a, b, *(torch.from_numpy(normal(*shape)).to(device) for shape in ((5, 3), (1, 1))))
+    ]
+    left, right, a_scale, b_scale = exact = [each.detach().double().requires_grad_() for each in inputs]
+    grad = torch.from_numpy(normal(5, 6, seed=1)).to(device, torch.bfloat16)
+    found = torch.autograd.grad(ops.scaled_matmul(*inputs, a_block=(1, 16)), inputs, grad)
+    wanted = torch.autograd.grad(
+        (left * a_scale.repeat_interleave(16, 1)[:, :40]) @ (right * b_scale), exact, grad.double()
+    )
+    for ours, theirs, tolerance in zip(found, wanted, (2**-4, 2**-4, 1e-5, 1e-5), strict=True):
+        torch.testing.assert_close(ours.double(), theirs, rtol=tolerance, atol=tolerance / 16)
