@@ -97,7 +97,8 @@ class Network:
             assert self.config.experts is not None
             self._project(now.normalised, mlp.router, now.scores)
             kernels.route(now.scores, now.experts, now.shares, self.config.experts.is_normalised)
-            ops.moe(now.normalised, mlp.gate_up, mlp.down, now.experts, now.shares, out=now.update)
+            stacks, activations = (mlp.gate_up, mlp.down), self._activations(mlp.gate_up, mlp.down)
+            ops.moe(now.normalised, *stacks, now.experts, now.shares, activations=activations, out=now.update)
         else:
             self._project(now.normalised, mlp.gate_up, now.both)
             kernels.gate(*now.halves, now.gated, self.config.is_gemma)
@@ -105,8 +106,11 @@ class Network:
 
     def _project(self, x: Any, projection: Projection, out: Any) -> None:
         for weight, bias, outputs in projection:
-            activations = self._quantised if isinstance(weight, quant.Weight) else None
-            ops.linear(x, weight, bias, activations=activations, out=out if len(projection) == 1 else out[:, outputs])
+            part = out if len(projection) == 1 else out[:, outputs]
+            ops.linear(x, weight, bias, activations=self._activations(weight), out=part)
+
+    def _activations(self, *weights: Any) -> str | None:
+        return self._quantised if any(isinstance(each, quant.Weight) for each in weights) else None
 
 
 class _Activations:

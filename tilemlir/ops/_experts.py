@@ -5,11 +5,21 @@ from typing import Any
 
 import tilemlir as tm
 from tilemlir.language.promotion import summing_dtype
-from tilemlir.ops._calling import Shape, activations, floats, integers, op, produce, require_shape, widened
+from tilemlir.ops import _calling
+from tilemlir.ops._calling import Shape, floats, integers, op, produce, require_shape, widened
 from tilemlir.ops._elementwise import _swiglu
 from tilemlir.ops._flattening import read_as_matrix, write_as_matrix
 from tilemlir.ops._matmul import accumulator_of, multiply, product_dtype
-from tilemlir.ops._runs import Form, goes_by_groups, outputs_of, product_by_groups
+from tilemlir.ops._quantised import codes_dtype
+from tilemlir.ops._runs import (
+    Form,
+    form_for,
+    goes_by_groups,
+    outputs_of,
+    product_by_groups,
+    product_of_rounded,
+    round_rows,
+)
 from tilemlir.ops._segments import clipped, count_segments, settled_offsets, typical_length
 from tilemlir.quant import Weight
 from tilemlir.runtime import allocation, arrays
@@ -26,7 +36,7 @@ def _checked_stack(weight: Any, name: str, x: Any) -> tuple[tm.DType, Shape]:
         return floats(weight, name)[1:]
     if (device := arrays.read(x, "x").device) != weight.device:
         raise refusal(name, f"is on {weight.device} and 'x' is on {device}: move it with .to()")
-    return activations(x, "x").dtype, weight.shape
+    return _calling.activations(x, "x").dtype, weight.shape
 
 
 def _arrays(*weights: Any) -> list[Any]:
@@ -71,38 +81,49 @@ def _grouped(x: Any, weight: Any, groups: Any, places: Any, out: Any, has_tokens
 
 
 @tm.kernel
-def _grouped_by_runs(x: Any, weight: Any, groups: Any, places: Any, out: Any, has_tokens: bool, form: Form) -> None:
-    """As `_grouped`, for few rows and a quantised stack, whose scales are applied to the sum of each run."""
+def _grouped_by_runs(
+    x: Any, weight: Any, groups: Any, places: Any, out: Any, has_tokens: bool, form: Form, codes: tm.DType | None
+) -> None:
+    """As `_grouped`, for a quantised stack, whose scales apply to the sum of each run. `x` is rounded to `codes`."""
+    source = x if codes is None else round_rows(x, weight, codes, form)
 
     def work(e: Any, m: Any, outputs: Any) -> None:
         rows, e = _tokens(groups, m) if has_tokens else m, clipped(e, 0, weight.shape[0] - 1)
-        n, total = product_by_groups(x, weight, (rows, outputs), form, (e,))
+        product = product_by_groups if codes is None else product_of_rounded
+        n, total = product(source, weight, (rows, outputs), form, (e,))
         out[m if places is None else places[m][:, None], n] = total
 
     _each_tile(weight, groups, outputs_of(x, weight, out, form), work)
 
 
-def _multiply(x: Any, weight: Any, groups: Any, places: Any, out: Any, has_tokens: bool = False) -> None:
-    rows = groups[1] if isinstance(groups, tuple) else 1
-    if isinstance(weight, Weight) and goes_by_groups(rows, on_gpu := weight.device != HOST):
-        _grouped_by_runs(x, weight, groups, places, out, has_tokens, Form.GPU if on_gpu else Form.FEW_ROWS)
+def _multiply(
+    x: Any, weight: Any, groups: Any, places: Any, out: Any, codes: tm.DType | None, has_tokens: bool = False
+) -> None:
+    rows, on_gpu = groups[1] if isinstance(groups, tuple) else 1, isinstance(weight, Weight) and weight.device != HOST
+    if isinstance(weight, Weight) and (codes is not None or goes_by_groups(rows, on_gpu)):
+        # A group's one row is not the first, as that form has it.
+        _grouped_by_runs(x, weight, groups, places, out, has_tokens, form_for(max(2, rows), on_gpu), codes)
     else:
         _grouped(x, weight, groups, places, out, has_tokens)
 
 
 @op
-def grouped_linear(x: Any, weight: Any, offsets: Any, *, out: Any = None) -> Any:
-    """Rows `offsets[e]` to `offsets[e + 1]` of `x` by `weight[e].T`. Rows that are in no group give zeros."""
+def grouped_linear(x: Any, weight: Any, offsets: Any, *, activations: str | None = None, out: Any = None) -> Any:
+    """Rows `offsets[e]` to `offsets[e + 1]` of `x` by `weight[e].T`. Rows that are in no group give zeros.
+
+    `weight` may be a `quant.Weight`, and `activations` is then as for `linear`.
+    """
     (_, dtype, shape), (other, found) = floats(x, "x"), _checked_stack(weight, "weight", x)
     if len(shape) != 2:
         raise refusal("x", f"must have the shape (rows, inputs), not {shape}")
     if len(found) != 3 or found[2] != shape[1]:
         raise refusal("weight", f"must have the shape (groups, outputs, {shape[1]}) to suit `x`, not {found}")
     count_segments(offsets, "offsets", found[0], "each group of `weight`")
+    codes = codes_dtype(activations, weight)
 
     def run(out: Any) -> None:
         groups = settled_offsets(offsets, [(out, 0)]), typical_length(shape[0], found[0])
-        _multiply(x, weight, groups, None, out)
+        _multiply(x, weight, groups, None, out, codes)
 
     return produce(run, out, (shape[0], found[1]), product_dtype(dtype, other), (), [x, *_arrays(weight), offsets])
 
@@ -159,13 +180,16 @@ def _mix(answers: Any, experts: Any, weights: Any, out: Any, count: int) -> None
 
 
 @op
-def moe(x: Any, gate_up: Any, down: Any, experts: Any, weights: Any, *, out: Any = None) -> Any:
+def moe(
+    x: Any, gate_up: Any, down: Any, experts: Any, weights: Any, *, activations: str | None = None, out: Any = None
+) -> Any:
     """The sum over `j` of `weights[t, j]` times what the SwiGLU layer `experts[t, j]` makes of the token `x[t]`.
 
     `gate_up` is [experts, 2 * inner, width] with the gate first, and `down` is [experts, width, inner]. A number that
-    is no expert's, such as -1, adds nothing.
+    is no expert's, such as -1, adds nothing. The stacks may be `quant.Weight`s, and `activations` is then as for
+    `linear`.
     """
-    (_, dtype, shape), first = activations(x, "x"), _checked_stack(gate_up, "gate_up", x)[1]
+    (_, dtype, shape), first = _calling.activations(x, "x"), _checked_stack(gate_up, "gate_up", x)[1]
     tokens, width = math.prod(shape[:-1]), shape[-1]
     if len(first) != 3 or first[1] % 2 or first[2] != width:
         raise refusal("gate_up", f"must have the shape (experts, 2 * inner, {width}) to suit `x`, not {first}")
@@ -177,7 +201,7 @@ def moe(x: Any, gate_up: Any, down: Any, experts: Any, weights: Any, *, out: Any
         raise refusal("experts", f"must have the shape ({wanted}), with at least one for each token, not {chosen}")
     floats(weights, "weights")
     require_shape(weights, "weights", chosen)
-    each = chosen[-1]
+    each, codes = chosen[-1], codes_dtype(activations, gate_up, down)
 
     def run(out: Any) -> None:
         # The second half of a quantised stack may start within a panel, so one product makes both.
@@ -200,9 +224,9 @@ def moe(x: Any, gate_up: Any, down: Any, experts: Any, weights: Any, *, out: Any
             if both is None:
                 _gate_and_up(rows, gate_up, groups, hidden)
             else:
-                _multiply(rows, gate_up, groups, None, both, has_tokens=True)
+                _multiply(rows, gate_up, groups, None, both, codes, has_tokens=True)
                 _swiglu(both[:, :inner], both[:, inner:], hidden)
-            _multiply(hidden, down, groups, choices, answers)
+            _multiply(hidden, down, groups, choices, answers, codes)
             _mix(answers, picks, shares, result, count)
 
     apart = [*_arrays(gate_up, down), experts, weights]

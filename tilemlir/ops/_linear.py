@@ -5,10 +5,9 @@ from typing import Any
 
 from tilemlir.ops import _matmul
 from tilemlir.ops._calling import op
-from tilemlir.ops._quantised import ACTIVATIONS, quantised_linear
+from tilemlir.ops._quantised import codes_dtype, quantised_linear
 from tilemlir.ops._watching import _is_watched, public, refuse_watched, shortcut
 from tilemlir.quant import Weight
-from tilemlir.runtime.array import refusal
 
 _plain: Any = public(_matmul.linear)
 
@@ -19,11 +18,8 @@ def linear(x: Any, weight: Any, bias: Any = None, *, activations: str | None = N
 
     With one of those, `activations="int8"` or `"fp8"` quantises `x` too.
     """
-    if activations is not None and not (isinstance(activations, str) and activations in ACTIVATIONS):
-        raise refusal("activations", f"must be None, 'int8' or 'fp8', not {activations!r}")
+    codes_dtype(activations, weight)
     if not isinstance(weight, Weight):
-        if activations is not None:
-            raise refusal("activations", "needs a weight that is quantised too: make one with quant.quantize")
         return _plain.__wrapped__(x, weight, bias, out=out)
     if not _is_watched(x, bias):
         return quantised_linear(x, weight, bias, activations, out)

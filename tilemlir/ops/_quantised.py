@@ -23,7 +23,18 @@ from tilemlir.quant import Weight
 from tilemlir.runtime import allocation, arrays
 from tilemlir.runtime.array import HOST, refusal
 
-ACTIVATIONS = {"int8": tm.i8, "fp8": tm.f8e4m3}
+_ACTIVATIONS = {"int8": tm.i8, "fp8": tm.f8e4m3}
+
+
+def codes_dtype(activations: Any, *weights: Any) -> tm.DType | None:
+    """What an op's `activations` asks for the rows that multiply quantised weights to be rounded to."""
+    if activations is None:
+        return None
+    if not (isinstance(activations, str) and activations in _ACTIVATIONS):
+        raise refusal("activations", f"must be None, 'int8' or 'fp8', not {activations!r}")
+    if not any(isinstance(each, Weight) for each in weights):
+        raise refusal("activations", "needs a weight that is quantised too: make one with quant.quantize")
+    return _ACTIVATIONS[activations]
 
 
 @tm.kernel
@@ -80,8 +91,7 @@ def quantised_linear(x: Any, weight: Weight, bias: Any, activations: str | None,
             _gather(rows, weight.order, rows := allocation.allocate(x, (count, weight.sorted.shape[1]), dtype))
         arguments = rows, weight.sorted, bias, out
         if activations is not None or goes_by_groups(count, on_gpu):
-            dtype_of_codes = None if activations is None else ACTIVATIONS[activations]
-            _by_groups(*arguments, form_for(count, on_gpu), dtype_of_codes)
+            _by_groups(*arguments, form_for(count, on_gpu), codes_dtype(activations, weight))
         else:
             _decoding(*arguments, on_gpu)
 

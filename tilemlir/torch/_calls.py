@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tilemlir.ops import _sampling, _scaled_matmul
+from tilemlir.ops import _quantised, _sampling, _scaled_matmul
 from tilemlir.ops._calling import Setting, flag, is_compiling, is_number, number
 from tilemlir.quant import Weight
 from tilemlir.torch._autograd import Arguments, are_unwatched, refuse
@@ -78,6 +78,7 @@ def _bound(name: str, args: Sequence[Any], kwargs: Arguments) -> dict[str, Any]:
 def _form(name: str, arguments: dict[str, Any], allocates: bool) -> tuple[str, dict[str, Any], bool]:
     """The name and the arguments of PyTorch's form of an op, and whether the caller wants two results."""
     parameters = PARAMETERS[name]
+    _quantised.codes_dtype(arguments.pop("activations", None))  # No weight here is quantised.
     # PyTorch's forms of the ops that have this keyword always give the log-sum-exp.
     is_pair = arguments.pop("return_lse", name in SECOND_RESULTS)
     if name == "attention":

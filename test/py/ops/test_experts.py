@@ -5,11 +5,13 @@ import mmap
 import numpy as np
 import pytest
 from ops_oracle import assert_close, assert_right, check, expected
+from quant_oracle import rounded_rows
 from support import Guarded, assert_same, normal
 
 import tilemlir as tm
 from tilemlir import ops, quant
 from tilemlir.ops import _experts
+from tilemlir.tools.references import swiglu
 
 pytestmark = pytest.mark.behaviour
 
@@ -85,22 +87,45 @@ def test_numbers_of_no_expert_and_unused_experts_add_nothing(target, tokens, cou
     assert not check("moe", x, gate_up, down, experts, weights)[3].any()
 
 
+@pytest.fixture
+def run(chosen_target):
+    """Calls an op with its arguments where the target's weights are."""
+    place = chosen_target.removesuffix("-emulated")
+
+    def run(op, *arguments, **options):
+        if place == "cpu":
+            return op(*arguments, **options)
+        moved = (each.to(place) if isinstance(each, quant.Weight) else tm.to_device(each, place) for each in arguments)
+        return op(*moved, **options).numpy()
+
+    return run
+
+
+@pytest.mark.parametrize(("format", "tokens"), [("Q4_0", 1), ("Q8_0", 400)])
+def test_quantised_activations(run, format, tokens):
+    x, gate_up, down, experts, weights = layer(tokens, width=64, inner=32)
+    stacks, wanted = [quant.quantize(each, format) for each in (gate_up, down)], np.zeros(x.shape)
+    experts[0, 1] = -1
+    for expert, (first, second) in enumerate(zip(*(each.dequantize() for each in stacks), strict=True)):
+        rows, choices = np.nonzero(experts == expert)
+        hidden = swiglu(*np.split(rounded_rows(x, 32, "int8") @ first.T, 2, axis=1))
+        np.add.at(wanted, rows, rounded_rows(hidden, 32, "int8")[rows] @ second.T * weights[rows, choices, None])
+    errors = abs(run(ops.moe, x, *stacks, experts, weights, activations="int8") - wanted)
+    # A few hidden values lie so near a tie that f32 rounds them the other way.
+    assert np.quantile(errors, 0.98) < 1e-4 and errors.max() < 0.1
+    offsets = np.array([0, 0, 1, 1, 1, tokens, tokens])
+    wanted = expected("grouped_linear", rounded_rows(x, 32, "int8"), stacks[0].dequantize(), offsets)[0]
+    assert_close(run(ops.grouped_linear, x, stacks[0], offsets, activations="int8"), wanted)
+
+
 @pytest.mark.parametrize(
     ("format", "tokens", "dtype"), [("Q4_0", 1, tm.f32), ("int4", 21, tm.bf16), ("Q8_0", 150, tm.f32)], ids=str
 )
-def test_quantised_stacks(chosen_target, format, tokens, dtype):
-    place = chosen_target.removesuffix("-emulated")
+def test_quantised_stacks(run, format, tokens, dtype):
     x, gate_up, down, experts, weights = layer(tokens, dtype=dtype, width=96, inner=32)
     experts[0, 1] = -1
     stacks = [quant.quantize(each, format, 32) for each in (gate_up, down)]
     exact, offsets = [each.dequantize() for each in stacks], np.array([0, 0, 1, 1, 1, tokens, tokens])
-
-    def run(op, *arguments):
-        if place == "cpu":
-            return op(*arguments)
-        moved = (each.to(place) if isinstance(each, quant.Weight) else tm.to_device(each, place) for each in arguments)
-        return op(*moved).numpy()
-
     assert_right("moe", run(ops.moe, x, *stacks, experts, weights), [x, *exact, experts, weights])
     stacks[0] = quant.quantize(gate_up[:, :27], format, 32)
     product = run(ops.grouped_linear, x, stacks[0], offsets)

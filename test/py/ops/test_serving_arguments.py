@@ -98,6 +98,7 @@ REFUSALS = {
     r"'gate_up' must have the shape \(experts, 2 \* inner": ("moe", 1, lambda w: w[:, 1:], {}),
     r"'down' must have the shape \(3, 24, 19\)": ("moe", 2, lambda w: w.swapaxes(1, 2), {}),
     "'x' must hold floats of at least 16 bits": ("moe", 0, lambda x: x.astype(tm.f8e4m3.numpy), {}),
+    "'activations' needs a weight that is quantised": ("moe", 0, same, {"activations": "int8"}),
     "'experts' must hold integers": ("moe", 3, lambda each: each * 1.0, {}),
     r"'weights' must have the shape \(17, 2\)": ("moe", 4, lambda each: each[:, :1], {}),
     "'v' .* a multiple of 2 heads": ("gated_delta_rule", 2, lambda v: v[:, :, :1], {}),
