@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -18,7 +19,7 @@ from tilemlir.hardware.cpu import find_cpu, host_cpu
 from tilemlir.tools import tile_bench
 from tilemlir.tools.bench import BenchError, method, results, table
 from tilemlir.tools.bench.cases import OPS
-from tilemlir.tools.bench.cpu import environment, loops
+from tilemlir.tools.bench.cpu import environment, loops, roofline
 from tilemlir.tools.bench.cpu.data import Data
 from tilemlir.tools.bench.kernels import kernel_calls
 from tilemlir.tools.bench.method import Contender, Entrant
@@ -113,6 +114,16 @@ def test_both_sides_of_a_case_compute_the_same(name):
     with tm.target("interpret"):
         data.check(case.ours(*data.inputs("numpy")[-1], out=data.blank_outputs("numpy")))
     data.check(case.pytorch(*data.inputs("torch")[-1]))
+
+
+def test_a_reproducible_case_races_the_same_op_by_default(monkeypatch, tmp_path):
+    monkeypatch.setattr(environment, "restart_if_needed", lambda *_: None)
+    monkeypatch.setattr(roofline, "measure", lambda _, threads: results.Roofline(threads, 1e9, 1e9, 0))
+    assert tile_bench.main(f"native_matmul --shape 1x9x20 --quick --json {tmp_path}/run.json".split()) == 0
+    # The mode fixes the size along k.
+    times = results.load(tmp_path / "run.json").rows[0].times
+    sizes = {name: re.search(r"tile_sizes=\((.*?)\)", each.plan)[1].count(",") + 1 for name, each in times.items()}
+    assert sizes == {"tilemlir": 2, "default": 3}
 
 
 def test_the_native_loop_calls_the_entry_that_many_times():

@@ -9,15 +9,15 @@ from tilemlir.tools.bench.cases.case import Case, Op, Ops
 from tilemlir.tools.bench.shapes import REPRODUCIBLE
 
 OPS = Ops()
+MODE = tm.reproducible(mma="native")
+"""A decorator."""
 
 
 def _add(op: Op) -> None:
     @functools.wraps(op.build)
     def build(*shape: int) -> Case:
         case = op.build(*shape)
-        # Both enter a mode at each call, which takes as long as a small op.
-        ours, default = (tm.reproducible(each, mma="native")(case.ours) for each in (True, False))
-        return dataclasses.replace(case, ours=ours, default=default)
+        return dataclasses.replace(case, ours=MODE(case.ours), default=case.ours)
 
     OPS[f"native_{op.name}"] = Op(f"native_{op.name}", "reproducible", build, "default")
 

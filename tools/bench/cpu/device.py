@@ -19,11 +19,12 @@ from tilemlir.hardware.cpu import host_cpu
 from tilemlir.runtime import settings
 from tilemlir.tools.bench.calls import calling
 from tilemlir.tools.bench.cases import OPS, Case, Shape
+from tilemlir.tools.bench.cases.reproducible import MODE
 from tilemlir.tools.bench.cpu import beside_pytorch, environment, figures, inductor, ours, quantised, roofline
 from tilemlir.tools.bench.cpu.data import Data
 from tilemlir.tools.bench.device import Choices, Device
 from tilemlir.tools.bench.kernels import planners
-from tilemlir.tools.bench.method import Entrant, race
+from tilemlir.tools.bench.method import Contender, Entrant, race
 from tilemlir.tools.bench.results import Figure, Roofline, Row, Timing
 from tilemlir.tools.bench.shapes import CPU_SHAPES
 
@@ -92,12 +93,18 @@ class _Cpu:
         data = Data(case)
         row.flops, row.read_bytes, row.written_bytes = case.flops, data.read_bytes, data.written_bytes
         with _using_threads(row.threads):
-            entrants = [*self._ours(row, case, data), *self._peers(row, case, data)]
+            entrants = self._entrants(row, case, data)
             row.times = race(entrants, self._choices.method, environment.pause, data.check)
 
     def _figure(self, measure: Callable[[Choices], list[Figure]]) -> list[Figure]:
         with _using_threads(self.threads):
             return measure(self._choices)
+
+    def _entrants(self, row: Row, case: Case, data: Data) -> list[Entrant]:
+        if case.default is None:
+            return [*self._ours(row, case, data), *self._peers(row, case, data)]
+        ours = list(self._ours(row, dataclasses.replace(case, ours=case.default), data))
+        return [*map(_reproducible, ours), Entrant("default", True, ours[0].prepare)]
 
     def _ours(self, row: Row, case: Case, data: Data) -> Iterator[Entrant]:
         choices = self._choices
@@ -106,12 +113,6 @@ class _Cpu:
             yield Entrant(name, False, functools.partial(prepare, case, data, choices.arrays, planner))
 
     def _peers(self, row: Row, case: Case, data: Data) -> list[Entrant]:
-        if default := case.default:
-            by_default = dataclasses.replace(case, ours=default)
-            prepare = ours.native if row.timing == "native" else ours.call
-            return [
-                Entrant("default", True, lambda: prepare(by_default, data, self._choices.arrays, lambda _: tm.Plan()))
-            ]
         tensors, group = data.inputs("torch"), OPS[row.op].peers
         peers: dict[str, Callable[[], Any]] = {}
         if row.timing == "call" and group == "matmul":
@@ -132,6 +133,16 @@ class _Cpu:
             elif group == "rows":  # Elsewhere its wrapper may leave the work to ATen.
                 peers["Inductor"] = lambda: inductor.native(case.pytorch, tensors)
         return [Entrant(name, True, prepare) for name, prepare in peers.items()]
+
+
+def _reproducible(entrant: Entrant) -> Entrant:
+    """It enters the mode once for many calls, as users do: that takes longer than a small op."""
+
+    def prepare() -> Contender:
+        plain = MODE(entrant.prepare)()
+        return Contender(MODE(plain.repeat), plain.guarded and MODE(plain.guarded), plain.plan)
+
+    return dataclasses.replace(entrant, prepare=prepare)
 
 
 @contextlib.contextmanager
