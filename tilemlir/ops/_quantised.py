@@ -6,6 +6,7 @@ from typing import Any
 import tilemlir as tm
 from tilemlir.ops._calling import blocks, floats, produce, require_shape
 from tilemlir.ops._flattening import read_as_matrix, write_as_matrix
+from tilemlir.ops._matmul import product_dtype
 from tilemlir.ops._runs import (
     Form,
     form_for,
@@ -95,4 +96,4 @@ def quantised_linear(x: Any, weight: Weight, bias: Any, activations: str | None,
         else:
             _decoding(*arguments, on_gpu)
 
-    return produce(lambda out: write_as_matrix(run, out), out, result, dtype, (), [x, bias])
+    return produce(lambda out: write_as_matrix(run, out), out, result, product_dtype(dtype, dtype), (), [x, bias])

@@ -98,8 +98,15 @@ def _group(weight: Any, n: Any, first: Any, matrix: Any = ()) -> Scaled:
     columns = first + tm.arange(_run_of(weight))
     if weight.run < _SHORTEST_RUN:
         return Scaled(weight[*matrix, n[:, None], columns], 1.0)
-    found = weight.stored(*matrix, n[:, None], columns[None, :], first=first)
-    return found if isinstance(found, Scaled) else Scaled(found, 1.0)
+    return _scaled_once(weight.stored(*matrix, n[:, None], columns[None, :], first=first))
+
+
+def _scaled_once(run: Any) -> Scaled:
+    """Where each input has a scale of its own, that cannot wait for the sum."""
+    if not isinstance(run, Scaled):
+        return Scaled(run, 1.0)
+    is_shared = all(getattr(each, "shape", ())[1:] in ((), (1,)) for each in run[1:])
+    return run if is_shared else Scaled(run.decoded(), 1.0)
 
 
 def _product(rows: Any, values: Any, on_gpu: bool) -> Any:
@@ -125,7 +132,7 @@ def product_by_groups(x: Any, weight: Any, program: Any, form: Form, matrix: Any
         first = trip * (count * run)
         groups = [_group(weight, n, first, matrix)] if count == 1 else weight.runs(*matrix, n, trip, count=count)
         for number, group in enumerate(groups):
-            values, scale, zero, offset = group if isinstance(group, Scaled) else Scaled(group, 1.0)
+            values, scale, zero, offset = _scaled_once(group)
             rows = tm.load(x, (m, first + number * run + tm.arange(run))).astype(dtype)
             values = values if zero is None else values.astype(tm.f32) - zero
             # The product comes last, so that on a CPU its blocks can scale it.

@@ -3,10 +3,9 @@
 import math
 from typing import Any
 
-import numpy as np
-
 import tilemlir as tm
 from tilemlir.ops._calling import op, produce
+from tilemlir.quant._blocks import block_shape, even_block
 from tilemlir.runtime.array import refusal
 from tilemlir.runtime.arrays import describe
 
@@ -89,20 +88,11 @@ def _block(name: str, shape: tuple[int, ...], scale: Any, block: Any) -> list[in
     if dtype.kind != "float" or len(counts) != 2:
         raise refusal(f"{name}_scale", f"must hold floats and have 2 axes, not {dtype.name} and the shape {counts}")
     if block is None:
-        if any(extent % count if count else extent for extent, count in zip(shape, counts, strict=True)):
-            problem = f"has the shape {counts}, which does not divide the shape {shape} of `{name}`"
-            raise refusal(f"{name}_scale", f"{problem}: if the last block is short, give {name}_block=(rows, columns)")
-        block = [extent // max(1, count) for extent, count in zip(shape, counts, strict=True)]
+        axes = zip(shape, counts, ("rows", "columns"), strict=True)
+        block = [even_block(extent, count, f"{name}_scale", axis, f"{name}_block") for extent, count, axis in axes]
     else:
         block = block_shape(block, f"{name}_block")
         if (wanted := tuple(map(tm.cdiv, shape, block))) != counts:
             cause = f"for blocks of {block} in the shape {shape} of `{name}`"
             raise refusal(f"{name}_scale", f"must have the shape {wanted} {cause}, not {counts}")
     return [size if count > 1 and size else None for size, count in zip(block, counts, strict=True)]
-
-
-def block_shape(block: Any, name: str) -> tuple[int, int]:
-    is_pair = isinstance(block, tuple | list) and len(block) == 2
-    if not is_pair or not all((type(each) is int or isinstance(each, np.integer)) and each > 0 for each in block):
-        raise refusal(name, f"must be two positive integers, the rows and the columns of a block, not {block!r}")
-    return int(block[0]), int(block[1])

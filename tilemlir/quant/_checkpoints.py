@@ -1,12 +1,12 @@
 """Reads the tensors of GPTQ, AWQ and scaled fp8 or int8 checkpoints."""
 
-import operator
 from typing import Any
 
 import numpy as np
 
 import tilemlir as tm
 from tilemlir.quant import _formats
+from tilemlir.quant._blocks import USUAL_BLOCKS, block_shape, even_block
 from tilemlir.quant._host import Host, Place, floats_on_host, on_host
 from tilemlir.quant._weight import Weight, packed
 from tilemlir.runtime import ndarrays
@@ -14,7 +14,6 @@ from tilemlir.runtime.array import refusal
 
 # The nibble of an AWQ word that each of its eight columns is in.
 _AWQ_NIBBLES = [0, 4, 1, 5, 2, 6, 3, 7]
-_USUAL_BLOCKS = (32, 64, 128, 256)
 
 
 def from_gptq(qweight: Any, qzeros: Any, scales: Any, g_idx: Any = None) -> Weight:
@@ -24,7 +23,7 @@ def from_gptq(qweight: Any, qzeros: Any, scales: Any, g_idx: Any = None) -> Weig
     fields = {"codes": codes, "scale": factors.T, "zero": ((zeros + 1) & 15).T}
     inputs, order = codes.shape[1], None
     if g_idx is None:
-        group = _block(inputs, len(factors), "inputs", "g_idx")
+        group = even_block(inputs, len(factors), "scales", "inputs", "g_idx")
     else:
         group, order, owners = _by_groups(_groups(g_idx, inputs, len(factors)), len(factors))
         fields |= {name: fields[name][:, owners] for name in ("scale", "zero")}
@@ -50,23 +49,32 @@ def from_scaled(values: Any, scales: Any, block: Any = None) -> Weight:
     codes = on_host(values, "values", 2, 3)
     if (dtype := _dtype(codes)) not in (tm.i8, tm.f8e4m3, tm.f8e5m2):
         raise refusal("values", f"must have the dtype i8, f8e4m3 or f8e5m2, not {dtype.name}")
-    is_number = isinstance(scales, int | float | np.number) and not isinstance(scales, bool)
-    factors = given = np.asarray(scales if is_number else floats_on_host(scales, "scales"), np.float32)
+    factors = given = _scales(scales)
     *leading, outputs, inputs = codes.shape
     if block is None and given.ndim < codes.ndim:
         factors = given.reshape(*given.shape, *[1] * (codes.ndim - given.ndim))
     if factors.ndim != codes.ndim or list(factors.shape[:-2]) not in (leading, [1]):
         raise refusal("scales", f"has the shape {given.shape}, which does not suit the shape {codes.shape} of `values`")
     if block is None:
-        rows = _block(outputs, factors.shape[-2], "rows", "block")
-        columns = _block(inputs, factors.shape[-1], "columns", "block")
+        rows = even_block(outputs, factors.shape[-2], "scales", "rows", "block")
+        columns = even_block(inputs, factors.shape[-1], "scales", "columns", "block")
     else:
-        rows, columns = _pair(block)
+        rows, columns = block_shape(block, "block")
         if factors.shape[-2:] != (shape := (-(-outputs // rows), -(-inputs // columns))):
             raise refusal("scales", f"must have the shape {(*leading, *shape)} for that block, not {given.shape}")
-    factors = np.broadcast_to(factors[..., np.arange(outputs) // rows, :], (*leading, outputs, factors.shape[-1]))
+    factors = np.broadcast_to(
+        factors[..., np.arange(outputs) // min(rows, outputs or 1), :], (*leading, outputs, factors.shape[-1])
+    )
     format = _formats.scaled(dtype, None if factors.shape[-1] == 1 else columns)
     return packed(format, {"codes": codes, "scale": factors}, Place.of(values, "values"))
+
+
+def _scales(scales: Any) -> Host:
+    is_number = isinstance(scales, int | float | np.integer | np.floating) and not isinstance(scales, bool)
+    values = np.asarray(scales, object) if is_number else floats_on_host(scales, "scales")
+    if values.itemsize > 4 and np.any(abs(values) > float(np.finfo(np.float32).max)):
+        raise refusal("scales", "has a value that is infinite in f32")
+    return values.astype(np.float32)
 
 
 def _dtype(values: Host) -> tm.DType:
@@ -94,30 +102,6 @@ def _per_group(qzeros: Any, scales: Any, outputs: int) -> tuple[Host, Host]:
     return _nibbles(words)[:, :outputs], factors if factors.itemsize == 2 else factors.astype(np.float32)
 
 
-def _block(extent: int, count: int, axis: str, remedy: str) -> int:
-    """The size of `count` blocks, unless the last may be short: 448 in four is more likely cut at 128."""
-    size, rest = divmod(extent, count) if count else (0, extent)
-    if rest:
-        raise refusal("scales", f"has {count} blocks, which do not divide {extent} {axis}: pass `{remedy}`")
-    for usual in _USUAL_BLOCKS if count > 1 else ():
-        if usual != size and -(-extent // usual) == count:
-            cause = (
-                f"has {count} blocks for {extent} {axis}, which may be of {size}, or of {usual} with a short last one"
-            )
-            raise refusal("scales", f"{cause}: pass `{remedy}`")
-    return max(1, size)
-
-
-def _pair(block: Any) -> tuple[int, int]:
-    try:
-        rows, columns = map(operator.index, block)
-    except (TypeError, ValueError):
-        rows = columns = 0
-    if min(rows, columns) < 1:
-        raise refusal("block", f"must be two positive integers, (rows, columns), not {block!r}")
-    return rows, columns
-
-
 def _groups(g_idx: Any, inputs: int, count: int) -> Host:
     groups = on_host(g_idx, "g_idx")
     if groups.shape != (inputs,):
@@ -135,7 +119,7 @@ def _by_groups(groups: Host, count: int) -> tuple[int, Host | None, Host]:
     sizes = np.bincount(groups, minlength=count)
     size = max(1, int(sizes[0]))
     if not np.array_equal(sizes[:-1], [size] * (count - 1)) or sizes[-1] > size:
-        size = _USUAL_BLOCKS[0]
+        size = USUAL_BLOCKS[0]
     pieces = -(-sizes // size)
     owners = np.repeat(np.arange(count), pieces)
     sources = np.argsort(groups, kind="stable")

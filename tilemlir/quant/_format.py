@@ -1,13 +1,18 @@
 """What a format is: the fields that it stores, and a function from them to weights."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
+
+import numpy as np
 
 import tilemlir as tm
 from tilemlir import dtypes
 from tilemlir.runtime.array import refusal
+
+# No row is longer, and its arithmetic cannot overflow.
+_LONGEST_GROUP = 1 << 40
 
 
 class Scaled(NamedTuple):
@@ -28,6 +33,12 @@ class Scaled(NamedTuple):
         return (weights if self.offset is None else weights + self.offset).astype(tm.f32)
 
 
+def group_of(size: Any, name: str) -> int | None:
+    if size is not None and (isinstance(size, bool) or not isinstance(size, int | np.integer) or size < 1):
+        raise refusal(name, f"must be a positive integer or None, not {size!r}")
+    return None if size is None else min(int(size), _LONGEST_GROUP)
+
+
 @dataclass(frozen=True)
 class Field:
     """A number that each `group` inputs of a row share, or with None the whole row.
@@ -43,8 +54,7 @@ class Field:
             object.__setattr__(self, "type", dtypes.of_array(self.type))
         elif self.type not in (1, 2, 4):
             raise refusal("type", f"must be a dtype, or 1, 2 or 4 bits, not {self.type}")
-        if self.group is not None and (type(self.group) is not int or self.group < 1):
-            raise refusal("group", f"must be a positive integer or None, not {self.group!r}")
+        object.__setattr__(self, "group", group_of(self.group, "group"))
 
     @property
     def bits(self) -> int:
@@ -77,6 +87,16 @@ class Format:
             raise refusal("decode", f"must be a function that takes {', '.join(fields)}: {error}") from None
         for key, value in (("name", str(name)), ("decode", decode), ("fields", tuple(fields.items()))):
             object.__setattr__(self, key, value)
+
+    def decoded(self, tiles: Mapping[str, Any]) -> Any:
+        """What `decode` makes of them."""
+        found = self.decode(**tiles)
+        if not hasattr(values := found.values if isinstance(found, Scaled) else found, "astype"):
+            cause = (
+                f"the function of the format {self.name!r} must give a tile or a quant.Scaled of one, not {values!r}"
+            )
+            raise tm.TraceError(cause)
+        return found
 
     def __repr__(self) -> str:
         return f"Format({self.name!r}, {', '.join(f'{key}={field}' for key, field in self.fields)})"

@@ -34,6 +34,7 @@ class Place(NamedTuple):
         copies = [np.ndarray(each.shape, each.dtype, memory, start) for each, start in zip(parts, starts, strict=False)]
         for copy, values in zip(copies, parts, strict=True):
             copy[...] = values
+            copy.flags.writeable = False
         return list(map(self._tensor, copies)) if self.is_torch else copies
 
     def _tensor(self, values: Host) -> Any:
@@ -43,8 +44,10 @@ class Place(NamedTuple):
 
 
 def as_integers(values: Host) -> Host:
-    """A view of the bits, which PyTorch takes whatever the dtype."""
-    return values.view(f"i{values.itemsize}")
+    """A view of the bits of one of our copies. PyTorch takes no fp8 from NumPy, and warns of what is read-only."""
+    view = values.view(f"i{values.itemsize}")
+    view.flags.writeable = True
+    return view
 
 
 def on_host(array: Any, name: str, *ranks: int) -> Host:
@@ -54,7 +57,9 @@ def on_host(array: Any, name: str, *ranks: int) -> Host:
         raise refusal(name, f"must have {' or '.join(map(str, ranks))} axes, and has the shape {found.shape}")
     if found.device == HOST:
         return found.numpy()
-    if found.kind == "torch" and not array.is_meta:
+    if found.kind == "torch":
+        if array.is_meta:
+            raise refusal(name, "is on the meta device, and so has no values")
         return on_host(array.detach().cpu(), name)
     if found.kind == "cupy":
         return np.asarray(array.get())

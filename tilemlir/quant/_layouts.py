@@ -67,7 +67,9 @@ class Panels(Layout):
         codes = words >> _narrow(shift)
         if isinstance(field.type, int):
             return codes & ((1 << field.bits) - 1)
-        return codes.astype(field.type) if field.type.kind != "float" else tm.bitcast(codes.astype(tm.u8), field.type)
+        if field.type in (tm.i8, tm.u8):
+            return codes.astype(field.type)
+        return codes & 255 != 0 if field.type is tm.bool else tm.bitcast(codes.astype(tm.u8), field.type)
 
     def room(self, field: Field, array: Any) -> tuple[Any, Any]:
         return array.shape[-3] * int(array.shape[-1]), array.shape[-2] * (

@@ -9,7 +9,7 @@ import numpy as np
 import tilemlir as tm
 from tilemlir import dtypes
 from tilemlir.quant import _formats
-from tilemlir.quant._format import Format
+from tilemlir.quant._format import Format, group_of
 from tilemlir.quant._host import Host, Place, floats_on_host, padded
 from tilemlir.quant._weight import Weight, one_of, packed
 from tilemlir.runtime.array import refusal
@@ -49,11 +49,10 @@ def quantize(array: Any, format: str, group_size: int | None = None) -> Weight:
     return packed(found, fields, Place.of(array, "array"))
 
 
-def _group(name: str, size: Any, inputs: int) -> int | None:
-    if size is not None and (isinstance(size, bool) or not isinstance(size, int | np.integer) or size < 1):
-        raise refusal("group_size", f"must be a positive integer or None, not {size!r}")
+def _group(name: str, group_size: Any, inputs: int) -> int | None:
+    size = group_of(group_size, "group_size")
     if name not in _FIXED_GROUPS:
-        return int(size) if size else _INT4_GROUP if name == "int4" else None
+        return size or (_INT4_GROUP if name == "int4" else None)
     if size not in (None, fixed := _FIXED_GROUPS[name]):
         raise refusal("group_size", f"is always {fixed} for {name}, not {size}")
     if inputs % fixed:

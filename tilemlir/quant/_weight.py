@@ -154,14 +154,17 @@ class Weight(tuple[Any, ...]):
         _decode(self, out)
         return out
 
-    def to(self, target: str) -> "Weight":
-        """The same weights on "cpu", "cuda", "vulkan" or "metal", repacked for it."""
-        one_of(target, "target", targets.NAMES)
-        here = Place.of(self._arrays[0], "weight")
-        if here.device.partition(":")[0] == target:
+    def to(self, target: Any) -> "Weight":
+        """The same weights on "cpu", "cuda", "vulkan", "metal" or a `torch.device`, repacked for it."""
+        here, is_device = (
+            Place.of(self._arrays[0], "weight"),
+            type(target).__module__ == "torch" and hasattr(target, "index"),
+        )
+        if str(target) in (here.device, here.device.partition(":")[0]):
             return self
+        one_of(target.type if is_device else target, "target", targets.NAMES)
         stays_torch = here.is_torch and (target == HOST or (target == "cuda" and tensors.torch().cuda.is_available()))
-        return packed(self.format, *self._unpacked(Place(target, stays_torch)))
+        return packed(self.format, *self._unpacked(Place(str(target), is_device or stays_torch)))
 
     def _unpacked(self, place: Place) -> tuple[dict[str, Host], Place, Host | None]:
         """What `packed` takes after the format."""
@@ -194,7 +197,7 @@ class Weight(tuple[Any, ...]):
             shared = column if first is None else first
             place = column if field.group == 1 else 0 if field.group is None else shared // field.group
             tiles[name] = self._packing.layout.load(field, array, leading, row, place)
-        return self.format.decode(**tiles)
+        return self.format.decoded(tiles)
 
     def runs(self, *position: Any, count: int) -> list[Any]:
         """In a kernel: `stored` for `count` runs, with one load of each field, so that a row's copy is long.
@@ -211,7 +214,7 @@ class Weight(tuple[Any, ...]):
             for number, part in enumerate(parts):
                 first = number * self.run // size
                 part[name] = tile[:, first : first + max(1, self.run // size)]
-        return [self.format.decode(**part) for part in parts]
+        return list(map(self.format.decoded, parts))
 
     @tm.function
     def covers(self, outputs: Any, inputs: Any) -> None:
@@ -238,7 +241,10 @@ class Weight(tuple[Any, ...]):
         return packed, (self.format, *self._unpacked(Place.of(self._arrays[0], "weight")))
 
     def __array__(self, *_: object, **__: object) -> NoReturn:
-        raise tm.ArgumentError("a quant.Weight is no array: use its .dequantize()", caller_location())
+        raise tm.ArgumentError("a quant.Weight is no array: use its .dequantize(), or ops.linear", caller_location())
+
+    __add__ = __mul__ = __rmul__ = __matmul__ = __rmatmul__ = __contains__ = __array__
+    T = property(__array__)
 
     def __repr__(self) -> str:
         return f"<{self.format.name} weight of shape {self.shape}>"

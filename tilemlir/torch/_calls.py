@@ -8,9 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tilemlir.ops import _quantised, _sampling, _scaled_matmul
+from tilemlir.ops import _quantised, _sampling
 from tilemlir.ops._calling import Setting, flag, is_compiling, is_number, number
 from tilemlir.quant import Weight
+from tilemlir.quant._blocks import block_shape
 from tilemlir.torch._autograd import Arguments, are_unwatched, refuse
 from tilemlir.torch._ops import ARRAYS, IMPLEMENTATIONS, OPS, PARAMETERS, REQUIRED, SECOND_RESULTS
 
@@ -140,7 +141,7 @@ def _checked(value: Any, name: str, kind: str) -> Any:
     if kind == "float" or (kind == "float | None" and value is not None):
         return number(value, name)
     if name.endswith("_block") and value is not None:
-        return _scaled_matmul.block_shape(value, name)
+        return block_shape(value, name)
     if (kind == "int" or (kind == "int | None" and value is not None)) and type(value) is not int:
         if isinstance(value, bool) or not hasattr(value, "__index__"):
             refuse(f"argument {name!r} must be an integer, not {value!r}")

@@ -70,7 +70,8 @@ def _run(
 
 
 def _allocate(x: Any, bias: Any, arrays: Any, key: str, outputs: int, inputs: int, _: Any, is_backward: bool) -> Any:
-    return x.new_empty((*x.shape[:-1], inputs if is_backward else outputs))
+    dtype = torch.float32 if x.itemsize == 1 else x.dtype
+    return x.new_empty((*x.shape[:-1], inputs if is_backward else outputs), dtype=dtype)
 
 
 def _save(ctx: Any, inputs: Sequence[Any], output: Any) -> None:

@@ -41,7 +41,7 @@ def check(a, b, a_block, b_block, dtype=tm.f32, names_blocks=True):
         (tm.f8e4m3, tm.f8e4m3, (70, 192), (192, 136)),
         (tm.f8e5m2, tm.f8e4m3, (1, 192), (192, 1)),
         (tm.i8, tm.i8, (1, 192), (192, 136)),
-        (tm.f8e4m3, tm.f8e4m3, (35, 64), (96, 17)),
+        (tm.f8e4m3, tm.f8e4m3, (14, 64), (48, 17)),
         (tm.i8, tm.f8e4m3, (1, 3), (192, 1)),
     ],
     ids=str,
@@ -80,11 +80,12 @@ def test_the_result_is_bf16_also_with_no_terms(target):
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
-        ({"b_scale": np.ones((1, 5))}, r"'b_scale' has the shape \(1, 5\), which does not divide .* give b_block"),
+        ({"b_scale": np.ones((1, 5))}, "'b_scale' has 5 blocks, which do not divide 448 columns: pass `b_block`"),
+        ({"b_scale": np.ones((1, 4))}, "'b_scale' has 4 blocks for 448 columns, which may be of 112, or of 128"),
         ({"b_scale": np.ones((1, 7)), "b_block": (128, 128)}, r"'b_scale' must have the shape \(1, 4\)"),
         ({"a_scale": np.ones(3)}, "'a_scale' must hold floats and have 2 axes"),
         ({"a_scale": np.ones((3, 1), int)}, "'a_scale' must hold floats"),
-        ({"a_scale": np.ones((0, 1))}, "'a_scale' has the shape"),
+        ({"a_scale": np.ones((0, 1))}, "'a_scale' has 0 blocks"),
         ({"a_scale": 2.0}, "'a_scale'"),
         ({"a_block": (1, 0)}, "'a_block' must be two positive integers"),
         ({"a_block": 128}, "'a_block' must be two positive integers"),

@@ -173,6 +173,14 @@ def test_there_and_back(target):
             assert_decodes(there.to("cpu"), expected)
 
 
+def test_a_field_of_bools_and_a_device_for_a_target(interpreter):
+    signs = normal(5, 37) > 0
+    weight = quant.Weight(quant.Format("bits", lambda bit: bit, bit=quant.Field(tm.bool)), bit=signs)
+    assert (weight.to(torch.device("cpu")).dequantize() == signs).all()
+    with pytest.raises(tm.TraceError, match="the format 'none' must give a tile"):
+        quant.Weight(quant.Format("none", lambda bit: None, bit=quant.Field(1)), bit=signs).dequantize()
+
+
 def test_tensors_give_tensors(interpreter):
     layer = torch.nn.Linear(32, 8, dtype=torch.bfloat16)
     result = quant.quantize(layer.weight, "int8").dequantize()
@@ -211,6 +219,9 @@ BYTES = np.zeros((4, 448), np.int8)
         (quant.from_scaled, (BYTES, normal(4, 3), (1, 128)), "'scales' must have the shape \\(4, 4\\)"),
         (quant.from_scaled, (BYTES, normal(4, 4), 128), "'block' must be two positive integers"),
         (quant.quantize(normal(4, 32), "int8").to, ("tpu",), "'target' must be one of"),
+        (quant.from_scaled, (BYTES, 1e300), "'scales' has a value that is infinite in f32"),
+        (quant.quantize, (torch.empty(4, 32, device="meta"), "int8"), "'array' is on the meta device"),
+        (quant.quantize(normal(4, 32), "int8").__mul__, (2,), "is no array"),
         (quant.Field, (3,), "'type' must be a dtype, or 1, 2 or 4 bits"),
     ],
 )

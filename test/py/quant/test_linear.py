@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from quant_oracle import assert_product, example, fetched, moved, place_of, rounded_rows
+from quant_oracle import assert_product, example, fetched, moved, place_of, rounded_rows, scaled
 from support import assert_same, normal, output, refused
 
 import tilemlir as tm
@@ -85,6 +85,12 @@ def test_a_nan_fills_its_row_and_no_other():
     x[3, 159] = np.nan
     result = ops.linear(x, weight, normal(70), activations="int8")
     assert np.isnan(result[3]).all() and not np.isnan(np.delete(result, 3, 0)).any()
+
+
+def test_a_scale_for_each_input_and_a_result_wider_than_fp8(interpreter):
+    (weight, weights), x = scaled(5, 40, (5, 1), np.int8), (normal(3, 40) * 100).astype(tm.f8e4m3.numpy)
+    assert_product(ops.linear(x, weight), x, weights)
+    assert_product(ops.linear(x, weight, activations="int8"), rounded_rows(x, weight.run, "int8"), weights)
 
 
 def test_leading_axes_strides_and_out(interpreter):
