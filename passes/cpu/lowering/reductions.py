@@ -8,7 +8,7 @@ from tilemlir.passes.analysis.nodes import Reduce
 from tilemlir.passes.cpu.lowering import loops, overlap, sinks
 from tilemlir.passes.cpu.lowering.evaluator import Evaluator
 from tilemlir.passes.cpu.lowering.loops import Carries, Place, Span, Stop, position_of
-from tilemlir.passes.cpu.lowering.trees import Level, Tree
+from tilemlir.passes.cpu.lowering.trees import Tree
 from tilemlir.passes.cpu.schedule.forms import Method, Step
 from tilemlir.passes.lowering import elementwise
 from tilemlir.passes.lowering.addressing import Mask
@@ -51,6 +51,8 @@ class Reducer:
                 return some([(place, self.ev.programs)])
             if fast and self.form.method is Method.SEQUENTIAL and self.form.chunk > 1:
                 return self._in_chunks(place, lane_axis)
+            if self.form.side_by_side:
+                return self._trees_side_by_side(place, lane_axis)
 
             def packets(stops: list[Stop], _: Carries) -> Carries:
                 return some([({**place, lane_axis: coordinate}, mask) for coordinate, mask in stops])
@@ -177,29 +179,67 @@ class Reducer:
         emit, last, width = self.emit, self.axes[-1], self.sweep.width if self.across else 1
         tree, span = Tree(self.ev, self.node, self.form, width), self.spans[last]
 
-        def leaves(first: Packet, is_whole: bool) -> Carries:
-            coordinate = emit.lanes(first, width)
-            where = mask if is_whole else mask.below(emit, coordinate, span.stop)
-            return self._contribution(position_of(place, last, coordinate), where)
-
-        def write_row(row: Place, before: Carries) -> Carries:
+        def write_out(row: Place, part: Span, at: Packet) -> None:
             def step(stops: list[Stop], _: Carries) -> Carries:
                 for coordinate, where in stops:
                     taken = self._contribution(position_of(row, last, coordinate), where if width > 1 else mask)
-                    tree.write(emit.add(before[0], emit.extract(coordinate, 0)), taken)
+                    tree.write(emit.add(at, emit.subtract(emit.extract(coordinate, 0), part.start)), taken)
                 return []
 
-            loops.along(self.ev, span, width, self.sweep.unroll, step)
+            loops.along(self.ev, part, width, self.sweep.unroll, step)
+
+        def write_row(row: Place, before: Carries) -> Carries:
+            write_out(row, span, before[0])
             return [emit.add(before[0], span.stop)]
 
-        sizes = [self.spans[axis] for axis in self.axes]
-        most = prod(each.size if each.stop.constant is None else each.stop.constant for each in sizes)
-        level: Level = leaves
-        count = span.stop
-        if self.form.chunk == 1:
-            level, (count,) = tree.read, loops.nest(self.ev, self.axes[:-1], self.spans, place, write_row, [ZERO])
-        root, seeds = tree.root(level, count, most), self._seeds(place, mask)
-        return choose(emit, emit.compare("sgt", count, ZERO), self._combine(seeds, root), seeds)
+        def staged(first: Packet, count: Packet) -> None:
+            spare = index(self.form.spare)
+            write_out(place, Span(first, emit.add(first, count), self.form.chunk * width), spare)
+            tree.climb(lambda at, _: tree.read(emit.add(spare, emit.subtract(at, first))), first, count)
+
+        spans, count = [self.spans[axis] for axis in self.axes], span.stop
+        most = prod(each.size if each.stop.constant is None else each.stop.constant for each in spans)
+        if self.form.spare:
+            tree.each_group(count, staged)
+            root = tree.root_above(tree.read, count, most)
+        elif self.form.chunk > 1:
+            root = tree.root(partial(self._leaves, place, mask, width), count, most)
+        else:
+            (count,) = loops.nest(self.ev, self.axes[:-1], self.spans, place, write_row, [ZERO])
+            root = tree.root(tree.read, count, most)
+        return self._seeded(place, mask, root, count)
+
+    def _trees_side_by_side(self, place: Place, lane_axis: int) -> Carries:
+        """Each group of rows is read across all the outputs, so that long rows stream."""
+        span = self.spans[self.axes[0]]
+
+        def each_tree(visit: Callable[[Tree, Place, Mask], None]) -> Carries:
+            def packets(stops: list[Stop], _: Carries) -> Carries:
+                for column, mask in stops:
+                    visit(Tree(self.ev, self.node, self.form, 1, (column,)), {**place, lane_axis: column}, mask)
+                return []
+
+            return self._along(lane_axis, 1, packets)
+
+        def group(first: Packet, count: Packet) -> None:
+            each_tree(lambda tree, here, mask: tree.climb(partial(self._leaves, here, mask, 1), first, count))
+
+        def finish(tree: Tree, here: Place, mask: Mask) -> None:
+            self._keep(
+                here, mask, self._seeded(here, mask, tree.root_above(tree.read, span.stop, span.size), span.stop)
+            )
+
+        Tree(self.ev, self.node, self.form, 1).each_group(span.stop, group)
+        return each_tree(finish)
+
+    def _leaves(self, place: Place, mask: Mask, width: int, first: Packet, is_whole: bool) -> Carries:
+        (axis,), coordinate = self.axes, self.emit.lanes(first, width)
+        where = mask if is_whole else mask.below(self.emit, coordinate, self.spans[axis].stop)
+        return self._contribution(position_of(place, axis, coordinate), where)
+
+    def _seeded(self, place: Place, mask: Mask, root: Carries, count: Packet) -> Carries:
+        seeds = self._seeds(place, mask)
+        return choose(self.emit, self.emit.compare("sgt", count, ZERO), self._combine(seeds, root), seeds)
 
     def _contribution(self, position: Position, mask: Mask) -> Carries:
         overlap.prefetch_for_sweep(self.ev, self.sweep, position, mask)

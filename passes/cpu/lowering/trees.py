@@ -1,6 +1,7 @@
 """Ordered trees. A group of packets is paired up in registers, to one packet of nodes some levels higher."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from math import ceil
 
 from tilemlir.passes.analysis.nodes import Reduce
@@ -11,15 +12,19 @@ from tilemlir.passes.cpu.schedule.reductions import group_packets
 from tilemlir.passes.lowering.addressing import Mask
 from tilemlir.passes.lowering.combiners import choose, combine
 from tilemlir.passes.lowering.emitter import ZERO, Packet, index
+from tilemlir.passes.lowering.tiles import Position
 from tilemlir.passes.xir.expand_transpose import GROUP_BITS
 
 Level = Callable[[Packet, bool], Carries]
 """Gives the packet of nodes from a position, and is told whether all of those are known to exist."""
+Group = Callable[[Packet, Packet], object]
+"""Takes the first node of a group, and how many it has."""
 
 
 class Tree:
-    def __init__(self, ev: Evaluator, node: Reduce, form: Reduction, width: int) -> None:
-        self.ev, self.emit, self.node, self.width = ev, ev.emit, node, width
+    def __init__(self, ev: Evaluator, node: Reduce, form: Reduction, width: int, column: Position = ()) -> None:
+        """`column` is its place in snapshots that hold several trees side by side."""
+        self.ev, self.emit, self.node, self.width, self.column = ev, ev.emit, node, width, column
         self.buffers = [ev.buffers[each] for each in form.levels]
         self.packets = group_packets(width)
         self.near = min(width, GROUP_BITS // 8 // max(each.itemsize for each in node.results))
@@ -27,43 +32,42 @@ class Tree:
 
     def write(self, first: Packet, nodes: Carries) -> None:
         for buffer, packet in zip(self.buffers, nodes, strict=True):
-            buffer.write([self.emit.lanes(first, self.width)], packet, Mask())
+            buffer.write([self.emit.lanes(first, self.width), *self.column], packet, Mask())
 
-    def read(self, first: Packet, _: bool) -> Carries:
-        return [each.read([self.emit.lanes(first, self.width)], Mask()) for each in self.buffers]
+    def read(self, first: Packet, _: bool = True) -> Carries:
+        return [each.read([self.emit.lanes(first, self.width), *self.column], Mask()) for each in self.buffers]
 
     def root(self, level: Level, count: Packet, most: int) -> Carries:
         """Of `count` nodes, which are at most `most`. It is of no use if there are none."""
-        emit, most = self.emit, most if count.constant is None else count.constant
+        most = most if count.constant is None else count.constant
         if most <= 1:
-            return [
-                emit.extract(each, 0) if self.width > 1 else each
-                for each in level(ZERO, count.constant == 1 == self.width)
-            ]
+            return [self.emit.extract(each, 0) for each in level(ZERO, False)] if self.width > 1 else level(ZERO, False)
         if most > self.packets * self.width:
-            self._climb(level, count)
-            above = self.read
-        else:
-            nodes, _ = self._group(level, ZERO, count, most, min(self.packets, 1 << (most - 1).bit_length()))
+            self.each_group(count, partial(self.climb, level))
+            return self.root_above(self.read, count, most)
+        nodes, _ = self._group(level, ZERO, count, most, min(self.packets, 1 << (most - 1).bit_length()))
+        return self.root_above(lambda *_: nodes, count, most)
 
-            def above(first: Packet, _: bool) -> Carries:
-                return nodes
+    def root_above(self, level: Level, count: Packet, most: int) -> Carries:
+        """`level` has what the groups of those nodes gave."""
+        higher = self.emit.quotient(self.emit.add(count, index(self.packets - 1)), self.packets)
+        return self.root(level, higher, ceil(most / self.packets))
 
-        higher = emit.quotient(emit.add(count, index(self.packets - 1)), self.packets)
-        return self.root(above, higher, ceil(most / self.packets))
-
-    def _climb(self, level: Level, count: Packet) -> None:
-        """Each group's nodes are written where none is still to be read."""
+    def each_group(self, count: Packet, visit: Group) -> None:
         emit, size = self.emit, self.packets * self.width
 
-        def group(first: Packet, left: Packet) -> Carries:
-            most = size if left.constant is None else left.constant
-            self.write(emit.quotient(first, self.packets), self._group(level, first, left, most, self.packets)[0])
+        def group(first: Packet, count: Packet) -> Carries:
+            visit(first, count)
             return []
 
         whole = emit.round_down(count, size)
         emit.loop(ZERO, whole, size, (), lambda first, _: group(first, index(size)))
         emit.branch(emit.compare("slt", whole, count), lambda: group(whole, emit.subtract(count, whole)))
+
+    def climb(self, level: Level, first: Packet, count: Packet) -> None:
+        """Writes the nodes above a group, where none is still to be read."""
+        most = self.packets * self.width if count.constant is None else count.constant
+        self.write(self.emit.quotient(first, self.packets), self._group(level, first, count, most, self.packets)[0])
 
     def _group(
         self, level: Level, first: Packet, count: Packet, most: int, packets: int, start: int = 0

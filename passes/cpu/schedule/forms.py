@@ -138,6 +138,10 @@ class Reduction:
     """SEQUENTIAL: if above 1, this many rows are added to all outputs at a time. TREE: if 1, leaves are written out."""
     levels: list[Snapshot] = field(default_factory=list)
     """TREE: the current level of each tile's tree. SEQUENTIAL in chunks: the totals of a compensated sum."""
+    spare: int = 0
+    """TREE: if not 0, a loop first writes each group's leaves to this place in `levels`."""
+    side_by_side: bool = False
+    """TREE: whether `levels` has the trees of all outputs along the lane axis."""
     period: int = 0
     """If not 0, it is a compensated sum, whose accumulators are settled after this many steps."""
 

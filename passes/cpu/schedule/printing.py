@@ -64,6 +64,10 @@ class CpuPrinter(Printer):
     def _reduction(self, reduction: Reduction) -> Iterator[str]:
         compensated = f", compensated every {reduction.period} steps" if reduction.period else ""
         yield f"{reduction.method.name.lower()} over axes {list(reduction.axes)}{compensated}"
+        if reduction.side_by_side:
+            yield "the trees of a row of outputs grow side by side"
+        if reduction.spare:
+            yield "writes its leaves out a group at a time"
         yield from self._sweep(reduction.sweep)
 
     def _product(self, product: Product) -> Iterator[str]:

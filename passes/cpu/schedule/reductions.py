@@ -16,6 +16,8 @@ _ROWS_AT_A_TIME = 8
 _DEEPEST_LOOK = 24
 # A tree whose leaves take more for a group writes them out first, in a loop.
 _MOST_GROUP_INSTRUCTIONS = 112
+# With more leaves than stay in the first cache, it does so a group at a time.
+_MOST_LEAVES_WRITTEN = 2048
 
 
 def unfused_view(rank: int, origin: Node) -> Expression:
@@ -54,13 +56,11 @@ def plan_reduction(context: Context, node: Reduce, expression: Expression, parti
         return Reduction(Method.PARTITIONED, sweep, axes, period=compensation_period(node, steps))
     reduction = Reduction(Method.SEQUENTIAL, sweep, axes, backwards=policy == "fold_right")
     reduction.period = compensation_period(node, prod(node.shape[axis] for axis in axes))
-    if lane_axis is not None and len(axes) == 1 and sweep.width > 1 and not reduction.backwards:
-        typical = context.typical_lengths(node.shape, node.lengths)
-        if typical[lane_axis] > 2 * sweep.unroll * sweep.width and typical[axes[0]] > 2 * _ROWS_AT_A_TIME:
-            reduction.chunk, sweep.unroll = _ROWS_AT_A_TIME, min(sweep.unroll, 4 if body <= 8 else 1)
-            for each in node.results if reduction.period else ():
-                reduction.levels.append(Snapshot.lay_out(each.element, (node.shape[lane_axis],), 0, sweep.width))
-                reduction.levels[-1].mutable = True
+    if lane_axis is not None and _has_long_rows(context, sweep, axes) and not reduction.backwards:
+        reduction.chunk, sweep.unroll = _ROWS_AT_A_TIME, min(sweep.unroll, 4 if body <= 8 else 1)
+        for each in node.results if reduction.period else ():
+            reduction.levels.append(Snapshot.lay_out(each.element, (node.shape[lane_axis],), 0, sweep.width))
+            reduction.levels[-1].mutable = True
     return reduction
 
 
@@ -96,10 +96,26 @@ def _tree(context: Context, node: Reduce, sweep: Sweep, axes: tuple[int, ...], b
     interleave = context.lanes.programs if across else max(context.lanes.programs, sweep.width)
     group, leaves = group_packets(width), prod(node.shape[axis] for axis in axes)
     is_small = len(axes) == 1 and min(group, ceil(leaves / width)) * body <= _MOST_GROUP_INSTRUCTIONS
-    chunk, sweep.unroll = group if is_small else 1, sweep.unroll if across and not is_small else 1
+    is_staged = len(axes) == 1 and across and not is_small and leaves > _MOST_LEAVES_WRITTEN
+    sweep.unroll = sweep.unroll if across and not is_small else 1
+    reduction = Reduction(Method.TREE, sweep, axes, chunk=group if is_small or is_staged else 1)
     # A whole group is read, whatever the count.
-    nodes = round_up(ceil(leaves / chunk), group * width)
-    levels = [Snapshot.lay_out(each.element, (nodes,), 0, width, interleave) for each in node.results]
-    for level in levels:
+    nodes = round_up(ceil(leaves / reduction.chunk), group * width)
+    reduction.spare, nodes = (nodes, nodes + group * width) if is_staged else (0, nodes)
+    reduction.side_by_side = is_small and _has_long_rows(context, sweep, axes)
+    for each in node.results:
+        if sweep.lane_axis is not None and reduction.side_by_side:
+            level = Snapshot.lay_out(each.element, (nodes, node.shape[sweep.lane_axis]), 1, sweep.width)
+        else:
+            level = Snapshot.lay_out(each.element, (nodes,), 0, width, interleave)
         level.mutable = True
-    return Reduction(Method.TREE, sweep, axes, chunk=chunk, levels=levels)
+        reduction.levels.append(level)
+    return reduction
+
+
+def _has_long_rows(context: Context, sweep: Sweep, axes: tuple[int, ...]) -> bool:
+    """Whether the lanes run along many outputs, which each have many contributions along one axis."""
+    if sweep.lane_axis is None or sweep.lane_axis in axes or len(axes) > 1 or sweep.width == 1:
+        return False
+    typical = context.typical_lengths(sweep.shape, sweep.lengths)
+    return typical[sweep.lane_axis] > 2 * sweep.unroll * sweep.width and typical[axes[0]] > 2 * _ROWS_AT_A_TIME

@@ -11,7 +11,7 @@ from vulkan_harness import refusing_huge_shaders
 
 import tilemlir as tm
 from differential.memory import Allocation, View, differences
-from tilemlir.passes.cpu.schedule import thin_products
+from tilemlir.passes.cpu.schedule import reductions, thin_products
 from tilemlir.passes.tile import cut_programs, shape_products, split_rows
 from tilemlir.plan import FUSIONS
 from tilemlir.runtime import checks, settings
@@ -88,6 +88,7 @@ def _tiny_limits():
     with (
         mock.patch.multiple(cut_programs, _LIMITS_OF_A_GPU=(96, 48), _LIMITS_OF_A_CPU=(96, 48), _ATOM_ROWS=8),
         mock.patch.multiple(shape_products, _DEEPEST_BYTES=40, _TRIP_BYTES=32),
+        mock.patch.multiple(reductions, _MOST_LEAVES_WRITTEN=16),
         mock.patch.multiple(thin_products, _LEAST_SLICED_BYTES=32),
         mock.patch.multiple(split_rows, _SHORTEST_PIECE=8, _piece_for=lambda *_: 8, _passes=lambda _: 0),
     ):

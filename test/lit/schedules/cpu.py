@@ -31,6 +31,19 @@ def ordered(x, out):
 LABEL = "a maximum has the same bits in any order, and a sum has not"
 show(LABEL, ordered, *arrays(tm.f32, (64, 256), (64,)), target="cpu:haswell", local_lanes=8)
 
+
+@tm.kernel
+def both_ways(x, out):
+    for r in tm.parallel(x.shape[0]):
+        out[r] = tm.sum(tm.exp(tm.sum(x[r, :, :], 0, policy="ordered_tree")), policy="ordered_tree")
+
+
+# CHECK-LABEL: == ordered sums down long rows, and of many costly leaves
+# CHECK: grow side by side
+# CHECK: writes its leaves out a group at a time
+LABEL = "ordered sums down long rows, and of many costly leaves"
+show(LABEL, both_ways, *arrays(tm.f32, (64, 24, 4096), (64,)), target="cpu:haswell", local_lanes=8)
+
 # CHECK-LABEL: == a large product
 # CHECK: lanes along n
 # CHECK: B is packed

@@ -63,6 +63,20 @@ def test_an_ordered_tree_of_every_length(target, dtype):
     assert_same(run(trees, x, lengths, output(len(lengths), dtype)), np.array(expected))
 
 
+def test_ordered_trees_down_long_rows_and_of_costly_leaves(target):
+    @tm.kernel
+    def sums(x, lengths, columns, quotients):
+        for r in tm.parallel(lengths.shape[0]):
+            for k in tm.serial(tm.tiles(lengths[r], int(x.shape[0]))):
+                columns[r, :] = tm.sum(x[k, :], 0, policy="ordered_tree")
+            quotients[r] = tm.sum(x[r, :] / 3, policy="ordered_tree")
+
+    x, lengths, zero = cancelling(150, 2101), np.array([1, 8, 9, 64, 70, 150]), np.zeros(2101, np.float32)
+    columns, quotients = run(sums, x, lengths, output((6, 2101)), output(6))
+    assert_same(columns, np.array([reference("ordered_tree", operator.add, zero, x[:length]) for length in lengths]))
+    assert_same(quotients, reference("ordered_tree", operator.add, zero[:6], x[:6].T / 3))
+
+
 def test_policies_survive_printing_and_parsing():
     @tm.kernel
     def sums(x, out):
