@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import tilemlir as tm
 from tilemlir import dtypes
+from tilemlir.language.session import current
 from tilemlir.quant import Scaled
 from tilemlir.quant._layouts import PANEL
 from tilemlir.runtime import settings
@@ -40,9 +41,14 @@ def goes_by_groups(rows: int, on_gpu: bool) -> bool:
     return rows <= _MOST_ROWS_BY_GROUPS[on_gpu] and not settings.CURRENT.get().reproducible
 
 
+def _multiplies_halves(on_gpu: bool) -> bool:
+    """A CPU widens 16 bits anyway. Where bits must be equal on all targets, they all do as a GPU, or all as a CPU."""
+    mode = current().reproducible
+    return mode == "hopper" or (on_gpu and mode is not True)
+
+
 def operand_dtype(x: Any, on_gpu: bool) -> Any:
-    """A CPU widens 16 bits anyway, so it need not round to them."""
-    return x.dtype if x.dtype == tm.f64 or (on_gpu and x.dtype.itemsize == 2) else tm.f32
+    return x.dtype if x.dtype == tm.f64 or (x.dtype.itemsize == 2 and _multiplies_halves(on_gpu)) else tm.f32
 
 
 def sums_dtype(x: Any) -> tm.DType:
@@ -183,7 +189,7 @@ def product_of_rounded(x: Rounded, weight: Any, program: Any, form: Form, matrix
         values, *shared = _group(weight, n, group * run, matrix)
         rows = x.codes[group, m, :run]
         if values.dtype != rows.dtype:
-            wide = tm.bf16 if on_gpu and values.dtype.itemsize == 1 else tm.f32
+            wide = tm.bf16 if values.dtype.itemsize == 1 and _multiplies_halves(on_gpu) else tm.f32
             rows, values = rows.astype(wide), values.astype(wide)
         of_rows = x.steps[group, m][None, :], x.sums[group, m][None, :]
         scale, zero, offset, step, summed = (_oriented(each, on_gpu) for each in (*shared, *of_rows))

@@ -12,7 +12,7 @@ from hopper_products import NARROW, arguments_of, multiply_add
 from support import assert_same, normal, output, refused, run
 
 import tilemlir as tm
-from tilemlir import ops
+from tilemlir import ops, quant
 
 pytestmark = [pytest.mark.cuda_behaviour, pytest.mark.filterwarnings("ignore::RuntimeWarning")]
 
@@ -87,6 +87,18 @@ def test_decoding_on_a_cpu_gives_the_bits_of_prefill_on_hopper(on_gpu):
             assert_same(ops.attention(q[:, :, 139:140], k[:, :, :140], v[:, :, :140]), whole[:, :, 139:140])
         with tm.target("cpu"):
             assert_same(ops.attention(q[:, :, 139:140], k[:, :, :140], v[:, :, :140]), whole[:, :, 139:140])
+
+
+@pytest.mark.parametrize(("mma", "activations"), [("hopper", None), ("hopper", "fp8"), ("strict", None)])
+def test_a_quantised_linear_has_a_gpus_bits_on_a_cpu(on_gpu, mma, activations):
+    x = (normal(3, 192) * 4.0 ** (np.arange(192) % 9)).astype(tm.bf16.numpy)
+    weight = quant.quantize(normal(40, 192, seed=1), "Q8_0")
+    with tm.reproducible(mma=mma):
+        with on_gpu():
+            rows, out = tm.to_device(x, "cuda"), tm.to_device(np.zeros((3, 40), np.float32), "cuda")
+            expected = ops.linear(rows, weight.to("cuda"), activations=activations, out=out).numpy()
+        with tm.target("cpu"):
+            assert_same(ops.linear(x, weight, activations=activations, out=np.zeros_like(expected)), expected)
 
 
 @pytest.mark.cpu_only
