@@ -7,7 +7,10 @@ from mlir import ir
 
 from tilemlir.dialects import build, tile
 from tilemlir.hardware.cuda import HOPPER_SUMS
+from tilemlir.passes.analysis.graph import OPEN, Graph
 from tilemlir.passes.analysis.hardware import Hardware
+from tilemlir.passes.analysis.nodes import Mma, Range, Value
+from tilemlir.passes.analysis.typical import Typical
 from tilemlir.passes.base import TilePass, remark
 from tilemlir.passes.replace import find, replace
 from tilemlir.passes.xir import hopper_sums
@@ -20,7 +23,8 @@ class OrderProducts(TilePass):
 
         tile.mma(%a, %b, %c) {hopper}    ->    scf.for (16 terms) { tile.reduce (exponents); tile.reduce (terms) }
 
-    A CPU's lowering computes such a product itself, in its blocks of registers.
+    A CPU's lowering computes such a product itself, in its blocks of registers. There the lanes of any ordered product
+    run along its columns, so one with many rows and hardly any columns is transposed.
     """
 
     name = "tile-order-products"
@@ -35,6 +39,38 @@ class OrderProducts(TilePass):
             elif "native" in attributes and not _has_atom(hardware, operation):
                 del attributes["native"]
                 attributes["strict"] = ir.UnitAttr.get()
+        if not (hardware := Hardware.of(function)).is_gpu and any(map(_is_ordered, find(function, tile.MmaOp.name))):
+            typical = Typical(graph := Graph(function))
+            for node in [each for each in graph.all(Mma) if _is_narrow(each, typical, hardware.packet_width)]:
+                remark(node.operation, "the product is transposed, so that its lanes run along its rows")
+                replace(node.operation, _transposed)
+
+
+def _is_ordered(product: ir.Operation) -> bool:
+    return any(order in product.attributes for order in tile.ops.MMA_ORDERS)
+
+
+def _is_narrow(node: Mma, typical: Typical, width: int) -> bool:
+    def longest(size: int, length: Value | None) -> float:
+        if size == OPEN and length and isinstance(length.node, Range):
+            return typical.of(length.node.operands[0])
+        return typical.length(size, length)
+
+    m, n = map(longest, node.shape[-2:], node.lengths[-3:-1])
+    return node.order is not None and node.result.element == "f32" and 0 < n <= width / 2 and m >= 2 * width
+
+
+def _transposed(product: ir.Operation) -> list[ir.Value]:
+    a, b, seed, *batch, m, n, k = product.operands
+
+    def flipped(matrices: ir.Value, rows: ir.Value, columns: ir.Value) -> ir.Value:
+        *leading, height, width = build.shape_of(matrices.type)
+        axes = [*range(len(leading)), len(leading) + 1, len(leading)]
+        return tile.ReindexOp.create(matrices, [*leading, width, height], [*batch, columns, rows], axes).result
+
+    operands = [flipped(b, k, n), flipped(a, m, k), flipped(seed, m, n), *batch, n, m, k]
+    attributes = {name: product.attributes[name] for name in product.attributes}
+    return [flipped(ir.Operation.create(product.name, [operands[2].type], operands, attributes).result, n, m)]
 
 
 def _has_atom(hardware: Hardware, product: ir.Operation) -> bool:

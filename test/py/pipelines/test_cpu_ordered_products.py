@@ -43,6 +43,14 @@ def test_few_rows_keep_the_order_of_their_terms(dtype, order, block, form):
             assert_as_interpreted(kernel, a, b, shift, shape=(7, 1043))
 
 
+@pytest.mark.parametrize("mma", ["strict", "hopper"])
+def test_a_product_with_hardly_any_columns_is_transposed(mma):
+    inputs = normal(77, 150, dtype=tm.f16), normal(3, 150, dtype=tm.f16, seed=1), normal(77, 3)
+    with tm.reproducible(mma=mma):
+        assert "the product is transposed" in str(multiply_add.explain(*inputs, np.empty((77, 3), np.float32)))
+        assert_as_interpreted(multiply_add, *inputs, shape=(77, 3))
+
+
 @pytest.mark.parametrize(("dtype", "lanes"), [*((each, None) for each in NARROW), (tm.bf16, 1)], ids=str)
 def test_hoppers_sums_where_a_whole_block_has_terms_of_one_size(dtype, lanes):
     """Sizes run across both ends of the range in which the products themselves are scaled."""

@@ -54,3 +54,25 @@ module attributes {tile.target = {packet_width = 32, block_lanes = 1024, shared_
     return
   }
 }
+
+// -----
+
+// Only the first has an order, many rows and hardly any columns.
+// CHECK-LABEL: @narrow
+// CHECK: %[[TOTAL:.*]] = "tile.mma"({{.*}}) {strict} : (tensor<2x4xf32>, tensor<4x32xf32>, tensor<2x32xf32>
+// CHECK-NEXT: "tile.reindex"(%[[TOTAL]], {{.*}} -> tensor<32x2xf32>
+// CHECK-NEXT: "tile.mma"({{.*}}) : (tensor<32x4xf32>
+// CHECK-NEXT: "tile.mma"({{.*}}) {strict} : (tensor<4x4xf32>
+func.func @narrow() {
+  %c2 = arith.constant 2 : i64
+  %c4 = arith.constant 4 : i64
+  %c32 = arith.constant 32 : i64
+  %a = arith.constant dense<1.0> : tensor<32x4xf32>
+  %few = arith.constant dense<1.0> : tensor<4x4xf32>
+  %b = arith.constant dense<1.0> : tensor<4x2xf32>
+  %c = arith.constant dense<0.0> : tensor<32x2xf32>
+  %0 = "tile.mma"(%a, %b, %c, %c32, %c2, %c4) {strict} : (tensor<32x4xf32>, tensor<4x2xf32>, tensor<32x2xf32>, i64, i64, i64) -> tensor<32x2xf32>
+  %1 = "tile.mma"(%a, %b, %0, %c32, %c2, %c4) : (tensor<32x4xf32>, tensor<4x2xf32>, tensor<32x2xf32>, i64, i64, i64) -> tensor<32x2xf32>
+  %2 = "tile.mma"(%few, %b, %b, %c4, %c2, %c4) {strict} : (tensor<4x4xf32>, tensor<4x2xf32>, tensor<4x2xf32>, i64, i64, i64) -> tensor<4x2xf32>
+  return
+}
