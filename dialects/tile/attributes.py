@@ -19,6 +19,8 @@ PLAN = "tile.plan"
 ALIAS_GROUP = "tile.alias_group"
 # On an array argument, an i64: a power of two that divides its address, and in bytes each stride but a unit one.
 ALIGN = "tile.align"
+# On an array argument, a unit: it is scratch that the compiler has added, and nobody else sees what it holds.
+INTERNAL = "tile.internal"
 # On an argument, an i64 array: the rough extents of an array, or the rough value of an integer. It guides the
 # planner, and never changes a result.
 TYPICAL = "tile.typical"

@@ -80,6 +80,7 @@ def _has_array_layout(type: ir.MemRefType) -> bool:
 
 def _argument_attributes(attributes: Attributes, type: ir.Type) -> None:
     attributes.string(names.NAME)
+    attributes.unit(names.INTERNAL)
     group, align = attributes.integer(names.ALIAS_GROUP, 0), attributes.integer(names.ALIGN, 1)
     if align is not None and align.bit_count() != 1:
         raise attributes.invalid(names.ALIGN, "a power of two")
@@ -171,6 +172,7 @@ def _for(loop: ir.Operation, shapes: Shapes, depth: int) -> None:
     if "unsignedCmp" in loop.attributes:
         raise invalid(loop, "signed bounds", "unsigned ones")
     verify_until(loop, names.UNTIL)
+    Attributes(loop).unit(names.PROGRAMS)
     if Attributes(loop).unit(names.PIPELINE) and names.UNTIL in loop.attributes:
         raise invalid(loop, f"at most one of '{names.PIPELINE}' and '{names.UNTIL}'", "both")
     block = loop.regions[0].blocks[0]

@@ -182,7 +182,11 @@ class Graph:
                 )
                 group, align = given.get(attributes.ALIAS_GROUP), given.get(attributes.ALIGN)
                 value.array = Array(
-                    build.shape_of(type), strides, group.value if group else 0, align.value if align else 1
+                    build.shape_of(type),
+                    strides,
+                    group.value if group else 0,
+                    align.value if align else 1,
+                    attributes.INTERNAL in given,
                 )
 
 

@@ -25,6 +25,7 @@ class Array:
     strides: tuple[int | None, ...]
     alias_group: int
     align: int
+    is_internal: bool = False
 
 
 @dataclass(eq=False, repr=False, slots=True)

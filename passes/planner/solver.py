@@ -73,8 +73,10 @@ class _Search:
         return outcome.score if isinstance(outcome, Candidate) else inf
 
     def fitted(self, start: Plan) -> Plan:
-        leaner = self.space.leaner(start) if self.score(start) == inf else None
-        return leaner if leaner and self.score(leaner) < inf else start
+        plan: Plan | None = start
+        while plan and self.score(plan) == inf:
+            plan = self.space.leaner(plan)
+        return plan or start
 
     def descend(self, plan: Plan, allowance: float) -> None:
         best = min(map(self.score, self.ends), default=inf)

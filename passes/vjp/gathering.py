@@ -8,6 +8,7 @@ The loops whose indices tell which element is touched become the programs. The o
 
 from collections.abc import Callable, Sequence
 from functools import reduce
+from math import ceil
 from typing import NamedTuple
 
 from tilemlir.passes.vjp.algebra import (
@@ -17,6 +18,7 @@ from tilemlir.passes.vjp.algebra import (
     compare,
     constant,
     count_of,
+    elements,
     full,
     is_launch_time,
     is_spread,
@@ -359,7 +361,10 @@ class Gathered:
         total = product(natural(each.count) for each in loops)
         sizes = {each: constant(USUAL_SIZE) for each in walk(each.count for each in self.programs) if each.op == "size"}
         work = product([total, *map(natural, substitute([each.count for each in self.programs], sizes))])
-        size = apply("minsi", count_of(work, constant(_FEWEST_PROGRAMS)), _CHUNK)
+        # A chunk's sums go through memory, which costs little where they are small beside its other tiles.
+        largest = max(elements(each.dims) for each in walk(self._adds))
+        most = ceil(_CHUNK * max(elements(each.dims) for each in self._adds) / max(1, largest))
+        size = apply("minsi", count_of(work, constant(_FEWEST_PROGRAMS)), most)
         size = apply("maxsi", apply("maxsi", size, count_of(work, constant(_MOST_PROGRAMS))), 1)
         chunks, start, length = tiles_of("parallel", total, size)
         trips = Loop("serial", length, variable())

@@ -11,6 +11,8 @@ from tilemlir.passes.planner.work import Work
 
 _RESERVED_SHARED_BYTES = 1024
 _PACKETS_A_CYCLE = 4
+# With more spilled registers than about these, a block's no longer stay in the first-level cache.
+_CACHED_SPILLS = 25
 
 
 def busiest_multiprocessor(blocks: int, block_score: float, blocks_per_task: int, threads: int, /) -> float:
@@ -84,7 +86,8 @@ class GpuPolicy:
         """The units work at once, and resident blocks wait at once, so the slowest of these counts most."""
         weight, limits = self.weights, self._units(work, hardware)
         most = work.most_registers or min(hardware.registers, self.register_file // work.lanes)
-        spilled = max(0, work.registers - most)
+        spilled = max(0.0, work.registers - most)
+        spilled *= 1 + spilled / _CACHED_SPILLS
         once = weight["pairs"] * work.is_paired
         if work.merged_parts:
             once += weight["merges"] + weight["merged_parts"] * work.merged_parts * work.merged_tiles

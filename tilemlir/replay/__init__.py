@@ -31,7 +31,9 @@ def replay(trace: Trace, properties: Sequence[ArgumentProperties]) -> ir.Module:
             attributes.NAME: ir.StringAttr.get(printable(trace.name)),
         }
         if pairs:
-            named["arg_attrs"] = ir.ArrayAttr.get([_argument_attributes(*pair) for pair in pairs])
+            named["arg_attrs"] = ir.ArrayAttr.get(
+                [_argument_attributes(*pair, trace.written_out is not None) for pair in pairs]
+            )
         flags = {attributes.PRECISE: trace.precise, attributes.REPRODUCIBLE: trace.reproducible}
         named |= {name: ir.UnitAttr.get() for name, wanted in flags.items() if wanted}
         with ir.InsertionPoint(module.body):
@@ -72,11 +74,13 @@ def _argument_type(parameter: Parameter, properties: ArgumentProperties) -> ir.T
     return ir.MemRefType.get(shape, element, ir.StridedLayoutAttr.get(0, strides))
 
 
-def _argument_attributes(parameter: Parameter, properties: ArgumentProperties) -> ir.Attribute:
+def _argument_attributes(parameter: Parameter, properties: ArgumentProperties, is_derived: bool) -> ir.Attribute:
     named = {attributes.NAME: ir.StringAttr.get(printable(parameter.name))}
     if parameter.kind in ("array", "scratch"):
         named[attributes.ALIAS_GROUP] = build.integer_attr(properties.alias_group)
         named[attributes.ALIGN] = build.integer_attr(properties.align)
+    if parameter.kind == "scratch" and is_derived:
+        named[attributes.INTERNAL] = ir.UnitAttr.get()
     if properties.typical:
         named[attributes.TYPICAL] = build.integers_attr(properties.typical)
     return ir.DictAttr.get(named)

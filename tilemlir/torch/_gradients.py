@@ -14,16 +14,17 @@ import torch
 
 import tilemlir as tm
 from tilemlir.ops import _elementwise, _losses, _matmul, _rows
-from tilemlir.ops._calling import along, blocks, copy, inner_axis, lines, overlaps, widened
+from tilemlir.ops._calling import along, blocks, copy, inner_axis, lines, overlaps, runs_on_a_gpu, widened
 from tilemlir.ops._rows import normalised, weighted
 from tilemlir.ops._segments import settled_offsets
+from tilemlir.runtime import settings
 from tilemlir.runtime.allocation import allocate
 from tilemlir.runtime.tensors import dtype_of
 from tilemlir.torch._autograd import Arguments
 from tilemlir.torch._library import launch
 
 # How many rows one program of a norm sums its weights' gradients over, unless that leaves too few programs.
-_CHUNK, _FEWEST_CHUNKS = 16, 24
+_CHUNK, _FEWEST_CHUNKS = 16, {False: 24, True: 256}
 
 
 def wide_empty(shape: Any, *sources: Any) -> Any:
@@ -108,7 +109,8 @@ def _norm(grad: Any, x: Any, weight: Any, grad_x: Any, sums: Any, eps: float, ce
 
 def _of_norm(wanted: Arguments, grad: Any, x: Any, weight: Any, eps: float, centres: bool) -> None:
     grad, x, grad_x = (each if each is None else each.reshape(-1, x.shape[-1]) for each in (grad, x, wanted.get("x")))
-    chunks = max(tm.cdiv(len(x), _CHUNK), min(len(x), _FEWEST_CHUNKS))
+    is_wide = runs_on_a_gpu(x) and not settings.CURRENT.get().reproducible
+    chunks = max(tm.cdiv(len(x), _CHUNK), min(len(x), _FEWEST_CHUNKS[is_wide]))
     sums = wide_empty((1 + centres, chunks, x.shape[1]), x, x if weight is None else weight)
     _norm(grad, x, weight, grad_x, sums, eps, centres)
     for name, terms in zip(("weight", "bias"), sums, strict=False):

@@ -6,7 +6,7 @@ import itertools
 import math
 import statistics
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import torch
@@ -23,7 +23,7 @@ from tilemlir.tools.bench import BenchError
 from tilemlir.tools.bench.calls import calling
 from tilemlir.tools.bench.cases import Function, Shape, as_tuple
 from tilemlir.tools.bench.device import Choices
-from tilemlir.tools.bench.method import Entrant, race
+from tilemlir.tools.bench.method import Contender, Entrant, race
 from tilemlir.tools.bench.results import OURS, Figure
 from tilemlir.tools.bench.table import duration
 from tilemlir.torch import custom_op, patch
@@ -38,6 +38,8 @@ class Place:
     dtype: Any
     wait: Callable[[], None] = lambda: None
     pause: Callable[[], None] = lambda: None
+    replaying: Callable[..., Contender] | None = None
+    """Where there is one, single ops are timed as a graph's replays, since the host would set their pace."""
 
     def pick(self, on_a_cpu: Any, on_a_gpu: Any) -> Any:
         return on_a_cpu if self.device == "cpu" else on_a_gpu
@@ -181,9 +183,8 @@ def _race(place: Place, title: str, sides: Mapping[str, Callable[[], Any]], tole
             if not (error := float((each - wanted).norm() / wanted.norm())) <= tolerance:
                 raise BenchError(f"a gradient is off by {error:.2g} of its norm")
 
-    entrants = [
-        Entrant(name, name != OURS, functools.partial(calling, each, [()], place.wait)) for name, each in sides.items()
-    ]
+    timed = place.replaying or functools.partial(calling, wait=place.wait)
+    entrants = [Entrant(name, name != OURS, functools.partial(timed, each, [()])) for name, each in sides.items()]
     times = race(entrants, place.choices.method, place.pause, check)
     detail = "; ".join(f"{name} {duration(each.median) if each.median else each.error}" for name, each in times.items())
     ours, *peers = (each.median for each in times.values())
@@ -248,7 +249,9 @@ def _training(place: Place) -> list[Figure]:
     title = f"a Llama of width {width}, {layers} layers and {_WORDS:,} words, on {shape[0]}x{shape[1]} tokens"
     with torch.enable_grad():
         sides = {name: functools.partial(step, each) for name, each in models.items()}
-        speed = _race(place, f"training step: {title}", sides, 1e-3 if place.dtype.itemsize > 2 else 0.1)
+        speed = _race(
+            replace(place, replaying=None), f"training step: {title}", sides, 1e-3 if place.dtype.itemsize > 2 else 0.1
+        )
         ours, theirs = (_peak_bytes(place, each) for each in sides.values())
     detail = f"{theirs >> 20} MiB over {ours >> 20} MiB"
     return [speed, Figure("its peak memory, beside the parameters", theirs / ours, "", detail)]

@@ -6,7 +6,20 @@ from functools import partial
 from mlir import ir
 
 from tilemlir.dialects import build, tile, xir
-from tilemlir.passes.analysis.nodes import Block, For, If, Mma, Node, Parallel, Print, Range, Reduce, Sort, Yield
+from tilemlir.passes.analysis.nodes import (
+    Atomic,
+    Block,
+    For,
+    If,
+    Mma,
+    Node,
+    Parallel,
+    Print,
+    Range,
+    Reduce,
+    Sort,
+    Yield,
+)
 from tilemlir.passes.gpu.lowering import mbarriers, operands
 from tilemlir.passes.gpu.lowering.async_copies import Copier
 from tilemlir.passes.gpu.lowering.buffers import allocate
@@ -23,10 +36,13 @@ from tilemlir.passes.gpu.lowering.sweeps import declare, produce_where_needed, s
 from tilemlir.passes.gpu.schedule.accuracy import math_mode
 from tilemlir.passes.gpu.schedule.forms import ACCESS_BYTES, Step
 from tilemlir.passes.gpu.schedule.kernel import Schedule
+from tilemlir.passes.gpu.schedule.registers import registers_needed
 from tilemlir.passes.lowering.addressing import Mask
 from tilemlir.passes.lowering.emitter import ZERO, Packet
 from tilemlir.passes.lowering.prints import print_line
 from tilemlir.passes.lowering.walker import Walker, replace_kernel
+
+_LARGE_BLOCK = 512
 
 
 def lower_for_lanes(schedule: Schedule, given: Mapping[str, ir.Attribute]) -> None:
@@ -39,7 +55,17 @@ def lower_for_lanes(schedule: Schedule, given: Mapping[str, ir.Attribute]) -> No
         marks[xir.PAIRED] = ir.UnitAttr.get()
     if schedule.producer_lanes:
         marks[xir.RESIDENT_BLOCKS] = build.integer_attr(schedule.resident_blocks)
+    elif _needs_all_registers(schedule):
+        marks[xir.RESIDENT_BLOCKS] = build.integer_attr(1)
     replace_kernel(schedule.graph, partial(_Walker, schedule), marks)
+
+
+def _needs_all_registers(schedule: Schedule) -> bool:
+    """Unless told otherwise, ptxas spills to leave room for a second large block. Gathered atomics count on that."""
+    contexts = (
+        schedule.contexts.values() if schedule.block_lanes >= _LARGE_BLOCK and not schedule.graph.all(Atomic) else ()
+    )
+    return any(2 * registers_needed(schedule, each) > schedule.most_registers(each) for each in contexts)
 
 
 class _Walker(Walker):

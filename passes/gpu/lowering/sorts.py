@@ -29,7 +29,7 @@ class Sorter:
         if network.bits and network.is_one_merge:
             self._halve(index(network.stages))
         elif network.bits:
-            self._round(ZERO, [flip for stage in range(1, network.bits + 1) for flip in _merging(stage)])
+            self._round(ZERO, [flip for stage in range(1, network.bits + 1) for flip in _merging(stage)], is_first=True)
             self._repeat(index(network.bits + 1), index(network.stages + 1), self._merge)
         ev.hazards.touch([self.snapshot], filter(None, [ev.homes.snapshots.get(self.node.result)]))
         sweep_over(ev, self.sweep, self._take)
@@ -59,7 +59,7 @@ class Sorter:
             body(index(number), [])
         return []
 
-    def _round(self, low: Packet, flips: Sequence[int], mirrors: bool = False) -> None:
+    def _round(self, low: Packet, flips: Sequence[int], mirrors: bool = False, is_first: bool = False) -> None:
         """A thread's keys differ in the bits from `low` up. Each flip is the xor of two partners' numbers among them.
 
         If it `mirrors`, the later half of those keys have the bits below `low` inverted.
@@ -69,6 +69,8 @@ class Sorter:
 
         def group(number: Packet, _: Carries) -> Carries:
             places = self._places(number, low, mirrors)
+            if self.network.is_unrolled:
+                return self._exchange([(at, exists if is_first else TRUE) for at, exists in places], flips)
             return emit.branch(places[0][1], partial(self._exchange, places, flips))
 
         ev.hazards.touch([self.snapshot], [self.snapshot])
@@ -122,7 +124,7 @@ class Sorter:
                 swaps = emit.compare("slt", second, first)
                 keys[one], keys[other] = emit.select(swaps, second, first), emit.select(swaps, first, second)
         for (at, exists), key in zip(places, keys, strict=True):
-            memory.write(region, at, key, Mask(guard=exists))
+            memory.write(region, at, key, Mask(guard=TRUE if self.network.is_unrolled else exists))
         return []
 
 

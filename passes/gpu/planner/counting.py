@@ -21,7 +21,6 @@ from tilemlir.passes.analysis.nodes import (
 )
 from tilemlir.passes.analysis.operations import combiner_instructions, instructions
 from tilemlir.passes.analysis.typical import Typical
-from tilemlir.passes.gpu.planner.registers import registers_needed
 from tilemlir.passes.gpu.schedule.accesses import contiguous_axis, is_aligned
 from tilemlir.passes.gpu.schedule.forms import (
     ACCESS_BYTES,
@@ -35,6 +34,7 @@ from tilemlir.passes.gpu.schedule.forms import (
 )
 from tilemlir.passes.gpu.schedule.kernel import Schedule
 from tilemlir.passes.gpu.schedule.reductions import exchanged_digits
+from tilemlir.passes.gpu.schedule.registers import registers_needed
 from tilemlir.passes.gpu.schedule.sorts import count_sort
 from tilemlir.passes.gpu.schedule.units import FMA_RUN
 from tilemlir.passes.planner.geometry import traversal

@@ -1,5 +1,6 @@
 """The plans that the search may try on a GPU."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -28,6 +29,8 @@ _WITH_PRODUCTS = (
 )
 # Where B is computed from what is loaded, more rows share that work. Sums of fp8 need registers for one more row block.
 _WITH_MORE_ROWS = (128, 256, 64, 256, 3)
+# More than two products in a trip, as a gradient has, leave registers for shorter steps.
+_WITH_MANY_PRODUCTS = (128, 128, 64, 256, 3)
 # A fixed order of terms can fix tiles that leave no room for stages.
 _WITH_FIXED_TERMS = (64, 64, 64, 128, 1)
 # The same where operands pass through registers, and shared memory is small.
@@ -61,7 +64,9 @@ class GpuSpace(Space):
         if not self.target.hardware.async_copies:
             return _WITH_PLAIN_PRODUCTS
         is_tall = any(is_computed_operand(each.operands[1]) or each.a.element[:2] == "f8" for each in self.products)
-        return (*_WITH_PRODUCTS, *[_WITH_MORE_ROWS] * is_tall, *[_WITH_FIXED_TERMS] * self.graph.precise)
+        are_many = max(Counter(each.block for each in self.products).values()) > 2
+        extras = {_WITH_MORE_ROWS: is_tall, _WITH_MANY_PRODUCTS: are_many, _WITH_FIXED_TERMS: self.graph.precise}
+        return (*_WITH_PRODUCTS, *(shape for shape, suits in extras.items() if suits))
 
     def _start_from(self, last: int, others: int, serial: int, lanes: int, stages: int) -> Plan:
         bounds = [serial * 2 // self._term_bytes.get(number, 2) for number in range(len(self.largest))]

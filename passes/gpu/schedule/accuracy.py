@@ -14,7 +14,9 @@ def math_mode(graph: Graph) -> str:
     """The kernel's `xir.math`."""
     if attributes.REPRODUCIBLE in graph.function.attributes:
         return "portable"
-    is_coarse = all(each.array.element in HALVES or _has_no_floats(each) for each in graph.writes)
+    is_coarse = all(
+        each.array.element in HALVES or _is_on_the_way(each.array) or _has_no_floats(each) for each in graph.writes
+    )
     return "coarse" if is_coarse and not graph.precise and not graph.all(Print) else "accurate"
 
 
@@ -42,6 +44,12 @@ def _made_from(tile: Value) -> Iterator[Node]:
             fresh = {each for each in node.operands if each.shape and isinstance(node, Elementwise | View)} - seen
             seen |= fresh
             stack += fresh
+
+
+def _is_on_the_way(array: Value) -> bool:
+    """Whether it holds floats that the compiler passes between launches."""
+    assert array.array
+    return array.element[0] != "i" and (array.node is not None or array.array.is_internal)
 
 
 def _has_no_floats(write: Node) -> bool:

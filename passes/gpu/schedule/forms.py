@@ -171,6 +171,13 @@ class Unit:
     layout: Layout
     """Of the outputs."""
 
+    def may_transpose(self, number: int) -> bool:
+        """Whether the snapshot of A or B may be contiguous across the terms. A warpgroup then needs whole panels."""
+        assert self.atom
+        warpgroups = [each for each in self.layout.spreads[number].digits if each.divisor >= WARPGROUP_LANES]
+        is_cut = number == 1 and self.atom.reads_shared_memory and any(each.stride % PANEL for each in warpgroups)
+        return (self.atom.bits == 16 or self.atom.op == "xir.square_mma") and not is_cut
+
     def reach(self, axis: int) -> int:
         """The rows of A or the columns of B that the atoms read."""
         spread = self.layout.spreads[axis]

@@ -128,7 +128,7 @@ class Schedule:
             }
             if context.root and context.units and hardware.async_copies and (plan.pipeline_stages or 1) > 1:
                 plan_pipelined_loads(context, plan.pipeline_stages or 1, reach, routes)
-            _inline_positions(context)
+            _inline_positions(context, readers)
         self._members: dict[Node, list[Node]] = {}
         for member, leader in reversed(readers.leader.items()):
             self._members.setdefault(leader, []).extend([member] * (member.fuse == "join"))
@@ -415,17 +415,22 @@ class Schedule:
         step.sweep = context.sweep((), (), reading, Layout((), None))
 
 
-def _inline_positions(context: Context) -> None:
-    """Beside atoms, a trip's positions are one number and constants. What follows from them alone mostly folds."""
+def _inline_positions(context: Context, readers: Readers) -> None:
+    """Beside atoms, a trip's positions are one number and constants, and what follows from them alone mostly folds.
+
+    A mask that compares them is then known for what it is, and can be skipped.
+    """
     found: set[Value] = set()
+
+    def is_at_hand(tile: Value, user: Node) -> bool:
+        is_spread = isinstance(user, Reindex) and len(tile.shape) < len(user.shape)
+        return not tile.shape or tile in found or is_free(tile) or is_spread
+
     for loop in filter(None, {loop_around(node) for node, unit in context.units.items() if unit.atom}):
         for node in (each for each in context.graph.inside(loop) if isinstance(each, Elementwise | Reindex)):
-            is_cheap = (
-                node.result.element in ("i8", "i16", "i32", "i64")
-                and node.name not in DIVISIONS
-                and node.fuse != "join"
-            )
-            if node.shape and is_cheap and all(each in found or is_free(each) for each in node.operands if each.shape):
+            is_cheap = node.result.element[0] == "i" and node.name not in DIVISIONS and node.fuse != "join"
+            is_cheap &= all(each.element[0] == "i" and is_at_hand(each, node) for each in node.operands)
+            if node.shape and is_cheap and readers.may_inline(node):
                 node.fuse = "inline"
                 found.add(node.result)
 

@@ -170,7 +170,7 @@ def _is_in_place(context: Context, use: _Use, load: Load, route: Route) -> bool:
     if max(route.repeats) > 1 or not (ours is theirs or (known[0] is not None and known[0] == known[1])):
         return False
     if atom:
-        return atom.bits == 16 or route.minor == axis
+        return context.units[product].may_transpose(use.number) or route.minor == axis
     is_alone = not any(unit.atom for unit in context.units.values())
     return is_alone and route.minor == 1 and not use.is_transposed and load.result.element == product.result.element
 

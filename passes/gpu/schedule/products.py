@@ -64,8 +64,7 @@ def _operand(context: Context, node: Mma, number: int, unit: Unit) -> Operand:
         layout = blocked(filled, context.lanes, along, min(8, ACCESS_BYTES // value.itemsize), 128)
     operand = Operand(value, k_axis, context.sweep(filled, lengths, reading, layout))
     make = Snapshot.swizzled if context.hardware.async_copies else Snapshot.plain
-    # Only elements of 16 bits can be transposed on their way from shared memory.
-    minor = along if atom.bits == 16 or atom.op == "xir.square_mma" else k_axis
+    minor = along if unit.may_transpose(number) else k_axis
     operand.snapshot = context.allocate(make(value.element, padded, minor))
     operand.snapshot.must_be_shared = operand.is_padded = True
     return operand
@@ -79,7 +78,7 @@ def _may_hold(context: Context, value: Value, reading: Expression, offered: Layo
         return False
     if offered.is_fixed:
         is_paired = value.itemsize == 2 or unit.atom.op == "xir.square_mma"
-        return offered.spreads[0] == rows and is_paired
+        return offered.spreads[0] == rows and len(offered.spreads[1].digits) == 1 and is_paired
     words = len(rows.offsets) * round_up(value.shape[1], unit.atom.terms) * value.itemsize // 16
     sources = [each for each in reading.reads if each.moves(0) and each.moves(1)]
     return (

@@ -30,7 +30,10 @@ class Network:
     """Those of a round. After each `1 << bits` keys the snapshot has a gap, against bank conflicts."""
     is_one_merge: bool
     is_unrolled: bool
-    """Whether its few, short rounds are written out, since their time would mostly go into addresses."""
+    """Whether its few, short rounds are written out, since their time would mostly go into addresses.
+
+    The first of them then pads the keys to a power of two.
+    """
 
     @classmethod
     def of(cls, node: Sort, lanes: int) -> "Network":
@@ -43,7 +46,8 @@ class Network:
 
     @property
     def row_stride(self) -> int:
-        return self.size + (self.size >> self.bits)
+        size = 1 << self.stages if self.is_unrolled else self.size
+        return size + (size >> self.bits)
 
     @property
     def groups(self) -> int:

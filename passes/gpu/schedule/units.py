@@ -3,8 +3,14 @@
 from math import ceil, isqrt
 
 from tilemlir.dialects.xir.verify_hopper import PANEL_BYTES
-from tilemlir.passes.analysis.atoms import atoms_for, is_computed_operand, operand_format
-from tilemlir.passes.analysis.nodes import Mma, Reduce
+from tilemlir.passes.analysis.atoms import (
+    atoms_for,
+    contiguous_tile_axis,
+    is_computed_operand,
+    operand_format,
+    transposed_source,
+)
+from tilemlir.passes.analysis.nodes import Load, Mma, Reduce
 from tilemlir.passes.analysis.sizes import round_up
 from tilemlir.passes.gpu.schedule.context import Context
 from tilemlir.passes.gpu.schedule.forms import PANEL, WARPGROUP_LANES, Unit
@@ -17,6 +23,7 @@ _MOST_OUTPUTS_ON_FMAS = 64
 _MOST_OUTPUTS_ON_ATOMS = 256
 _MOST_OUTPUTS_ON_WARPGROUPS = 128
 _MOST_TERMS = 512
+_FEWEST_SHARED_TERMS = 384
 _REGISTER_FILE = 65536
 _WARPGROUP_ROWS = 64
 _MOST_WARPGROUPS = 4  # More leave a lane 64 registers, in which ptxas cannot place a wgmma.
@@ -67,7 +74,7 @@ def _on_matrix_unit(context: Context, node: Mma) -> Unit | str:
     if a.itemsize * outer * terms * context.programs > hardware.shared_bytes:
         return "its operands do not fit in shared memory: use smaller tiles"
     by_rows, is_only = _is_worked_by_rows(context, node), bool(node.order and atoms[0].longest_run)
-    if atoms[0].reads_shared_memory and context.root and (layout := _on_warpgroups(context, m, n, by_rows, is_only)):
+    if atoms[0].reads_shared_memory and context.root and (layout := _on_warpgroups(context, node, by_rows, is_only)):
         return Unit(atoms[0], layout)
     if is_only:
         return "only a warpgroup's instruction sums fp8 in the order asked for, and this tile does not suit one"
@@ -83,9 +90,9 @@ def _on_matrix_unit(context: Context, node: Mma) -> Unit | str:
     return Unit(atoms[-1], layout)
 
 
-def _on_warpgroups(context: Context, m: int, n: int, by_rows: bool, is_only: bool) -> Layout | None:
+def _on_warpgroups(context: Context, node: Mma, by_rows: bool, is_only: bool) -> Layout | None:
     """Warpgroups share the rows. Those that are left over share the columns, or else all compute the same."""
-    warpgroups = context.lanes // WARPGROUP_LANES
+    (m, n), warpgroups = node.shape, context.lanes // WARPGROUP_LANES
     if not 0 < warpgroups <= _MOST_WARPGROUPS or (m <= _WARPGROUP_ROWS // 2 and not is_only):
         return None
     down = min(warpgroups, 1 << (ceil(m / _WARPGROUP_ROWS) - 1).bit_length())
@@ -93,7 +100,19 @@ def _on_warpgroups(context: Context, m: int, n: int, by_rows: bool, is_only: boo
     whole, across = for_atoms(m, n, 4 * down, 1), warpgroups // down
     if warpgroups == across == 2 and (whole.elements > most // 2 or not by_rows) and n > PANEL * across // 2:
         whole = for_atoms(m, n, 4 * down, across, round_up(ceil(n / across), PANEL))
+    elif warpgroups == across == 2 and n % 32 == 0 and _is_costly_to_repeat(node):
+        whole = for_atoms(m, n, 4 * down, across, n // 2)
     return whole if whole.elements <= most and (across == 1 or warpgroups == 2) else None
+
+
+def _is_costly_to_repeat(node: Mma) -> bool:
+    """Whether its block has many terms for such outputs, and each B is loaded a column at a time."""
+    alike = [each for each in node.block.nodes if isinstance(each, Mma) and each.shape == node.shape]
+    sources = (transposed_source(each.operands[1]) for each in alike)
+    return sum(each.a.shape[-1] for each in alike) >= _FEWEST_SHARED_TERMS and all(
+        isinstance(tile.node, Load) and contiguous_tile_axis(tile.node) == is_transposed
+        for tile, is_transposed in sources
+    )
 
 
 def _is_worked_by_rows(context: Context, node: Mma) -> bool:

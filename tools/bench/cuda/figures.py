@@ -121,7 +121,8 @@ def _training(name: str, choices: Choices) -> list[Figure]:
 
 def _trained(name: str, choices: Choices) -> list[Figure]:
     dtype = getattr(torch, getattr(tm, choices.dtype).numpy_name)
-    return training.FIGURES[name](training.Place(choices, environment.device(), dtype, environment.synchronize))
+    place = training.Place(choices, environment.device(), dtype, environment.synchronize, replaying=timing.replaying)
+    return training.FIGURES[name](place)
 
 
 FIGURES: dict[str, Callable[[Choices], list[Figure]]] = {"launch": _launch, "compile": _compile, "int4": quantised.int4}

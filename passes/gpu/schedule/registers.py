@@ -68,7 +68,7 @@ def registers_needed(schedule: Schedule, context: Context) -> int:
 def _for_masks(sweep: Sweep) -> int:
     """What ptxas was seen to need for the conditions of a select among a product's outputs."""
     selects = any(node.name == "arith.select" and node.shape == sweep.shape for node, _ in sweep.expression.operations)
-    return sweep.layout.elements // 8 * (selects and sweep.layout.is_fixed and len(sweep.shape) == 2)
+    return sweep.layout.elements // 5 * (selects and sweep.layout.is_fixed and len(sweep.shape) == 2)
 
 
 def _outlives(operand: Sweep, product: Node, lives: dict[Value, list[_Life]]) -> bool:
