@@ -80,8 +80,10 @@ class Work:
     """Products of 16 x 16 and 16 x 8 matrices that the lane's packet does."""
     group_steps: float = 0
     """The same, as its share of the products of a warpgroup."""
+    late_steps: float = 0
+    """Those of them that run a trip late, beside other work."""
     group_products: float = 0
-    """How often it waits for those."""
+    """How often it waits for a warpgroup's product."""
     split_lines: float = 0
     """How many of `shared_lines` belong to rows that may start within a line."""
     merged_lines: float = 0

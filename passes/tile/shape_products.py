@@ -14,12 +14,14 @@ from tilemlir.passes.analysis.graph import Graph
 from tilemlir.passes.analysis.hardware import Hardware
 from tilemlir.passes.analysis.nodes import (
     Constant,
+    Count,
     Elementwise,
     For,
     Iota,
     Load,
     Mma,
     Node,
+    Range,
     Reindex,
     Reshape,
     Sort,
@@ -28,6 +30,7 @@ from tilemlir.passes.analysis.nodes import (
 )
 from tilemlir.passes.analysis.parts import Cut
 from tilemlir.passes.analysis.readers import is_invariant
+from tilemlir.passes.analysis.typical import Typical
 from tilemlir.passes.base import TilePass, remark
 from tilemlir.passes.replace import find
 from tilemlir.passes.tile.nests import at_least, digits_of, product_of
@@ -36,6 +39,7 @@ from tilemlir.passes.tile.slicer import InPlace
 
 # A product with more bytes of terms in a row is cut into trips of the second number.
 _DEEPEST_BYTES, _TRIP_BYTES = 1024, 128
+_FEW_ROWS, _THIN_TERMS = 32, 256
 
 
 @dataclass(frozen=True)
@@ -50,7 +54,8 @@ class ShapeProducts(TilePass):
 
     Loops of products that are perfectly nested become one, where cp.async would otherwise start afresh in each.
     Operands of fp8 are widened to f16 where only that has an atom. Scales that a loop loads after its one product are
-    loaded before it, so that the product hides the wait.
+    loaded before it, so that the product hides the wait. With TMA, the trips that reproducible mode has fixed get
+    shorter for many rows, and longer for few.
     """
 
     name = "tile-shape-products"
@@ -61,6 +66,8 @@ class ShapeProducts(TilePass):
             return
         graph = Graph(function)
         if [node for node in graph.all(Mma) if _widen(node, hardware)]:
+            graph = Graph(function)
+        if [node for node in graph.all(Mma) if _lengthen_trips(graph, node, hardware)]:
             graph = Graph(function)
         while any(_cut_terms(graph, node, hardware) for node in graph.all(Mma)):
             Simplify().run_on_kernel(function)
@@ -99,17 +106,63 @@ def _hoist_scales(product: Mma) -> None:
             node.operation.move_before(product.operation)
 
 
-def _most_bytes(node: Mma, hardware: Hardware) -> int:
-    """Of a row's terms. Reproducible mode fixes 128 terms a trip, which leaves room for too few of TMA's stages."""
+def _is_an_ordered_chain(node: Mma, hardware: Hardware) -> bool:
+    """Whether reproducible mode has fixed the trips of a plain product's loop at a size that suits TMA badly."""
     loop, sources = node.block.owner, (transposed_source(each)[0].node for each in node.operands[:2])
     is_plain = isinstance(loop, For) and node.accumulator in loop.carries and node.order in ("native", "hopper")
-    is_plain &= all(isinstance(each, Load) and each.block is node.block for each in sources)
-    return _TRIP_BYTES if is_plain and hardware.has_tma else _DEEPEST_BYTES
+    return (
+        is_plain and hardware.has_tma and all(isinstance(each, Load) and each.block is node.block for each in sources)
+    )
+
+
+def _has_few_rows(graph: Graph, node: Mma) -> bool:
+    rows = node.lengths[-3]
+    extent = rows.node.extent if rows and isinstance(rows.node, Range) else rows
+    return (Typical(graph).of(extent) if extent else node.shape[-2]) <= _FEW_ROWS
+
+
+def _most_bytes(graph: Graph, node: Mma, hardware: Hardware) -> int:
+    """Of a row's terms. Many rows of 128 leave room for too few stages."""
+    return _TRIP_BYTES if _is_an_ordered_chain(node, hardware) and not _has_few_rows(graph, node) else _DEEPEST_BYTES
+
+
+def _lengthen_trips(graph: Graph, node: Mma, hardware: Hardware) -> bool:
+    """A thin product's trips are mostly waits. Steps of 16 terms add in the same order however many a trip has."""
+    loop, length = node.block.owner, node.lengths[-1]
+    if not (_is_an_ordered_chain(node, hardware) and _has_few_rows(graph, node) and node.a.itemsize == 2):
+        return False
+    assert isinstance(loop, For)
+    terms, count, size = length and length.node, loop.trips.node, node.a.shape[-1]
+    if not isinstance(terms, Range) or not isinstance(count, Count) or count.operands != terms.operands[:2]:
+        return False
+    tiles = [each for each in node.block.nodes if isinstance(each, Load | Reindex)]
+    is_bare = len(node.block.nodes) == len(tiles) + 3 and loop.body.yields == [node.result]
+    is_bare &= loop.counter.users == [terms] and all(each.lengths.count(length) == 1 for each in tiles)
+    walkers = (each for each in tiles if isinstance(each, Load))
+    is_bare &= all(_walks_only_terms(each, terms) for each in walkers)
+    if not is_bare or size % 16 or 2 * max(size, *node.shape) > _THIN_TERMS:
+        return False
+    with ir.InsertionPoint(loop.operation), loop.operation.location:
+        longer = terms.operation.operands[1] = build.index(_THIN_TERMS)
+        loop.operation.operands[1] = tile.CountOp.create(terms.extent.handle, longer).result
+    for each in tiles:
+        type = each.result.handle.type
+        shape = [_THIN_TERMS if own is length else old for own, old in zip(each.lengths, type.shape, strict=True)]
+        each.result.handle.set_type(ir.RankedTensorType.get(shape, type.element_type))
+    remark(node.operation, f"the product takes {_THIN_TERMS} terms a trip, in the same order")
+    return True
+
+
+def _walks_only_terms(load: Load, terms: Range) -> bool:
+    """Whether one axis of the array follows the range, and nothing else depends on where it starts."""
+    axis, subscript = load.lengths.index(terms.length), load.subscript
+    walks = zip(subscript.indices, subscript.axes, subscript.steps, strict=True)
+    return [each for each in walks if each[0] is terms.start or each[1] == axis] == [(terms.start, axis, 1)]
 
 
 def _cut_terms(graph: Graph, node: Mma, hardware: Hardware) -> bool:
     rank, terms = len(node.shape), node.a.shape[-1]
-    if terms * node.a.itemsize <= _most_bytes(node, hardware) or not node.root:
+    if terms * node.a.itemsize <= _most_bytes(graph, node, hardware) or not node.root:
         return False
     cut = Cut(rank - 1, max(1, _TRIP_BYTES // node.a.itemsize))
     slicer, wanted = InPlace(node), [(node.a, cut), (node.b, cut._replace(axis=rank - 2))]

@@ -69,7 +69,7 @@ class GpuPolicy:
             * max(1, packets / 8)
             * (1 + weight["lockstep"] * (packets > 4 and not work.takes_turns))
             + weight["serial_matrix_steps"] * work.matrix_steps * max(1, packets / 4)
-            + weight["group_steps"] * 4 * work.group_steps
+            + weight["group_steps"] * 4 * (work.group_steps - work.late_steps)
             + weight["group_products"] * work.group_products
         )
         return (

@@ -1,26 +1,20 @@
 """Attention over a batch of sequences of one length."""
 
+import math
 from typing import Any
 
 import tilemlir as tm
 from tilemlir.ops._calling import broadcast, floats, op
 from tilemlir.ops._matmul import accumulator_of, multiply
-from tilemlir.ops._online_softmax import (
-    FEW_QUERIES,
-    attend,
-    checked_scoring,
-    group_size,
-    produce_attention,
-    row_tile,
-    stacked_heads,
-)
+from tilemlir.ops._online_softmax import Queries, attend, in_splits
+from tilemlir.ops._scoring import FEW_QUERIES, checked_scoring, group_size, produce_attention, row_tile, stacked_heads
 from tilemlir.runtime.array import refusal
 from tilemlir.runtime.arrays import describe
 
 
 @tm.kernel
 def _attention(q: Any, k: Any, v: Any, mask: Any, out: Any, lse: Any, scoring: Any, group: int, form: Any) -> None:
-    stacks, tile = form
+    stacks, tile, splits = form
     queries, keys, stacked = q.shape[-2], k.shape[-2], int(group) if stacks else 1
     dtype, past = accumulator_of(q.dtype, v.dtype), keys - queries
 
@@ -37,10 +31,15 @@ def _attention(q: Any, k: Any, v: Any, mask: Any, out: Any, lse: Any, scoring: A
             (rows.start + rows.size - 1) // stacked + 1 + past,
         )
         allowed = None if mask is None else lambda n: mask[*batch, head, query, n]
-        result, sums = attend(read, rows, head, own, keys, int(v.shape[-1]), (q.dtype, dtype), scoring, allowed)
-        out[*batch, head, query, :] = result
-        if lse is not None:
-            lse[*batch, head, query] = sums
+        place = *batch, head, query
+
+        def finish(result: Any, sums: Any) -> None:
+            out[*place, :] = result
+            if lse is not None:
+                lse[*place] = sums
+
+        asked = Queries(rows, head, place, own, read, allowed)
+        attend(asked, keys, int(v.shape[-1]), (q.dtype, dtype), scoring, splits, finish)
 
     for *batch, first, rows in tm.parallel(
         (*(k if stacks else q).shape[:-2], tm.tiles(queries * stacked, None if tile is None else int(tile)))
@@ -81,9 +80,15 @@ def attention(
     if mask is not None:
         if (kind := describe(mask, "mask").dtype).kind not in ("bool", "float"):
             raise refusal("mask", f"must have the dtype bool or hold floats, not {kind.name}")
+        scoring = scoring._replace(is_scale_late=scoring.is_scale_late and kind.kind == "bool")
         mask = broadcast(mask, "mask", (*asking[:-1], keys[-2]))
 
     def run(out: Any, lse: Any) -> None:
-        _attention(q, k, v, mask, out, lse, scoring, group, (asking[-2] <= FEW_QUERIES, row_tile(asking[-2] * group)))
+        rows, dtype = asking[-2] * group, accumulator_of(describe(q, "q").dtype, describe(v, "v").dtype)
+
+        def launch(splits: Any) -> None:
+            _attention(q, k, v, mask, out, lse, scoring, group, (asking[-2] <= FEW_QUERIES, row_tile(rows), splits))
+
+        in_splits(launch, out, math.prod(keys[:-2]) * tm.cdiv(rows, 128), keys[-2], scoring, dtype)
 
     return produce_attention(run, out, return_lse, (*asking[:-1], values[-1]), [q], [k, v, mask, sinks])

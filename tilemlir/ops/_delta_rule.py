@@ -7,7 +7,7 @@ import tilemlir as tm
 from tilemlir.language.promotion import summing_dtype
 from tilemlir.ops._calling import Result, activations, floats, number, op, produce_both, require_shape, runs_on_a_gpu
 from tilemlir.ops._matmul import multiply
-from tilemlir.ops._online_softmax import default_scale
+from tilemlir.ops._scoring import default_scale
 from tilemlir.runtime import allocation, settings
 from tilemlir.runtime.array import refusal
 

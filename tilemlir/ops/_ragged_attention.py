@@ -1,6 +1,7 @@
 """Attention over sequences of different lengths, whose keys lie end to end or in pages."""
 
 import math
+from functools import partial
 from typing import Any
 
 import tilemlir as tm
@@ -17,15 +18,8 @@ from tilemlir.ops._calling import (
     runs_on_a_gpu,
 )
 from tilemlir.ops._matmul import accumulator_of, multiply
-from tilemlir.ops._online_softmax import (
-    FEW_QUERIES,
-    attend,
-    checked_scoring,
-    group_size,
-    produce_attention,
-    row_tile,
-    stacked_heads,
-)
+from tilemlir.ops._online_softmax import Queries, attend, in_splits
+from tilemlir.ops._scoring import FEW_QUERIES, checked_scoring, group_size, produce_attention, row_tile, stacked_heads
 from tilemlir.ops._segments import clipped, count_segments, settled_offsets, typical_length
 from tilemlir.runtime import arrays
 from tilemlir.runtime.array import refusal
@@ -73,11 +67,20 @@ def _each_tile(q: Any, sequences: Any, shared_heads: Any, group: Any, work: Any)
             tile_of(s, first, rows, start, count)
 
 
+def _storing(outputs: Any, token: Any, head: Any, factor: Any = None) -> Any:
+    def finish(result: Any, sums: Any) -> None:
+        outputs[0][token, head, :] = result if factor is None else result * factor
+        if outputs[1] is not None:
+            outputs[1][token, head] = sums
+
+    return finish
+
+
 @tm.kernel
 def _varlen(
     q: Any, k: Any, v: Any, sequences: Any, k_offsets: Any, typical_keys: int, outputs: Any, scoring: Any, group: int
 ) -> None:
-    dtype, (out, lse) = accumulator_of(q.dtype, v.dtype), outputs
+    dtype = accumulator_of(q.dtype, v.dtype)
 
     def work(s: Any, shared: Any, rows: Any, token: Any, head: Any, places: Any) -> None:
         start, asking = clipped(k_offsets[s], 0, k.shape[0]), q[token, head, :]
@@ -86,10 +89,8 @@ def _varlen(
         def read(n: Any) -> Any:
             return multiply(asking, k[n + start, shared, :].T, tm.zeros((rows, n), dtype)), v[n + start, shared, :]
 
-        own = [each + keys for each in places]
-        out[token, head, :], sums = attend(read, rows, head, own, keys, int(v.shape[2]), (q.dtype, dtype), scoring)
-        if lse is not None:
-            lse[token, head] = sums
+        asked = Queries(rows, head, (token, head), [each + keys for each in places], read)
+        attend(asked, keys, int(v.shape[2]), (q.dtype, dtype), scoring, None, _storing(outputs, token, head))
 
     _each_tile(q, sequences, k.shape[1], group, work)
 
@@ -128,10 +129,18 @@ def varlen_attention(
 
 @tm.kernel
 def _paged(
-    q: Any, caches: Any, table: Any, lengths: Any, sequences: Any, outputs: Any, scoring: Any, group: int
+    q: Any,
+    caches: Any,
+    table: Any,
+    lengths: Any,
+    sequences: Any,
+    outputs: Any,
+    scoring: Any,
+    group: int,
+    splits: Any = None,
 ) -> None:
     """Where `is_latent`, the values are the keys' first part, and are read once."""
-    (k, v, k_scale, v_scale, is_latent), (out, lse) = caches, outputs
+    k, v, k_scale, v_scale, is_latent = caches
     slots, width = int(k.shape[1]), int(v.shape[3])
     dtype = accumulator_of(q.dtype, v.dtype)
 
@@ -149,10 +158,8 @@ def _paged(
             return scale[shared].astype(dtype) if getattr(scale, "ndim", 0) else scale
 
         scaled = scoring if k_scale is None else (scoring[0], scoring[1] * of_head(k_scale), *scoring[2:])
-        result, sums = attend(read, rows, head, [each + keys for each in places], keys, width, (q.dtype, dtype), scaled)
-        out[token, head, :] = result if v_scale is None else result * of_head(v_scale)
-        if lse is not None:
-            lse[token, head] = sums
+        asked = Queries(rows, head, (token, head), [each + keys for each in places], read)
+        attend(asked, keys, width, (q.dtype, dtype), scaled, splits, _storing(outputs, token, head, of_head(v_scale)))
 
     _each_tile(q, sequences, k.shape[2], group, work)
 
@@ -194,11 +201,15 @@ def paged_attention(
         raise refusal("k_cache", f"has the shape {keys.shape}, whose pages hold no keys")
     is_latent = (keys.address, keys.strides, keys.dtype) == (values.address, values.strides, values.dtype)
     scales = _cache_scale(k_scale, "k_scale", keys.shape[2]), _cache_scale(v_scale, "v_scale", keys.shape[2])
+    scoring = scoring._replace(is_scale_late=scoring.is_scale_late and k_scale is None)
     caches = k_cache, v_cache, *scales, is_latent and 0 < width < asking[2]
 
     def run(out: Any, lse: Any) -> None:
         sequences = None if q_offsets is None else _sequences(q_offsets, asking[0], count, group, out, lse)
-        _paged(q, caches, table, lengths, sequences, (out, lse), scoring, group)
+        launch = partial(_paged, q, caches, table, lengths, sequences, (out, lse), scoring, group)
+        dtype, most = accumulator_of(arrays.describe(q, "q").dtype, values.dtype), found[1] * keys.shape[1]
+        is_even = sequences is None or sequences[1] is None
+        in_splits(launch, out, count * keys.shape[2] if is_even else math.inf, most, scoring, dtype)
 
     inputs = [q, k_cache, v_cache, table, lengths, q_offsets, sinks, *(each for each in scales if not is_number(each))]
     return produce_attention(run, out, return_lse, (*asking[:2], width), (), inputs)

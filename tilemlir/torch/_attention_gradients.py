@@ -10,7 +10,7 @@ import tilemlir as tm
 from tilemlir.ops import _attention, _ragged_attention
 from tilemlir.ops._calling import runs_on_a_gpu
 from tilemlir.ops._matmul import multiply
-from tilemlir.ops._online_softmax import Scoring, checked_scoring, kept_keys, key_range, only_kept, scaled
+from tilemlir.ops._scoring import Scoring, checked_scoring, kept_keys, key_range, only_kept, scaled
 from tilemlir.ops._segments import typical_length
 from tilemlir.runtime import settings
 from tilemlir.torch._autograd import Arguments
@@ -77,7 +77,7 @@ def _has_heads_enough(k: Any) -> bool:
 def _scoring(given: Arguments, heads: int, size: int) -> Scoring:
     scale, window, softcap, sinks = map(given.get, ("scale", "window", "softcap", "sinks"))
     return checked_scoring(given.get("causal", True), scale, window, softcap, sinks, heads, size)._replace(
-        is_brief=False
+        is_native=False
     )
 
 

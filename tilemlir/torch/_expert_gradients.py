@@ -9,7 +9,7 @@ import tilemlir as tm
 from tilemlir.ops import _delta_rule, _experts, _matmul
 from tilemlir.ops._calling import copy, runs_on_a_gpu, widened
 from tilemlir.ops._matmul import accumulator_of, multiply
-from tilemlir.ops._online_softmax import default_scale
+from tilemlir.ops._scoring import default_scale
 from tilemlir.torch._autograd import Arguments
 from tilemlir.torch._gradients import backwards, settled, sum_into, wide_empty
 from tilemlir.torch._library import launch

@@ -1,14 +1,18 @@
 """Takes scalars and tiles into and out of a loop or a branch. A held tile goes as its vectors."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
-from tilemlir.passes.analysis.nodes import Node, Value
-from tilemlir.passes.gpu.lowering.evaluator import Evaluator
+from tilemlir.passes.analysis.nodes import For, Node, Value
+from tilemlir.passes.gpu.lowering.evaluator import Evaluator, Registers
+from tilemlir.passes.gpu.lowering.memory import Region
 from tilemlir.passes.gpu.lowering.sweeps import Visit, sweep_over
 from tilemlir.passes.gpu.schedule.accesses import Reading
 from tilemlir.passes.gpu.schedule.forms import Copy, Snapshot, Sweep
+from tilemlir.passes.gpu.schedule.layout import Digit
+from tilemlir.passes.lowering.addressing import Mask
 from tilemlir.passes.lowering.elementwise import held_as
-from tilemlir.passes.lowering.emitter import Packet
+from tilemlir.passes.lowering.emitter import ZERO, Offset, Packet, index
 
 
 class Carrier:
@@ -86,3 +90,32 @@ class Carrier:
 
         ev.touch(copy.sweep, [target], [spare] if spare else ())
         sweep_over(ev, copy.sweep, write)
+
+
+@contextmanager
+def parked(ev: Evaluator, loop: For, tiles: Mapping[Value, Snapshot]) -> Iterator[None]:
+    """Around the loop. Each lane has a place of its own, and the zeros of the outer loop's first trip need none."""
+    emit = ev.emit
+
+    def places(tile: Value) -> Iterator[tuple[tuple[Offset, ...], Region, Packet, Mask]]:
+        buffer, registers, lanes = ev.buffers[tiles[tile]], ev.registers[tile], ev.context.lanes
+        is_later = emit.compare("sgt", ev.scalar(loop.block.arguments[0]), ZERO)
+        with emit.vectors_of(registers.width):
+            for number, offsets in enumerate(registers.packets):
+                first = emit.multiply(emit.add(ev.part([Digit(1, lanes, 1)]), index(number * lanes)), index(emit.width))
+                yield (
+                    offsets,
+                    buffer.region,
+                    emit.lanes(emit.add(buffer.start, first), emit.width),
+                    Mask(guard=is_later),
+                )
+
+    for tile in tiles:
+        for offsets, region, place, mask in places(tile):
+            ev.memory.write(region, place, ev.registers[tile].packets[offsets], mask)
+    yield
+    for tile in tiles:
+        back = Registers(ev.registers[tile].parts, ev.registers[tile].width)
+        for offsets, region, place, mask in places(tile):
+            back.put(offsets, ev.memory.read(region, place, mask))
+        ev.registers[tile] = back

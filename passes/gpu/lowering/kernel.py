@@ -23,7 +23,7 @@ from tilemlir.passes.analysis.nodes import (
 from tilemlir.passes.gpu.lowering import mbarriers, operands
 from tilemlir.passes.gpu.lowering.async_copies import Copier
 from tilemlir.passes.gpu.lowering.buffers import allocate
-from tilemlir.passes.gpu.lowering.carries import Carrier
+from tilemlir.passes.gpu.lowering.carries import Carrier, parked
 from tilemlir.passes.gpu.lowering.emitter import LaneEmitter
 from tilemlir.passes.gpu.lowering.evaluator import Evaluator
 from tilemlir.passes.gpu.lowering.late_products import Delayer
@@ -120,7 +120,8 @@ class _Walker(Walker):
             if node in self._whole:
                 self._bind(node.results[1:], self._scalars(node.operands[1:2]))
         elif isinstance(node, For):
-            self._for(node, step)
+            with parked(ev, node, step.parked):
+                self._for(node, step)
         elif isinstance(node, If):
             self._if(node)
         elif isinstance(node, Mma) and step.product:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from math import prod
 
+from tilemlir.dialects import xir
 from tilemlir.passes.analysis.nodes import Sort
 from tilemlir.passes.gpu.lowering.evaluator import Evaluator
 from tilemlir.passes.gpu.lowering.sweeps import Carries, Spot, Visit, declare, sweep_over
@@ -21,6 +22,8 @@ class Sorter:
         assert step.sweep and step.sorted_keys
         self.ev, self.emit, self.node, self.sweep, self.snapshot = ev, ev.emit, node, step.sweep, step.sorted_keys
         self.buffer, self.network = ev.buffers[self.snapshot], Network.of(node, ev.context.lanes)
+        self._is_local = False
+        """Whether in the last round each packet kept to its own run of keys."""
 
     def run(self) -> None:
         ev, network = self.ev, self.network
@@ -73,7 +76,12 @@ class Sorter:
                 return self._exchange([(at, exists if is_first else TRUE) for at, exists in places], flips)
             return emit.branch(places[0][1], partial(self._exchange, places, flips))
 
-        ev.hazards.touch([self.snapshot], [self.snapshot])
+        width, was_local = ev.schedule.hardware.packet_width, self._is_local
+        self._is_local = self.network.is_unrolled and 1 << (low.constant or 0) <= width <= lanes
+        if was_local and self._is_local:
+            xir.BarrierOp.create(width)
+        else:
+            ev.hazards.touch([self.snapshot], [self.snapshot])
         lane, groups = ev.part([Digit(1, lanes, 1)]), emit.multiply(rows, index(self.network.groups))
         if self.network.rows * self.network.groups > lanes:
             emit.loop(lane, groups, lanes, (), group)

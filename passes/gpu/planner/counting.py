@@ -345,7 +345,9 @@ class BlockCounter:
             work.group_steps += steps * layout.elements / 4
             work.arithmetic += times * layout.elements * product.promotions(node)
             late = self.schedule.steps[node.block.owner].late_product if isinstance(node.block.owner, For) else None
-            work.group_products += times * rows / 2 * (not late or late.last is not node)
+            is_late = late is not None and late.last is node
+            work.late_steps += steps * layout.elements / 4 * is_late
+            work.group_products += times * rows / 2 * (not is_late)
             work.snapshot_reads += steps * rows / 2 * (columns / 16 + bool(product.a.snapshot))
             return
         work.matrix_steps += steps * layout.elements / (1 if product.is_on_squares else 4)

@@ -29,11 +29,9 @@ _WITH_PRODUCTS = (
 )
 # Where B is computed from what is loaded, more rows share that work. Sums of fp8 need registers for one more row block.
 _WITH_MORE_ROWS = (128, 256, 64, 256, 3)
-# More than two products in a trip, as a gradient has, leave registers for shorter steps.
+# Several products in a trip, as attention and its gradient have, may leave registers only for short steps.
 _WITH_MANY_PRODUCTS = (128, 128, 64, 256, 3)
-# A fixed order of terms can fix tiles that leave no room for stages.
-_WITH_FIXED_TERMS = (64, 64, 64, 128, 1)
-# The same where operands pass through registers, and shared memory is small.
+# Those to start from where operands pass through registers, and shared memory is small.
 _WITH_PLAIN_PRODUCTS = (
     (256, 128, 32, 256, 1),
     (128, 128, 32, 128, 1),
@@ -64,8 +62,8 @@ class GpuSpace(Space):
         if not self.target.hardware.async_copies:
             return _WITH_PLAIN_PRODUCTS
         is_tall = any(is_computed_operand(each.operands[1]) or each.a.element[:2] == "f8" for each in self.products)
-        are_many = max(Counter(each.block for each in self.products).values()) > 2
-        extras = {_WITH_MORE_ROWS: is_tall, _WITH_MANY_PRODUCTS: are_many, _WITH_FIXED_TERMS: self.graph.precise}
+        are_many = max(Counter(each.block for each in self.products).values()) > 1
+        extras = {_WITH_MORE_ROWS: is_tall, _WITH_MANY_PRODUCTS: are_many}
         return (*_WITH_PRODUCTS, *(shape for shape, suits in extras.items() if suits))
 
     def _start_from(self, last: int, others: int, serial: int, lanes: int, stages: int) -> Plan:
@@ -123,7 +121,12 @@ class GpuSpace(Space):
     @cached_property
     def _may_go_unpipelined(self) -> bool:
         """Where no tile can shrink, or no loop has trips to overlap."""
-        return not self.largest or not any(map(loop_around, self.products))
+        return not (self.largest or self.graph.precise) or not any(map(loop_around, self.products))
+
+    def leaner(self, start: Plan) -> Plan | None:
+        """A fixed order of terms can fix tiles that leave no room for stages."""
+        is_last = self.graph.precise and start.pipeline_stages == 2 and not self.pinned.pipeline_stages
+        return replace(start, pipeline_stages=1) if is_last else super().leaner(start)
 
     def _filling(self, plan: Plan) -> Plan:
         """With the fewest parts, more than one, that fill the multiprocessors."""

@@ -338,6 +338,8 @@ class Step:
     """Whether their cp.async start after the first step of a trip's first product, and not at the trip's beginning."""
     ping_pong: PingPong | None = None
     late_product: LateProduct | None = None
+    parked: dict[Value, Snapshot] = field(default_factory=dict)
+    """Held carries of the loop around a loop, which start as zeros. They wait in memory while the inner one runs."""
     peeled: Node | None = None
     """A range whose last, short trip a loop runs apart, so that the others need no masks."""
     record: Snapshot | None = None

@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 
-from tilemlir.passes.analysis.nodes import For, Node
+from tilemlir.passes.analysis.nodes import For, Node, splat_of
 from tilemlir.passes.gpu.schedule.context import Context
-from tilemlir.passes.gpu.schedule.forms import LateProduct, Product, StageBuffers, Step
+from tilemlir.passes.gpu.schedule.forms import LateProduct, Product, Snapshot, StageBuffers, Step
 
 # Besides the outputs and the fragments that are live at once.
 _OTHER_REGISTERS = 48
+_FEWEST_PARKED = 16
 
 
 def plan_late_products(context: Context, steps: Mapping[Node, Step], registers: int) -> None:
@@ -17,10 +18,30 @@ def plan_late_products(context: Context, steps: Mapping[Node, Step], registers: 
             steps[loop].late_product = found
             if found.buffers:
                 found.buffers.is_read_late = True
+                _park(context, loop, steps, registers - _OTHER_REGISTERS)
             # Each warpgroup now overlaps its own work, and taking turns as well was measured to cost 5 to 20%.
             if ping_pong := steps[loop].ping_pong:
                 context.ping_pongs.remove(ping_pong)
                 steps[loop].ping_pong = None
+
+
+def _park(context: Context, loop: For, steps: Mapping[Node, Step], registers: int) -> None:
+    """An outer loop's large sums make way. ptxas would spill only a few, and keep too few free to hide latency."""
+    outer, homes = loop.block.owner, context.homes
+    needed = _registers([step.product for node in loop.body.nodes if (step := steps.get(node)) and step.product])
+    for carry, initial in zip(outer.carries, outer.initial, strict=True) if isinstance(outer, For) else ():
+        is_idle = (
+            carry.shape and str(splat_of(initial)) == "0.0" and all(loop.end < user.position for user in carry.users)
+        )
+        if is_idle and carry in homes.held and carry not in homes.snapshots and carry.element == "f32":
+            count = homes.layouts[carry].elements
+            if count >= _FEWEST_PARKED and needed + count > registers:
+                steps[loop].parked[carry] = context.allocate(Snapshot("f32", (1,), 0, count * context.lanes))
+
+
+def _registers(products: list[Product]) -> int:
+    """For both outputs, and the second one's A."""
+    return sum(each.sweep.layout.elements for each in products) + products[-1].b.sweep.shape[0] // 4
 
 
 def _plan(context: Context, loop: For, steps: Mapping[Node, Step], registers: int) -> LateProduct | None:
@@ -55,7 +76,7 @@ def _buffers_to_hold(context: Context, products: list[tuple[Node, Product]], reg
     ):
         return None
     (first, one), (last, other) = products
-    needed = one.sweep.layout.elements + other.sweep.layout.elements + other.b.sweep.shape[0] // 4
+    needed = _registers([one, other])
     if one.promotions(first) or other.a.snapshot or other.a.value.itemsize != 2 or needed > registers:
         return None
     buffers = next((each for each in context.stage_buffers if each.first is last and each.last is last), None)

@@ -60,6 +60,7 @@ class GpuPrinter(Printer):
             yield "ping-pong between two warpgroups"
         if step.late_product:
             yield f"the last {'product' if step.late_product.product.is_wgmma else 'step of terms'} runs a trip late"
+        yield from (f"an outer carry waits in {self._snapshot(each)}" for each in step.parked.values())
         if step.peeled:
             yield "the last trip is peeled"
 

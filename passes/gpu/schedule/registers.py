@@ -3,6 +3,7 @@
 from math import prod
 from typing import NamedTuple
 
+from tilemlir.dialects.tile import attributes
 from tilemlir.passes.analysis.expression import Access
 from tilemlir.passes.analysis.nodes import For, If, Node, Value
 from tilemlir.passes.gpu.schedule.accesses import contiguous_axis
@@ -11,7 +12,7 @@ from tilemlir.passes.gpu.schedule.forms import Product, Sweep
 from tilemlir.passes.gpu.schedule.kernel import Schedule
 from tilemlir.passes.gpu.schedule.scaled_products import scaler_of
 
-_FOR_ADDRESSES = 18
+_FOR_ADDRESSES, _FOR_A_QUEUE = 18, 14
 _FOR_FRAGMENTS = {"fma": 48, "xir.mma": 40, "xir.square_mma": 24, "xir.group_mma": 8}
 
 
@@ -53,8 +54,6 @@ def registers_needed(schedule: Schedule, context: Context) -> int:
             own += _FOR_FRAGMENTS[product.atom.op if product.atom else "fma"]
             outputs = _at_once(product) if node.result in in_parts else product.sweep.layout.elements
             own += outputs + _at_once(product) * bool(product.promotions(node))
-            if not product.a.snapshot and _outlives(product.a.sweep, node, lives):
-                own += product.a.sweep.layout.elements * product.a.value.itemsize // 4
             seeds = [each.source for each in product.sweep.expression.reads if each.source.shape == node.shape]
         live = (
             each[0].words
@@ -62,19 +61,14 @@ def registers_needed(schedule: Schedule, context: Context) -> int:
             if tile not in seeds and any(life.holds_at(node) for life in each)
         )
         most = max(most, own + sum(live))
-    return _FOR_ADDRESSES + round(most)
+    is_worker = any(node.attribute(attributes.PROGRAMS) is not None for node in inside if isinstance(node, For))
+    return _FOR_ADDRESSES + _FOR_A_QUEUE * is_worker + round(most)
 
 
 def _for_masks(sweep: Sweep) -> int:
     """What ptxas was seen to need for the conditions of a select among a product's outputs."""
     selects = any(node.name == "arith.select" and node.shape == sweep.shape for node, _ in sweep.expression.operations)
     return sweep.layout.elements // 5 * (selects and sweep.layout.is_fixed and len(sweep.shape) == 2)
-
-
-def _outlives(operand: Sweep, product: Node, lives: dict[Value, list[_Life]]) -> bool:
-    """Whether a tile that an operand is made from is needed later, so that the operand cannot take its registers."""
-    sources = (each.source for each in operand.expression.reads if each.source.shape == operand.shape)
-    return any(life.last > product.position for each in sources for life in lives.get(each, ()))
 
 
 def _at_once(product: Product) -> int:

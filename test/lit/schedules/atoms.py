@@ -75,6 +75,7 @@ def scaled(a, b, c, scales):
 
 # CHECK-LABEL: == scales are loaded before the product
 # CHECK: pipelines b by TMA
+# CHECK-NEXT: arrive together
 # CHECK-NEXT: -> %{{.*}} f32[256, 1]
 # CHECK: mma ->
 show("scales are loaded before the product", scaled, *quarters, tm.empty((4096, 32)), tile_sizes=(256, 128))

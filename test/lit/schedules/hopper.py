@@ -7,6 +7,7 @@ import tilemlir as tm
 # CHECK: preloads q by TMA
 # CHECK-NOT: together
 # CHECK: a trip late
+# CHECK-NOT: waits
 # CHECK: atom wgmma
 # CHECK: A: #
 # CHECK: atom wgmma
@@ -36,6 +37,30 @@ def gated(q, k, v, out):
 # CHECK-LABEL: == three products
 # CHECK: ping-pong
 show("three products", gated, *wide, tile_sizes=(128, 64), local_lanes=256)
+
+# CHECK-LABEL: == sums wait while the next split runs
+# CHECK: a trip late
+# CHECK-NEXT: an outer carry waits in {{.*}} (65536 bytes of global memory)
+with tm.reproducible(mma="native"):
+    ((kernel, arguments, _),) = tm.kernel_calls(tm.ops.attention, *wide[:3])
+    show("sums wait while the next split runs", kernel, *arguments)
+
+
+@tm.kernel
+def deep(q, k, out):
+    for m in tm.parallel(tm.tiles(q.shape[0], 64)):
+        queries, total = q[m, :], tm.zeros((m,), tm.f32)
+        for n in tm.pipeline(tm.tiles(k.shape[0], 64)):
+            total += tm.sum(tm.exp(tm.mma(queries, k[n, :].T)), 1)
+        out[m] = total
+
+
+# CHECK-LABEL: == scores of 512 terms
+# CHECK: layout of [64, 64]: (32 threads x 2) by (8 threads x 8 in runs of 2)
+# CHECK-LABEL: == scores of 128 terms
+# CHECK: layout of [64, 64]: (32 threads x 2) by (4 threads x 16 in runs of 2)
+for terms in (512, 128):
+    show(f"scores of {terms} terms", deep, *arrays(tm.f16, (4096, terms), (4096, terms), (4096,)), local_lanes=256)
 
 # CHECK-LABEL: == short steps leave room for two blocks
 # CHECK-NEXT: persistent with 2 a multiprocessor

@@ -101,6 +101,34 @@ def test_a_quantised_linear_has_a_gpus_bits_on_a_cpu(on_gpu, mma, activations):
             assert_same(ops.linear(x, weight, activations=activations, out=np.zeros_like(expected)), expected)
 
 
+@pytest.mark.parametrize("window", [None, 2100])
+def test_keys_that_programs_share_give_the_bits_of_one_program(on_gpu, window):
+    """A GPU gives each of the three splits to a program, and a CPU takes them in turn. The window skips the first."""
+    q, (k, v) = normal(2, 2, 16, dtype=tm.bf16), normal(2, 272, 16, 1, 16, dtype=tm.bf16, seed=1)
+    keys, values = (cache.reshape(1, 1, 4352, 16)[:, :, :4300] for cache in (k, v))
+    asking = q.swapaxes(0, 1)[None]
+    with tm.reproducible(mma="hopper"):
+        with tm.target("cpu"):
+            expected = ops.attention(asking, keys, values, causal=True, window=window)
+        with on_gpu():
+            assert len(tm.kernel_calls(ops.attention, asking, keys, values, causal=True, window=window)) == 2
+            assert_same(ops.attention(asking, keys, values, causal=True, window=window), expected)
+            paged = ops.paged_attention(q[1:], k, v, np.arange(272)[None], np.array([4300]), window=window)
+            assert_same(paged, expected[:, :, 1])
+    scores = q[1].astype(float) @ keys[0, 0, -(window or 4300) :].astype(float).T / 4
+    exact = np.exp(scores) @ values[0, 0, -(window or 4300) :].astype(float) / np.exp(scores).sum(1, keepdims=True)
+    np.testing.assert_allclose(paged[0].astype(float), exact, atol=1e-3)
+
+
+def test_decoding_gives_the_bits_of_a_prefill_that_merges_its_splits(on_gpu):
+    """One program takes both, so the first split's sums wait in memory during the second."""
+    q, (k, v) = normal(1, 70, 128, dtype=tm.bf16), normal(2, 1, 2100, 128, dtype=tm.bf16, seed=1)
+    offsets = np.array([0, 70]), np.array([0, 2100])
+    with tm.reproducible(mma="native"), on_gpu():
+        whole = ops.varlen_attention(*(each.swapaxes(0, 1) for each in (q, k, v)), *offsets, causal=True)
+        assert_same(ops.attention(q[:, -1:], k, v)[0], whole[-1])
+
+
 @pytest.mark.cpu_only
 def test_other_products_are_strict():
     halves, singles = normal(20, 200, dtype=tm.bf16), normal(20, 200)
