@@ -21,8 +21,8 @@ from tilemlir.runtime.variant import ArgumentProperties
 SIZE_CLASSES = tuple(1 << 2 * power for power in range(12))
 # The best tiles of a product depend on how evenly they fill the target.
 _PRODUCT_CLASSES = (1, 4, 16, 64, 128, 256, 512, 1024, 2048, 3072, 4096, 16384)
-# A GPU has more to fill, with the outputs of a layer and a few rows.
-_GPU_PRODUCT_CLASSES = tuple(sorted((*_PRODUCT_CLASSES, 32, 6144, 8192, 12288, 32768)))
+# A GPU pads a few rows anyway, and has more to fill with the outputs of a layer.
+_GPU_PRODUCT_CLASSES = (1, 16, 32, *_PRODUCT_CLASSES[3:-1], 6144, 8192, 12288, 16384, 32768)
 # Axes before the last two count batches and heads, which are few, and decide whether a GPU has enough programs.
 _LEADING_CLASSES = tuple(1 << power for power in range(len(SIZE_CLASSES)))
 _VARYING_CLASSES = (1, 4, 16, 2048)

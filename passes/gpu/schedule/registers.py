@@ -3,7 +3,6 @@
 from math import prod
 from typing import NamedTuple
 
-from tilemlir.dialects.tile import attributes
 from tilemlir.passes.analysis.expression import Access
 from tilemlir.passes.analysis.nodes import For, If, Node, Value
 from tilemlir.passes.gpu.schedule.accesses import contiguous_axis
@@ -12,7 +11,7 @@ from tilemlir.passes.gpu.schedule.forms import Product, Sweep
 from tilemlir.passes.gpu.schedule.kernel import Schedule
 from tilemlir.passes.gpu.schedule.scaled_products import scaler_of
 
-_FOR_ADDRESSES, _FOR_A_QUEUE = 18, 14
+_FOR_ADDRESSES = 18
 _FOR_FRAGMENTS = {"fma": 48, "xir.mma": 40, "xir.square_mma": 24, "xir.group_mma": 8}
 
 
@@ -61,8 +60,7 @@ def registers_needed(schedule: Schedule, context: Context) -> int:
             if tile not in seeds and any(life.holds_at(node) for life in each)
         )
         most = max(most, own + sum(live))
-    is_worker = any(node.attribute(attributes.PROGRAMS) is not None for node in inside if isinstance(node, For))
-    return _FOR_ADDRESSES + _FOR_A_QUEUE * is_worker + round(most)
+    return _FOR_ADDRESSES + round(most)
 
 
 def _for_masks(sweep: Sweep) -> int:
