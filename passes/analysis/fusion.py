@@ -55,7 +55,7 @@ def _pointwise(node: Node, readers: Readers) -> str | None:
     if len(uses) == 1 and not uses[0].path and _streams(uses[0].sink) and readers.may_inline(node):
         return "inline"
     leader = readers.join_target(node)
-    shared = isinstance(leader, Store) and not _cheaper_inline(node, readers)
+    shared = isinstance(leader, Store) and (readers.is_carried_row(node) or not _cheaper_inline(node, readers))
     return "join" if shared and readers.may_join(node) else None
 
 

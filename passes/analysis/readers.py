@@ -187,7 +187,16 @@ class Readers:
         if isinstance(node, Store):
             following = self._next_store.get(node)
             return following and self.runs_in(following)
-        return min((use.sink for use in self.uses_of(node.result)), key=lambda sink: sink.position, default=None)
+        first = min((use.sink for use in self.uses_of(node.result)), key=lambda sink: sink.position, default=None)
+        if self.is_carried_row(node):
+            later = (each for each in self.graph.writes if each.block is node.block and each.position > node.position)
+            return next((self.runs_in(each) for each in later if same_domain(node, each)), first)
+        return first
+
+    def is_carried_row(self, node: Node) -> bool:
+        """Whether a tile with one axis is read only by its loop's next trip, as a sum over rows is."""
+        is_row = isinstance(node, Elementwise) and len(node.shape) == 1 and isinstance(node.block.owner, For)
+        return is_row and node.result.users == [node.block.nodes[-1]]
 
     def may_inline(self, node: Node) -> bool:
         if not can_be_inline(node):

@@ -239,6 +239,10 @@ class Writer:
 
         def trip(index: ir.Value, carries: Sequence[ir.Value]) -> list[ir.Value]:
             def fill(inner: _Scope) -> list[ir.Value]:
+                # A sum over rows that comes first can share the loop of a store.
+                for each in loop.yields:
+                    if len(each.dims) == 1 and not any(other.is_fetch or other.op == "loop" for other in walk([each])):
+                        self._value(each, inner)
                 self._statements(body, inner)
                 return [self._value(loop.yields[number], inner) for number in changed]
 

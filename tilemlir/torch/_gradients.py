@@ -15,7 +15,7 @@ import torch
 import tilemlir as tm
 from tilemlir.ops import _elementwise, _losses, _matmul, _rows
 from tilemlir.ops._calling import along, blocks, copy, inner_axis, lines, overlaps, runs_on_a_gpu, widened
-from tilemlir.ops._rows import normalised, weighted
+from tilemlir.ops._rows import _add_pairs, normalised, weighted
 from tilemlir.ops._segments import settled_offsets
 from tilemlir.runtime import settings
 from tilemlir.runtime.allocation import allocate
@@ -95,13 +95,14 @@ def _norm(grad: Any, x: Any, weight: Any, grad_x: Any, sums: Any, eps: float, ce
             row = chunk * size + step
             normal, scale = normalised(lambda row=row: x[row, :].astype(sums.dtype), width, eps, centres)
             g = grad[row, :].astype(sums.dtype)
-            scaled = weighted(g, weight)
-            if grad_x is not None:
-                direct = scaled - tm.sum(scaled) / width if centres else scaled
-                grad_x[row, :] = (direct - normal * (tm.sum(scaled * normal) / width)) * scale
-            for_weight += g * normal
+            scaled, for_weight = weighted(g, weight), for_weight + g * normal
             if centres:
                 for_bias += g
+            if grad_x is not None and centres:
+                total, along = tm.reduce((scaled, scaled * normal), _add_pairs, (0, 0))
+                grad_x[row, :] = (scaled - total / width - normal * (along / width)) * scale
+            elif grad_x is not None:
+                grad_x[row, :] = (scaled - normal * (tm.sum(scaled * normal) / width)) * scale
         sums[0, chunk, :] = for_weight
         if centres:
             sums[1, chunk, :] = for_bias

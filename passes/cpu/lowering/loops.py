@@ -5,6 +5,7 @@ from functools import partial
 from typing import NamedTuple
 
 from tilemlir.passes.analysis.expression import Expression
+from tilemlir.passes.analysis.nodes import Store
 from tilemlir.passes.cpu.lowering import overlap
 from tilemlir.passes.cpu.lowering.evaluator import Evaluator, Square
 from tilemlir.passes.cpu.lowering.rows import Row
@@ -207,14 +208,18 @@ def _tested_row(
 def _along_row(
     ev: Evaluator, sweep: Sweep, visit: Callable[[Position, Mask], object], place: Place, span: Span, unroll: int
 ) -> None:
+    streams = sweep.streams_from is not None and unroll == sweep.unroll
+    # A snapshot ignores the edge, which may then lie inside it.
+    keeps_edge = streams and not all(isinstance(each, Store) for each in sweep.sinks)
+
     def body(stops: list[Stop], _: Carries) -> Carries:
         for coordinate, mask in stops:
             position = position_of(place, sweep.lane_axis, coordinate)
             overlap.prefetch_for_sweep(ev, sweep, position, mask)
-            visit(position, mask)
+            visit(position, mask._replace(valid=ev.emit.both(mask.valid, mask.edge)) if keeps_edge else mask)
         return []
 
-    if sweep.streams_from is not None and unroll == sweep.unroll:
+    if streams:
         span = _streamed(ev, sweep, body, place, span)
     along(ev, span, sweep.width, unroll, body, written_out=sweep.written_out)
 

@@ -138,7 +138,7 @@ def streamed_part(ev: Evaluator, sweep: Sweep, start: Position, length: Packet) 
     emit, head, streams = ev.emit, None, TRUE
     # Past a reshape or a shuffle, packets have to start at multiples of the width.
     may_shift = all(read.exact for read in sweep.expression.reads)
-    for write in sweep.expression.writes:
+    for write in (each for each in sweep.expression.writes if each.source.array):
         assert write.node
         array, size = ev.arrays[write.source], write.source.itemsize
         low_bits = index(max(ev.schedule.hardware.line_bytes, sweep.width * size) - 1)

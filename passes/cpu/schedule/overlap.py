@@ -7,7 +7,7 @@ from tilemlir.dialects.tile import attributes
 from tilemlir.passes.analysis.expression import Expression
 from tilemlir.passes.analysis.graph import Graph
 from tilemlir.passes.analysis.hardware import Hardware
-from tilemlir.passes.analysis.nodes import For, Load, Node, Range, Store, Value
+from tilemlir.passes.analysis.nodes import Elementwise, For, Load, Node, Range, Store, Value
 from tilemlir.passes.analysis.readers import may_alias
 from tilemlir.passes.cpu.schedule.bounds import is_scattered
 from tilemlir.passes.cpu.schedule.forms import Lookahead, Prefetch, Product, RowsAhead, Step, Sweep
@@ -41,10 +41,11 @@ def plan_streaming(context: Context, graph: Graph, step: Step) -> None:
     assert sweep
     if sweep.lane_axis is None or sweep.width == 1 or sweep.written_out or sweep.transposed:
         return
-    if any(not isinstance(member, Store) or not _is_unmasked(member) for member in step.members):
+    stores = [each for each in step.members if not (isinstance(each, Elementwise) and len(each.shape) == 1)]
+    if not stores or any(not isinstance(each, Store) or not _is_unmasked(each) for each in stores):
         return
     row = context.typical_lengths(sweep.shape, sweep.lengths)[sweep.lane_axis]
-    for write in sweep.expression.writes:
+    for write in (each for each in sweep.expression.writes if each.node in stores):
         assert write.node
         if not write.exact or context.step(write, sweep.lane_axis) != 1 or write.source.itemsize * sweep.width < 16:
             return

@@ -193,6 +193,11 @@ def test_only_what_a_gradient_reads_is_kept(device):
     assert kept(ops.rope, x.requires_grad_(), cos, sin) == [1, 2]
 
 
+@pytest.mark.heavy
+def test_a_weight_counts_each_element_of_streamed_rows_once(device):
+    check("rmsnorm", [(2100, 1025), (1025,)], device)
+
+
 def test_masked_softmax(device):
     check("softmax", SMALL["softmax"], device, mask=(13, 37))
 

@@ -130,3 +130,27 @@ func.func @left_out_of_the_plan(%x: !row, %y: !row {tile.alias_group = 1}) attri
       operandSegmentSizes = array<i32: 1, 1, 1, 1, 1, 0>} : (!row, !tile, i1, i64, i64) -> ()
   return
 }
+
+// A carried row joins the store that follows it. One that comes after the last store has its own loop.
+// CHECK-LABEL: func.func @carried_rows
+// CHECK: arith.addf {{.*}} {tile.fuse = "join"}
+// CHECK: arith.mulf
+// CHECK-NOT: tile.fuse
+func.func @carried_rows(%x: !row, %y: !row {tile.alias_group = 1}, %n: i64) {
+  %c0 = arith.constant 0 : i64
+  %c1 = arith.constant 1 : i64
+  %c64 = arith.constant 64 : i64
+  %zero = arith.constant 0.0 : f32
+  %true = arith.constant true
+  %first = "tile.reindex"(%zero, %c64) {axes = array<i64>} : (f32, i64) -> !tile
+  %last:2 = scf.for %i = %c0 to %n step %c1 iter_args(%a = %first, %b = %first) -> (!tile, !tile) : i64 {
+    %v = "tile.load"(%x, %zero, %i, %c64) {axes = array<i64: 0>,
+        operandSegmentSizes = array<i32: 1, 1, 1, 1, 0>} : (!row, f32, i64, i64) -> !tile
+    %sum = arith.addf %a, %v : !tile
+    "tile.store"(%y, %v, %true, %i, %c64) {axes = array<i64: 0>,
+        operandSegmentSizes = array<i32: 1, 1, 1, 1, 1, 0>} : (!row, !tile, i1, i64, i64) -> ()
+    %product = arith.mulf %b, %v : !tile
+    scf.yield %sum, %product : !tile, !tile
+  }
+  return
+}
