@@ -81,7 +81,6 @@ class Evaluator(TileEvaluator):
         lane: Packet = self.emit.recall("lane") or self.emit.remember("lane", Packet("i64", xir.LaneOp.create().result))
         return self.emit.promise(lane, 1, True)
 
-    @property
     def first_of_packet(self) -> Packet:
         """That lane's number. It comes from a shuffle, by which ptxas knows that it can go to a uniform register."""
         emit, own = self.emit, self.emit.narrow_index(self.lane_of_block)

@@ -77,25 +77,14 @@ class Delayer(ABC):
         with self.emit.vectors_of(self.form.product.sweep.layout.width):
             visit = Visit(self.ev, self.form.product.sweep)
             seeds = elements_of(visit, visit.read(tile))
-        return seeds, self._joined(seeds)
-
-    def _joined(self, totals: Elements) -> ir.Value:
-        return fragment(self.ev, [totals[place] for place in self._places])
+        return seeds, wgmma.joined(self.ev, self.form.product, seeds)
 
     def _define(self, tile: Value, total: ir.Value) -> None:
-        packet = Packet(str(total.type.element_type), total, 0, True)
-        totals: Elements = {place: self.emit.extract(packet, number) for number, place in enumerate(self._places)}
+        totals = wgmma.outputs(self.ev, self.form.product, total)
         with self.emit.vectors_of(self.form.product.sweep.layout.width):
             visit = Visit(self.ev, self.form.product.sweep)
             visit.define(tile, packets_of(visit, totals))
         self.ev.epoch += 1
-
-    @property
-    def _places(self) -> list[tuple[int, int]]:
-        product = self.form.product
-        return [
-            place for row in product.sweep.layout.spreads[0].offsets[::2] for place in wgmma.places_of(product, row)
-        ]
 
 
 class _ForPackets(Delayer):
@@ -113,7 +102,7 @@ class _ForPackets(Delayer):
         return add_steps(ev, product, seeds, steps())
 
     def _add_last(self, seeds: Elements) -> ir.Value:
-        return self._joined(add_steps(self.ev, self.form.product, seeds, [self._fragments]))
+        return wgmma.joined(self.ev, self.form.product, add_steps(self.ev, self.form.product, seeds, [self._fragments]))
 
     @property
     def _fragments(self) -> Fragments:

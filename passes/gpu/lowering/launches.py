@@ -65,7 +65,7 @@ class Launcher:
         for digits in dict.fromkeys(each.digits for sweep in self.context.sweeps for each in sweep.layout.spreads):
             self.ev.part(digits)
         if any(unit.atom and unit.atom.reads_shared_memory for unit in self.context.units.values()):
-            self.ev.part((), self.ev.first_of_packet)
+            self.ev.first_of_packet()
 
     def _specialised(self, number: Packet, blocks: Packet) -> None:
         ev, emit, lane, lanes = self.ev, self.emit, self.ev.lane_of_block, self.context.lanes

@@ -1,6 +1,7 @@
 """`mma`: its operands, and the unit that multiplies them."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from tilemlir.dialects import xir
 from tilemlir.passes.analysis.nodes import Mma
@@ -37,7 +38,9 @@ def multiply(ev: Evaluator, node: Mma, product: Product, instruction: Instructio
             return
         if not is_early:
             mbarriers.acquire(ev, node)
-        usual = wgmma.multiply if product.is_wgmma else on_squares if product.is_on_squares else on_atoms
+        usual: Instruction = (
+            partial(wgmma.multiply, node) if product.is_wgmma else on_squares if product.is_on_squares else on_atoms
+        )
         totals = (instruction or usual)(ev, product, elements_of(visit, seeds), held)
         visit.define(node.result, packets_of(visit, totals))
 

@@ -15,11 +15,10 @@ from tilemlir.passes.lowering.emitter import Packet, index
 _OTHER_REGISTERS = 32
 
 
-def multiply(ev: Evaluator, product: Product, seeds: Elements, held: Elements | None) -> Elements:
+def multiply(node: Node, ev: Evaluator, product: Product, seeds: Elements, held: Elements | None) -> Elements:
     if ev.due_copies and product.atom and not product.atom.longest_run:
         return _beside_copies(ev, product, seeds, held)
-    totals, node = Elements(), next(node for node, step in ev.schedule.steps.items() if step.product is product)
-    scaler = scaler_of(ev.schedule, node)
+    totals, scaler = Elements(), scaler_of(ev.schedule, node)
     *earlier, last = product.sweep.layout.spreads[0].offsets[::2]
     for row in earlier:
         totals |= (sums := _multiply_rows(ev, product, seeds, held, row))
@@ -56,7 +55,7 @@ def _multiply_rows(ev: Evaluator, product: Product, seeds: Elements, held: Eleme
     if (run := product.atom.longest_run) is None:
         return outputs(ev, product, issue(ev, product, seeds, fragments(ev, product, held, row), row), row)
     zero, depth = ev.emit.number(0, product.atom.accumulator), product.b.sweep.shape[0]
-    totals: Elements = {place: seeds[place] for place in places_of(product, row)}
+    totals: Elements = {place: seeds[place] for place in _places_of(product, row)}
     runs = [range(first, min(first + run, depth)) for first in range(0, depth, run)]
     # With registers for two runs' sums, the next runs while the lanes add up the last.
     needed = product.sweep.layout.elements + 2 * len(totals) + _OTHER_REGISTERS
@@ -88,13 +87,15 @@ def fragments(
     return [fragment(ev, [each for k in steps for each in words_of_a(held, row, k, product.atom)])]
 
 
-def accumulator(ev: Evaluator, product: Product, seeds: Elements, row: int = 0) -> ir.Value:
-    return fragment(ev, [seeds[place] for place in places_of(product, row)])
+def joined(ev: Evaluator, product: Product, totals: Elements, row: int | None = None) -> ir.Value:
+    """A lane's outputs as one vector: all of them, or those of the wgmma that starts at `row`."""
+    return fragment(ev, [totals[place] for place in _places_of(product, row)])
 
 
-def outputs(ev: Evaluator, product: Product, result: ir.Value, row: int = 0) -> Elements:
-    packet = Packet(str(result.type.element_type), result, 0, True)
-    return {place: ev.emit.extract(packet, number) for number, place in enumerate(places_of(product, row))}
+def outputs(ev: Evaluator, product: Product, vector: ir.Value, row: int | None = None) -> Elements:
+    """The inverse of `joined`."""
+    packet = Packet(str(vector.type.element_type), vector, 0, True)
+    return {place: ev.emit.extract(packet, number) for number, place in enumerate(_places_of(product, row))}
 
 
 def issue(
@@ -121,13 +122,14 @@ def issue(
     }
     terms = terms or range(b.sweep.shape[0])
     left, named = words or _start(ev, a, down, row, terms.start), [name for name, holds in units.items() if holds]
-    c, right = accumulator(ev, product, seeds, row), _start(ev, b, across, 0, terms.start)
+    c, right = joined(ev, product, seeds, row), _start(ev, b, across, 0, terms.start)
     return xir.WgmmaOp.create(c, right, left, atom.operand, named, terms=len(terms), **strides).result
 
 
-def places_of(product: Product, row: int) -> list[tuple[int, int]]:
-    """A lane's outputs, in the order of a wgmma's accumulator."""
-    return [(row + r, column + c) for column in product.sweep.layout.spreads[1].offsets[::2] for r, c in OUTPUTS]
+def _places_of(product: Product, row: int | None) -> list[tuple[int, int]]:
+    """In the order of a wgmma's accumulator."""
+    rows, columns = (each.offsets[::2] for each in product.sweep.layout.spreads)
+    return [(top + r, left + c) for top in (rows if row is None else [row]) for left in columns for r, c in OUTPUTS]
 
 
 def _start(ev: Evaluator, operand: Operand, spread: Spread, first: int, k: int) -> list[ir.Value]:
@@ -135,7 +137,7 @@ def _start(ev: Evaluator, operand: Operand, spread: Spread, first: int, k: int) 
     assert operand.snapshot
     emit, snapshot, buffer = ev.emit, operand.snapshot, ev.buffers[operand.snapshot]
     scale = snapshot.row if operand.minor == operand.k_axis else snapshot.panel_stride // snapshot.row
-    outer = emit.add(ev.part(_of_warpgroup(spread), ev.first_of_packet), index(first))
+    outer = emit.add(ev.part(_of_warpgroup(spread), ev.first_of_packet()), index(first))
     panel = emit.add(buffer.start, index(k // snapshot.row * snapshot.panel_stride))
     return buffer.in_bytes(emit.add(panel, emit.multiply(outer, index(scale))))
 

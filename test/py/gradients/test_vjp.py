@@ -94,6 +94,31 @@ def test_a_norm_stores_its_narrow_gradient_in_the_pass_that_sums_its_weights():
     assert not any(each.read for each in variant.trace.parameters if each.name in ("grad_x", "grad_weight"))
 
 
+@pytest.mark.cpu_only
+@pytest.mark.parametrize(("dtype", "mode"), [(tm.bf16, "coarse"), (tm.f32, "accurate")])
+def test_the_sums_of_chunks_do_not_decide_how_exact_a_gpus_math_is(dtype, mode):
+    x, weight = np.zeros((3, 99, 8), tm.bf16.numpy), np.zeros((2, 8), tm.bf16.numpy)
+    given = {"grad_y": x[1], "grad_weight": np.zeros(8, dtype.numpy)}
+    compiled = tm.vjp(layernorm, accumulate=False).compile(x[0], *weight, x[2], **given, target="cuda:sm_80")
+    assert "tile.internal" in compiled.ir("tile") and f'xir.math = "{mode}"' in compiled.ir("xir")
+
+
+@pytest.mark.cpu_only
+def test_sums_that_are_small_beside_their_terms_get_a_chunk_for_each_trip():
+    @tm.kernel
+    def scaled(x, weight, y):
+        for b in tm.parallel(x.shape[0]):
+            y[b, :, :] = x[b, :, :] * weight[:][:, None]
+
+    def chunks(width):
+        x, weight = np.zeros((3, 1024, 4, width), np.float32), np.zeros((2, 4), np.float32)
+        given = {"grad_y": x[1], "grad_weight": weight[1]}
+        call, variant = tm.vjp(scaled)._specialise((x[0], weight[0], x[2]), given, "cpu")
+        return variant.trace.scratch_shapes(call.sizes)[0][0]
+
+    assert (chunks(1), chunks(16)) == (64, 1024)
+
+
 def test_a_maximum_with_a_seed_of_minus_infinity(target):
     @tm.kernel
     def largest(x, y):
