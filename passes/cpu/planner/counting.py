@@ -246,6 +246,8 @@ class InstructionCounter:
             work.prefetches += blocks * (steps // unroll) * sum(each.rows * each.lines for each in product.lookaheads)
         live = (product.rows + 1) * product.columns * max(1, node.result.itemsize // 4) + 1
         live += product.dot is not None and product.dot.format in ("i16", "u8i8_halves")  # Products, not yet added.
+        if product.period and not (product.b or product.dot):
+            live += 3 * product.columns  # The halves of a word of codes, and their scale.
         if product.dot and (words := product.dot.steps_in_halves):
             work.arithmetic += outputs * steps / words
         work.spills += blocks * steps * max(0, live - context.hardware.registers)

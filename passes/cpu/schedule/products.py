@@ -71,7 +71,9 @@ def plan_product(context: Context, node: Mma, precise: bool) -> Product:
         product.period = 0 if product.along_k else period_of(node)
         terms = static_length(sizes[-1], node.lengths[-1]) or 0
         if product.period and product.b is None:
-            product.k_unroll = terms if product.rows == 1 and 0 < terms <= MOST_BRIEF_TERMS else product.period
+            # One row has room for a whole group's terms, which then share the work on their scale.
+            group = min(terms or sizes[-1] or 1, MOST_BRIEF_TERMS)
+            product.k_unroll = group if product.rows == 1 else product.period
             if is_free and not product.terms_written_out:
                 product.chains = max(1, _BUSY_SUMS // (product.rows * product.columns))
         if product.is_brief:
