@@ -11,7 +11,7 @@ from tilemlir.quant._layouts import PANEL
 from tilemlir.runtime import settings
 
 # With more rows than these, to scale the sums of each group costs more than to scale its weights.
-_MOST_ROWS_BY_GROUPS = {False: 32, True: 64}
+_MOST_ROWS_BY_GROUPS = {False: 12, True: 64}
 _FEW_ROWS = 64
 # As many rows of `x` as a CPU's prefetcher follows side by side.
 _ROWS_ROUNDED = 16

@@ -1,7 +1,6 @@
 """`mma` of narrow integers on dot products, each of which takes a word of terms in every lane."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 
 from tilemlir.passes.analysis.nodes import Mma
 from tilemlir.passes.cpu.lowering import fields, loops
@@ -37,7 +36,7 @@ class IntegerMultiplier(Multiplier):
         elif self.product.along_k or self.product.staged:
             super()._pack(operand, packing, rows, columns)
         else:
-            loops.versioned(self.ev, packing.sweep.expression, partial(self._interleave_rows, packing))
+            self._pack_by_periods(packing, self._words, self.dot.terms, self._word_of_b)
 
     def _end_rows(self, packing: Packing, rows: Span) -> None:
         """Zeros after a row of A cancel whatever fills the last word of B."""
@@ -89,22 +88,6 @@ class IntegerMultiplier(Multiplier):
         places = [fields.uncut(self.ev, self.node.b, (*self.batch, row, column), mask) for row in rows]
         word = fields.as_bytes(self.ev, list(filter(None, places)), mask)
         return self.words.flipped(word if terms == 4 else self.words.widened_pair(word, first or 0))
-
-    def _interleave_rows(self, packing: Packing, fast: bool) -> Carries:
-        emit, panels, terms = self.emit, self.ev.buffers[packing.snapshot], self.dot.terms
-
-        def rows(words: list[Stop], _: Carries) -> Carries:
-            def packets(stops: list[Stop], _: Carries) -> Carries:
-                for word in (each.coordinate for each in words):
-                    for column, mask in stops:
-                        panels.write(
-                            (word, column), self._word_of_b(emit.multiply(word, index(terms)), column, mask), mask
-                        )
-                return []
-
-            return loops.along(self.ev, self.n, emit.width, self.product.columns if fast else 1, packets)
-
-        return loops.along(self.ev, self._words, 1, max(1, self.product.period // terms * fast), rows)
 
     @property
     def _words(self) -> Span:

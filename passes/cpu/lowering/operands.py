@@ -7,7 +7,7 @@ from tilemlir.dialects import xir
 from tilemlir.passes.analysis.nodes import Mma
 from tilemlir.passes.cpu.lowering import loops
 from tilemlir.passes.cpu.lowering.evaluator import Evaluator
-from tilemlir.passes.cpu.lowering.loops import Carries, Span
+from tilemlir.passes.cpu.lowering.loops import Carries, Span, Stop
 from tilemlir.passes.cpu.schedule.forms import Packing, Product
 from tilemlir.passes.cpu.schedule.overlap import is_plain
 from tilemlir.passes.lowering import elementwise
@@ -35,6 +35,9 @@ class Operands:
         if operand == B and self.product.staged:
             self._transpose_columns(self.product.staged, packing)
             return
+        if operand == B and self.product.period and not packing.sweep.transposed:
+            self._pack_by_periods(packing, rows, 1, partial(self._packed, B))
+            return
         buffer = self.ev.buffers[packing.snapshot]
 
         def visit(position: Position, mask: Mask) -> None:
@@ -42,6 +45,26 @@ class Operands:
             buffer.write((self.emit.subtract(row, rows.start), column), self._packed(operand, row, column, mask), mask)
 
         loops.sweep_over(self.ev, packing.sweep, visit, dict(enumerate(self.batch)), [*self.spans[:-3], rows, columns])
+
+    def _pack_by_periods(
+        self, packing: Packing, words: Span, terms: int, word_at: Callable[[Packet, Packet, Mask], Packet]
+    ) -> None:
+        """B in words of `terms` each. A step takes a whole period, in which the place of each field is a constant."""
+        emit, panels, product = self.emit, self.ev.buffers[packing.snapshot], self.product
+
+        def version(fast: bool) -> Carries:
+            def rows(steps: list[Stop], _: Carries) -> Carries:
+                def packets(stops: list[Stop], _: Carries) -> Carries:
+                    for column, mask in stops:
+                        for word in (each.coordinate for each in steps):
+                            panels.write((word, column), word_at(emit.multiply(word, index(terms)), column, mask), mask)
+                    return []
+
+                return loops.along(self.ev, self.n, emit.width, product.columns if fast else 1, packets)
+
+            return loops.along(self.ev, words, 1, max(1, product.period // terms * fast), rows)
+
+        loops.versioned(self.ev, packing.sweep.expression, version)
 
     def _transpose_columns(self, staged: Packing, packing: Packing) -> None:
         emit, width, terms = self.emit, self.emit.width, self.product.dot.terms if self.product.dot else 1
