@@ -16,6 +16,7 @@ from tilemlir.passes.cpu.lowering.memory import Buffer
 from tilemlir.passes.cpu.schedule.bounds import Bound, index_tile, unproven_axes, varying_axes
 from tilemlir.passes.cpu.schedule.forms import Snapshot
 from tilemlir.passes.cpu.schedule.kernel import Schedule
+from tilemlir.passes.cpu.schedule.overlap import ROW_DISTANCE_BYTES
 from tilemlir.passes.cpu.schedule.patterns import is_computed, quotient_of, remainder_of
 from tilemlir.passes.lowering import elementwise
 from tilemlir.passes.lowering.addressing import Mask, direction, linear
@@ -26,8 +27,6 @@ _CONVERSIONS = ("arith.extf", "arith.extsi", "arith.extui")
 _SHIFTS = {"arith.shrui": "arith.extui", "arith.shrsi": "arith.extsi"}
 # In a row of fewer packets than this, a test for the ends costs more than their masks.
 _LEAST_PACKETS_APART = 3
-# How far ahead a load fetches along its panel. A weight has several fields, which share the first cache.
-_PANEL_DISTANCE_BYTES = 1024
 
 
 class Trip(NamedTuple):
@@ -194,8 +193,8 @@ class Evaluator(TileEvaluator):
             return known
         base, first = self.arrays[array].base, emit.extract(offset, 0)
         if load in self.schedule.in_panels and direction(offset) and first.offset == 0:
-            ahead = emit.add(emit.multiply(first, index(array.itemsize)), index(_PANEL_DISTANCE_BYTES))
-            xir.PrefetchOp.create(base, emit.scalar(ahead), 1)
+            ahead = emit.add(emit.multiply(first, index(array.itemsize)), index(ROW_DISTANCE_BYTES))
+            xir.PrefetchOp.create(base, emit.scalar(ahead), 2)
         return emit.remember(key, memory.read(emit, base, offset, array.element, mask))
 
     def _gather(self, node: Node, position: Position, mask: Mask) -> Packet:

@@ -18,6 +18,7 @@ from tilemlir.passes.lowering.emitter import ONE, ZERO, Packet, index
 
 # Sums in 16 bits of up to this many words are made one output at a time, with all those words of B in registers.
 _MOST_WORDS_HELD = 2
+_MOST_WORDS_WRITTEN_OUT = 8
 
 
 class IntegerMultiplier(Multiplier):
@@ -27,7 +28,12 @@ class IntegerMultiplier(Multiplier):
         self.dot, self.words = product.dot, Words(ev.emit, node, product.dot)
 
     def _packed(self, operand: int, row: Packet, column: Packet, mask: Mask) -> Packet:
-        return self.words.term(self._stored(operand, row, column, mask))
+        term = self.words.term(self._stored(operand, row, column, mask))
+        return self.emit.apply("arith.xori", term, self._zero_of_a) if operand == A and self.dot.flips_a else term
+
+    @property
+    def _zero_of_a(self) -> Packet:
+        return self.emit.number(-128 if self.dot.flips_a else 0, self.dot.element)
 
     def _pack(self, operand: int, packing: Packing, rows: Span, columns: Span) -> None:
         if operand == A:
@@ -37,6 +43,8 @@ class IntegerMultiplier(Multiplier):
             super()._pack(operand, packing, rows, columns)
         else:
             self._pack_by_periods(packing, self._words, self.dot.terms, self._word_of_b)
+        if operand == B and self.dot.flips_a and self.dot.excesses:
+            self._correct_columns(self.ev.buffers[self.dot.excesses], packing)
 
     def _end_rows(self, packing: Packing, rows: Span) -> None:
         """Zeros after a row of A cancel whatever fills the last word of B."""
@@ -44,17 +52,32 @@ class IntegerMultiplier(Multiplier):
 
         def end(row: Packet, _: Carries) -> Carries:
             with emit.vectors_of(self.dot.terms * emit.width):
-                a.write((row, emit.lanes(stop, emit.width)), emit.number(0, self.dot.element), Mask())
+                a.write((row, emit.lanes(stop, emit.width)), self._zero_of_a, Mask())
             return []
 
+        of_rows = None if self.dot.flips_a else self.dot.excesses
         if self.product.along_k:
             stop = emit.round_down(stop, self.product.k_unroll * emit.width)
-        elif self.dot.excesses or not self.product.is_brief:
+        elif of_rows or not self.product.is_brief:
             emit.loop(ZERO, rows.stop, 1, (), end)
-        if self.dot.excesses:
-            self._find_corrections(self.ev.buffers[self.dot.excesses], rows, stop)
+        if of_rows:
+            self._correct_rows(self.ev.buffers[of_rows], rows, stop)
 
-    def _find_corrections(self, corrections: Buffer, rows: Span, stop: Packet) -> None:
+    def _correct_columns(self, corrections: Buffer, packing: Packing) -> None:
+        emit, zero, words = self.emit, self.emit.number(0, "i32"), self.words
+
+        def packet(left: Packet, _: Carries) -> Carries:
+            def step(word: Packet, total: Carries) -> Carries:
+                return [words.multiply_add(words.flipped_zeros, self._stored(B, word, column, Mask(), packing), *total)]
+
+            column = emit.lanes(left, emit.width)
+            (excess,) = emit.loop(ZERO, self._words.stop, 1, [zero], step, True, _MOST_WORDS_WRITTEN_OUT)
+            corrections.write([column], emit.subtract(zero, excess), Mask())
+            return []
+
+        emit.loop(ZERO, self.n.stop, emit.width, (), packet)
+
+    def _correct_rows(self, corrections: Buffer, rows: Span, stop: Packet) -> None:
         """A few rows at a time, which share the shuffles that sum their lanes."""
         emit, zero, count = self.emit, self.emit.number(0, "i32"), min(rows.size, self.product.rows, self.emit.width)
 
@@ -64,7 +87,7 @@ class IntegerMultiplier(Multiplier):
             def step(k: Packet, totals: Carries) -> Carries:
                 words = (self.words.along(self._terms(self.product, A, row), k) for row in numbers)
                 return [
-                    self.words.multiply_add(a, self.words.flipped(zero), total)
+                    self.words.multiply_add(a, self.words.flipped_zeros, total)
                     for a, total in zip(words, totals, strict=True)
                 ]
 
@@ -149,6 +172,9 @@ class IntegerMultiplier(Multiplier):
                     halves += [self.words.multiply_add(own, each, next(current)) for each in b]
             return list(map(self.words.add_halves, halves, totals))
 
+        if self.dot.flips_a and self.dot.excesses:
+            corrections = [self.ev.buffers[self.dot.excesses].read([column], mask) for column, mask in columns]
+            seeds = list(map(emit.add, seeds, corrections * len(rows)))
         return loops.along(self.ev, self._words, 1, unroll, step, self._less_excesses(rows, seeds), True)
 
     def _whole_step(
@@ -163,7 +189,7 @@ class IntegerMultiplier(Multiplier):
         return totals
 
     def _less_excesses(self, rows: Sequence[Packet], outputs: Carries) -> Carries:
-        if self.dot.excesses is None:
+        if self.dot.excesses is None or self.dot.flips_a:
             return outputs
         corrections = [self.ev.buffers[self.dot.excesses].read([row], Mask()) for row in rows]
         across = len(outputs) // len(rows)

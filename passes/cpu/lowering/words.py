@@ -14,8 +14,8 @@ _TOP_BITS = 0x80808080
 
 
 class Words:
-    """An instruction that mixes signs takes B with its top bits flipped, which adds 128 to a signed term, and takes
-    128 from an unsigned one. Each output then exceeds the right one by its row of A times a flipped column of zeros.
+    """An instruction that mixes signs takes one operand with its top bits flipped, which adds 128 to a signed term, and
+    takes 128 from an unsigned one. Each output then exceeds the right one by the other operand times flipped zeros.
     """
 
     def __init__(self, emit: Emitter, node: Mma, dot: IntegerDot) -> None:
@@ -52,12 +52,17 @@ class Words:
         return self.emit.extract(Packet("i32", word, 0, True), 0)
 
     def flipped(self, b: Packet) -> Packet:
-        return self.emit.apply("arith.xori", b, self.emit.number(_TOP_BITS, "i32")) if self.dot.excesses else b
+        is_flipped = self.dot.excesses and not self.dot.flips_a
+        return self.emit.apply("arith.xori", b, self.flipped_zeros) if is_flipped else b
+
+    @property
+    def flipped_zeros(self) -> Packet:
+        return self.emit.number(_TOP_BITS, "i32")
 
     def multiply_add(self, a: Packet, b: Packet, total: Packet) -> Packet:
-        """`b` is flipped already."""
-        words = (b, a) if self.dot.is_b_small or (self.dot.excesses and not self.node.is_unsigned) else (a, b)
-        return self._dot(self.dot.format, *words, total)
+        """They are flipped already."""
+        is_b_unsigned = self.dot.is_b_small or (self.dot.excesses and self.node.is_unsigned == self.dot.flips_a)
+        return self._dot(self.dot.format, *((b, a) if is_b_unsigned else (a, b)), total)
 
     def dot_product(self, a: Sequence[Packet], b: Sequence[Packet], total: Packet) -> Packet:
         """`total` plus that of some words, which are few enough for sums in halves."""

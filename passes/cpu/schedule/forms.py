@@ -160,7 +160,9 @@ class IntegerDot:
 
     format: str
     excesses: Snapshot | None = None
-    """Where the instruction mixes signs, B's top bits are flipped. This has what that adds to each row, negated."""
+    """Where the instruction mixes signs, one operand's top bits are flipped. This has what that adds, negated."""
+    flips_a: bool = False
+    """Whether that is A, so that columns have the excesses, and not rows. A packed B's take no shuffles to sum."""
     is_b_small: bool = False
     """Whether B's terms are from 0 to 127, and so need no flip."""
     steps_in_halves: int = 0

@@ -34,13 +34,15 @@ def integer_dot(context: Context, node: Mma, k: float) -> IntegerDot | None:
     return None
 
 
-def plan_steps(product: Product, dot: IntegerDot) -> None:
+def plan_steps(node: Mma, product: Product, dot: IntegerDot) -> None:
     if dot.steps_in_halves:
         # Each step of the k loop widens its sums at its end, so it had better be as long as they allow.
         terms = dot.terms << min(3, dot.steps_in_halves.bit_length() - 1)
         dot.steps_in_halves, product.k_unroll = terms // dot.terms, max(product.k_unroll, terms)
     if dot.format == "u8i8" and not dot.is_b_small:
-        dot.excesses = Snapshot("i32", (1,), 0, product.panel_rows, mutable=True)
+        dot.flips_a = bool(product.b and not product.along_k)
+        count = round_up(node.shape[-1], product.width) if dot.flips_a else product.panel_rows
+        dot.excesses = Snapshot("i32", (1,), 0, count, mutable=True)
 
 
 def plan_words_along_n(context: Context, node: Mma, product: Product, m: float) -> None:

@@ -79,7 +79,7 @@ def plan_product(context: Context, node: Mma, precise: bool) -> Product:
         if product.is_brief:
             product.k_unroll = terms
         if product.dot:
-            plan_steps(product, product.dot)
+            plan_steps(node, product, product.dot)
     for operand, packing, axes in ((a, product.a, (-3, -1)), (b, product.b, (-1, -2)), (accumulator, None, (-3, -2))):
         product.operands.append(Expression(rank, is_computed))
         if packing is None:

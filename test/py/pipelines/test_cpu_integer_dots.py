@@ -63,7 +63,7 @@ def test_a_batch_whose_terms_overhang_both_arrays():
     assert_same(run(_overhanging, a, b, output((2, 9, 11), np.int32)), expected)
 
 
-@pytest.mark.parametrize("case", CASES[:2] + CASES[3:5], ids=str)
+@pytest.mark.parametrize("case", CASES[:5], ids=str)
 def test_flipped_signs_are_made_up_for(case):
     """The XIR for VNNI, with its dot products expanded if this CPU lacks them."""
     (a, b), out = operands(*case), guarded(np.zeros((case[1], case[3]), np.int32))

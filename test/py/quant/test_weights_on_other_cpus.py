@@ -51,6 +51,7 @@ def test_on_this_cpu(bits, rows):
     ("cpu", "bits", "rows", "instruction"),
     [
         ("alderlake", 8, 2, "vpdpbusd"),
+        ("znver4", 8, 29, r"vpdpbusd\s.*zmm"),
         ("znver4", 6, 29, r"vpdpbusd\s.*zmm"),
         ("skylake-avx512", 4, 2, r"vpmaddubsw\s.*zmm"),
     ],
