@@ -7,9 +7,10 @@ from mlir import ir
 from tilemlir.dialects import build
 from tilemlir.passes.base import KernelPass
 from tilemlir.passes.replace import find
+from tilemlir.pipelines.common.llvm_ops import per_register
 
-# A mask of this many 32-bit lanes fills one register.
-_REGISTER_LANES = (4, 8)
+# A mask of fewer 32-bit lanes fills no register.
+_LEAST_LANES, _REGISTER_BYTES = 4, 32
 
 
 @dataclass(frozen=True)
@@ -27,11 +28,13 @@ class X86HideMasks(KernelPass):
             mask, type = load.operands[1], load.result.type
             owner = build.defining_op(mask)
             is_constant = owner is not None and owner.name == "arith.constant"
-            if is_constant or type.shape[0] not in _REGISTER_LANES or type.element_type.width < 32:
+            if is_constant or type.shape[0] < _LEAST_LANES or type.element_type.width < 32:
                 continue
             words = build.with_element(type, build.integer(32))
             with ir.InsertionPoint(load), load.location:
-                text, registers = ir.StringAttr.get(""), ir.StringAttr.get("=x,0")
-                wide = build.op("arith.extsi", mask, type=words)
-                hidden = build.op("llvm.inline_asm", wide, asm_string=text, constraints=registers)
+                hidden = per_register(_hidden, [build.op("arith.extsi", mask, type=words)], _REGISTER_BYTES)
                 load.operands[1] = build.compare("slt", hidden, build.constant(0, words))
+
+
+def _hidden(words: ir.Value) -> ir.Value:
+    return build.op("llvm.inline_asm", words, asm_string=ir.StringAttr.get(""), constraints=ir.StringAttr.get("=x,0"))

@@ -169,3 +169,12 @@ def test_a_products_last_row_is_stored_from_itself_and_not_from_its_repeat(targe
     a, b = (np.arange(50 * count).reshape(50, count).astype(np.float16) % 5 for count in (rows, 33))
     found = run(product.using(tm.Plan(mma_output_block=(12, 16))), a, b, output((rows, 33), np.float16))
     assert_same(found, (a.T.astype(float) @ b.astype(float)).astype(np.float16))
+
+
+def test_a_window_that_overhangs_its_array_updates_each_element_once(target):
+    @tm.kernel
+    def double(x):
+        for r in tm.parallel(x.shape[0]):
+            x[r, tm.arange(200)] = x[r, tm.arange(200)] * 2
+
+    assert (run(double, output((3, 21), fill=1)) == 2).all()

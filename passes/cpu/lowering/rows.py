@@ -44,9 +44,10 @@ class Row:
                 high = emit.minimum(high, emit.subtract(extent, first))
         if low != start:
             low = emit.round_down(emit.add(emit.minimum(low, stop), index(width - 1)), width)
+        if high != stop:
             high = emit.select(emit.compare("eq", high, stop), stop, emit.round_down(emit.maximum(high, ZERO), width))
         # The arithmetic above may wrap, so only this test proves anything.
-        holds = emit.compare("slt", low, high) if low != start else TRUE
+        holds = emit.compare("slt", low, high) if (low, high) != (start, stop) else TRUE
         for _, first, slope, extent in lines:
             for end in (low, emit.subtract(high, ONE)) if slope else (ZERO,):
                 holds = emit.both(holds, emit.compare("ult", emit.add(first, emit.multiply(end, index(slope))), extent))

@@ -10,6 +10,13 @@ func.func @computed(%p: !llvm.ptr, %mask: vector<8xi1>) {
   return
 }
 
+// CHECK-LABEL: @wider_than_a_register
+// CHECK-COUNT-2: llvm.inline_asm {{.*}} -> vector<8xi32>
+func.func @wider_than_a_register(%p: !llvm.ptr, %mask: vector<16xi1>) {
+  %a = llvm.intr.masked.load %p, %mask {alignment = 1 : i32} : (!llvm.ptr, vector<16xi1>) -> vector<16xf32>
+  return
+}
+
 // CHECK-LABEL: @left_alone
 // CHECK-NOT: llvm.inline_asm
 func.func @left_alone(%p: !llvm.ptr, %mask: vector<8xi1>, %two: vector<2xi1>) {
