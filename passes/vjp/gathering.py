@@ -29,7 +29,6 @@ from tilemlir.passes.vjp.algebra import (
     plus,
     positions,
     rewrite,
-    select,
     substitute,
     summed,
     swapped,
@@ -39,6 +38,7 @@ from tilemlir.passes.vjp.algebra import (
     write_at,
 )
 from tilemlir.passes.vjp.memory import everywhere, natural, product
+from tilemlir.passes.vjp.narrowing import narrowed
 from tilemlir.passes.vjp.notes import crossing, start_of
 from tilemlir.passes.vjp.subscripts import Form, form_of, forms_of, is_injective, length_of, owners
 from tilemlir.passes.vjp.terms import Array, Loop, Term, make, nested, variable, walk
@@ -227,17 +227,6 @@ def _turned(roots: Sequence[Term]) -> list[Term]:
     return rewrite(roots, change)
 
 
-def _reaching(loop: Loop, reaches: Term) -> tuple[Loop, Term]:
-    """A loop from the first trip in which a condition holds to the last, and the trip that each of its own is."""
-    index, low, high = variable(), variable(), variable()
-    (test,) = substitute([reaches], {loop.index: index})
-    yields = select(test, apply("minsi", low, index), low), select(test, apply("addi", index, 1), high)
-    first, end = Loop("serial", loop.count, index, (low, high), (loop.count, constant(0)), yields).results
-    count = make("expect", (apply("subi", end, first), apply("addi", apply("shrsi", loop.count, 1), 1)), None, "i64")
-    narrowed = Loop(loop.kind, count, variable())
-    return narrowed, apply("addi", first, narrowed.index)
-
-
 class Gathered:
     """The root for some adds with one split. Each comes with the axes of its inversions."""
 
@@ -305,13 +294,11 @@ class Gathered:
             make("add", (_confined(add.args[0], along, kept), *add.args[1:]), add.info, "", add.dims)
             for add, along in zip(self._adds, walks, strict=True)
         ]
-        reaches = all_of(
-            [compare("slt", offset, reach), compare("sgt", apply("addi", offset, length), 0), compare("sgt", reach, 0)]
-        )
-        moving = [place for place, each in enumerate(self._summed) if each.index in reaches.free]
+        gaps = apply("subi", reach, offset), apply("addi", offset, length), reach
+        moving = [place for place, each in enumerate(self._summed) if any(each.index in gap.free for gap in gaps)]
         if moving and self._summed[moving[-1]].kind == "parallel":
             old = self._summed[moving[-1]]
-            self._summed[moving[-1]], trip = _reaching(old, reaches)
+            self._summed[moving[-1]], trip = narrowed(old, gaps)
             self._substitute({old.index: trip})
         return owner
 

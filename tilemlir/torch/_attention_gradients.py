@@ -1,4 +1,7 @@
-"""The gradients of all forms of attention. `tm.vjp` makes their kernels."""
+"""The gradients of all forms of attention. `tm.vjp` makes their kernels.
+
+The native launcher repeats these functions, as it does those of `_gradients`.
+"""
 
 import math
 from typing import Any

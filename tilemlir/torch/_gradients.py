@@ -45,7 +45,7 @@ def _unread(grad: Any, *others: Any) -> Any:
 
 def settled(offsets: Any, rows: Any) -> Any:
     """The offsets as the forward took them."""
-    return settled_offsets(offsets, [(rows.new_empty(len(rows), 1), 0)])
+    return settled_offsets(offsets, [(wide_empty((len(rows), 1), rows), 0)])
 
 
 @tm.kernel

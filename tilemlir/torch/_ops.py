@@ -109,7 +109,8 @@ def _backward(gradients: Callable[..., None], arrays: Collection[str], **options
                 each.zero_()
 
     reads_results = "result" in inspect.signature(gradients).parameters
-    return Backward(write, arrays, reads_results, only_launches=gradients.__module__ == _gradients.__name__, **options)
+    only_launches = gradients.__module__ in (_gradients.__name__, _attention_gradients.__name__)
+    return Backward(write, arrays, reads_results, only_launches=only_launches, **options)
 
 
 def _dtype(rule: Callable[..., Any], **arrays: Any) -> Any:

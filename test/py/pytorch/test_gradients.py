@@ -158,14 +158,16 @@ def test_repeated_steps_take_new_values(name, device):
 
 
 @pytest.mark.heavy
-def test_a_repeated_step_checks_and_launches_nothing_in_python(device):
-    x, weight, ran = normal((3, 13, 37), device).requires_grad_(), normal(37, device).requires_grad_(), []
+@pytest.mark.parametrize("name", ["rmsnorm", "attention"])
+def test_a_repeated_step_checks_and_launches_nothing_in_python(name, device):
+    inputs, ran = [normal(shape, device).requires_grad_() for shape in SMALL[name]], []
+    grad = torch.ones_like(getattr(ops, name)(*inputs))
     for last in (False, False, False, True):
         sys.setprofile((lambda frame, event, _: ran.append(frame.f_globals["__name__"])) if last else None)
-        torch.autograd.grad(ops.rmsnorm(x, weight=weight), (x, weight), x.detach())
+        torch.autograd.grad(getattr(ops, name)(*inputs), inputs, grad)
         sys.setprofile(None)
     assert "tilemlir.torch._autograd" in ran
-    assert {"tilemlir.torch._gradients", "tilemlir.ops._rows", "tilemlir.ops._watching"}.isdisjoint(ran)
+    assert {"tilemlir.torch._gradients", "tilemlir.runtime.allocation", "tilemlir.ops._watching"}.isdisjoint(ran)
 
 
 @pytest.mark.heavy
