@@ -261,6 +261,18 @@ class DotIntegersOp(Op):
     FORMATS = ("i16", "i8", "u8", "u8i8", "u8i8_halves")
 
 
+@XIR.op("look_up")
+class LookUpOp(Op):
+    """Each byte of the i32 words `codes`, which is below 16, picks one of the 16 bytes of `table` that lie beside it.
+
+    So `table` most often repeats four words.
+    """
+
+    operand_spec = {"table": VECTOR, "codes": VECTOR}
+    result_spec = {"result": VECTOR}
+    pure = True
+
+
 class Conversion(Op):
     operand_spec = {"value": ANY}
     result_spec = {"result": ANY}

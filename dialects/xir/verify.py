@@ -181,6 +181,16 @@ def _dot_pairs(op: ops.DotPairsOp) -> None:
 
 def _dot_integers(op: ops.DotIntegersOp) -> None:
     Attributes(op.operation).string("format", op.FORMATS)
+    _of_words(op)
+
+
+def _look_up(op: ops.LookUpOp) -> None:
+    _of_words(op)
+    if ir.VectorType(op.result.type).shape[0] % 4:
+        raise invalid(op.operation, "a multiple of four words", op.result.type)
+
+
+def _of_words(op: ops.DotIntegersOp | ops.LookUpOp) -> None:
     for value in op.operands:
         _expect_like(op, "each operand", value, build.integer(32), op.result)
     expect_element(op.operation, "its result", op.result, "i32")
@@ -212,6 +222,7 @@ _RULES: dict[type[Op], Callable[[Any], None]] = {
     ops.GatherOp: _read,
     ops.LaunchOp: _launch,
     ops.LoadOp: _read,
+    ops.LookUpOp: _look_up,
     ops.NarrowOp: _conversion,
     ops.PrefetchOp: _prefetch,
     ops.PrintOp: _print,

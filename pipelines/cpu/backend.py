@@ -9,6 +9,7 @@ from tilemlir.pipelines.cpu.avx512_mask_arithmetic import Avx512MaskArithmetic
 from tilemlir.pipelines.cpu.hide_divisions import HideDivisions
 from tilemlir.pipelines.cpu.pin_loads import PinLoads
 from tilemlir.pipelines.cpu.select_integer_dots import SelectIntegerDots
+from tilemlir.pipelines.cpu.select_look_ups import SelectLookUps
 from tilemlir.pipelines.cpu.share_masked_accesses import ShareMaskedAccesses
 from tilemlir.pipelines.cpu.unmask_gathers import UnmaskGathers
 from tilemlir.pipelines.cpu.x86_hide_masks import X86HideMasks
@@ -32,6 +33,7 @@ def passes(cpu: Cpu) -> list[Pass | str]:
     dots = cpu.integer_dots
     return [
         SelectIntegerDots(cpu.vector_bytes // 4, tuple(dots), tuple(dots.values())),
+        SelectLookUps(cpu.vector_bytes // 4),
         XirToCpu(store_fence=x86, dot_pairs=cpu.has_masks and "avx512bf16" in cpu.extensions),
         PinLoads(registers=cpu.vector_registers),
         UnmaskGathers(indexed_bits=32 if cpu.has_masks else None),

@@ -11,6 +11,7 @@ from tilemlir.passes.xir.expand_conversions import ExpandConversions
 from tilemlir.passes.xir.expand_dot_integers import ExpandDotIntegers
 from tilemlir.passes.xir.expand_dot_pairs import ExpandDotPairs
 from tilemlir.passes.xir.expand_early_exits import ExpandEarlyExits
+from tilemlir.passes.xir.expand_look_ups import ExpandLookUps
 from tilemlir.passes.xir.expand_transpose import ExpandTranspose
 from tilemlir.passes.xir.functions import check_no_calls, check_xir_kernel
 from tilemlir.pipelines.common import llvm_ops
@@ -26,7 +27,7 @@ from tilemlir.pipelines.cpu.wrap_entry import wrap_entry
 class XirToCpu(KernelPass):
     """Turn each XIR kernel into an entry point and one task for each launch, in upstream dialects only.
 
-    It places the snapshots as cpu-place-snapshots does, and expands what is left of xir.transpose, the dot products,
+    It places the snapshots as cpu-place-snapshots does, and expands what is left of xir.transpose, xir.look_up, dots,
     widen and narrow. `store_fence` is for x86, where streaming stores need a fence before another thread reads them.
     With `dot_pairs`, which needs the extension avx512bf16, that op becomes one instruction if it has 16 lanes.
     """
@@ -54,6 +55,7 @@ class XirToCpu(KernelPass):
                 replace_all(each, {xir.DotPairsOp.name: lambda operation: avx512.dot_pairs(*operation.operands)})
             ExpandDotPairs().run_on_kernel(each)
             ExpandDotIntegers().run_on_kernel(each)
+            ExpandLookUps().run_on_kernel(each)
             ExpandTranspose().run_on_kernel(each)
             ExpandConversions().run_on_kernel(each)
 

@@ -9,9 +9,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from tilemlir.dialects import xir
 from tilemlir.passes.analysis.nodes import Load, Node, Reindex, Value, splat_of
-from tilemlir.passes.cpu.schedule.fields import is_small_whole_number, possible_bits, words_behind
+from tilemlir.passes.cpu.schedule.fields import code_behind, is_small_whole_number, possible_bits, words_behind
 from tilemlir.passes.cpu.schedule.patterns import is_computed
+from tilemlir.passes.lowering import elementwise
 from tilemlir.passes.lowering.addressing import Mask
 from tilemlir.passes.lowering.emitter import Emitter, Packet
 from tilemlir.passes.lowering.tiles import Position, TileEvaluator
@@ -53,8 +55,9 @@ def widened(ev: TileEvaluator, node: Node, position: Position, mask: Mask) -> Pa
     if node.name == "arith.subf" or (words := uncut(ev, node.operands[0], position, mask)) is None:
         return None
     emit, bits = ev.emit, 8 * node.operands[0].itemsize
-    word = ev.at(*words, mask)
-    if possible_bits(words[0]) >> (bits - 1):
+    byte = _looked_up(ev, *words, mask) if bits == 8 else None
+    word = emit.apply("arith.shrui", byte.word, emit.number(-byte.shift, "i32")) if byte else ev.at(*words, mask)
+    if byte or possible_bits(words[0]) >> (bits - 1):
         spare = emit.number(32 - bits, "i32")
         word = emit.apply("arith.shrsi", emit.apply("arith.shli", word, spare), spare)
     return word if node.result.element == "i32" else emit.apply(node.name, word, element="f32")
@@ -89,15 +92,46 @@ def _in_mantissa(ev: TileEvaluator, value: Value, position: Position, mask: Mask
     if not parts or not all(each.is_loaded for each in parts):
         return None
     word, place = parts[0].word, -parts[0].shift
-    if len(parts) > 1 or place < 0 or parts[0].bits != bits:  # Four neighbours then share the work of joining them.
-        place = max(0, place) // 8 * 8
-        word = _joined(emit, (each._replace(shift=each.shift + place, bits=each.bits * 0x01010101) for each in parts))
+    if len(parts) > 1 or place < 0 or parts[0].bits != bits:
+        word, place = _among_neighbours(emit, parts)
     half, place = divmod(place, 16)
     word = emit.apply("arith.shrui", word, emit.number(16, "i32")) if half else word
     word = emit.apply("arith.ori", word, emit.number(-1 << _MANTISSA_BITS, "i32"))
     power = _MANTISSA_BITS - place
     word = emit.both(word, emit.number((_EXPONENT_BIAS + power) << _MANTISSA_BITS | bits << place, "i32"))
     return emit.apply("arith.bitcast", word, element="f32"), emit.number(2.0**power, "f32")
+
+
+def _among_neighbours(emit: Emitter, parts: Sequence[_Field]) -> tuple[Packet, int]:
+    """A word that has some fields joined in one byte, and where that starts. It serves the other three bytes too."""
+    place = max(0, -parts[0].shift) // 8 * 8
+    spread = (each._replace(shift=each.shift + place, bits=each.bits * 0x01010101) for each in parts)
+    return _joined(emit, spread), place
+
+
+def _looked_up(ev: TileEvaluator, value: Value, position: Position, mask: Mask) -> _Field | None:
+    """The low byte of a function of four bits. Its table is what it makes of the 16 codes, which LLVM folds."""
+    emit = ev.emit
+    if emit.width % 4 or not any(each.varies for each in position) or (code := code_behind(value)) is None:
+        return None
+    parts = list(_fields(ev, code, position, mask, 15))
+    if not parts or not all(each.is_loaded and each.word.wide for each in parts):
+        return None
+
+    @functools.cache
+    def entries(tile: Value) -> Packet:
+        if tile is code:
+            return Packet("i32", None, tuple(lane & possible_bits(tile) for lane in range(emit.width)))
+        if (number := splat_of(tile)) is not None:
+            return elementwise.constant(emit, number, tile.element)
+        assert tile.node
+        return elementwise.apply(emit, tile.node, list(map(entries, tile.node.operands)))
+
+    words = emit.width
+    with emit.vectors_of(4 * words):
+        table = emit.recast(emit.apply("arith.trunci", entries(value), element="i8"), "i32", words)
+    codes, place = _among_neighbours(emit, parts)
+    return _Field(emit.apply(xir.LookUpOp.name, table, codes), -place, 0xFF, True)
 
 
 def _behind_views(ev: TileEvaluator, value: Value, position: Position, mask: Mask) -> tuple[Value, Position]:
@@ -133,6 +167,8 @@ def _fields(ev: TileEvaluator, value: Value, position: Position, mask: Mask, bit
     elif node and (shift := _shift(ev, value, position, mask, bits)) is not None:
         for each in _fields(ev, node.operands[0], position, mask, _shifted(bits, -shift)):
             yield each.moved(shift)
+    elif bits <= 0xFF and (found := _looked_up(ev, value, position, mask)):
+        yield found._replace(bits=bits)
     else:
         yield _Field(ev.at(value, position, mask), 0, bits, isinstance(value.node, Load))
 

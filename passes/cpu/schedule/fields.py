@@ -1,7 +1,10 @@
 """Narrow integers that are cut out of words by shifts and masks, as the codes of quantised weights are."""
 
-from tilemlir.passes.analysis.nodes import Reindex, Value, splat_of
+from tilemlir.passes.analysis.nodes import Elementwise, Load, Node, Reindex, Value, splat_of
 from tilemlir.passes.cpu.schedule.patterns import is_computed
+
+# The most values that the function behind a table may have.
+_LARGEST_TABLE = 128
 
 
 def words_behind(value: Value) -> Value | None:
@@ -41,3 +44,30 @@ def is_small_whole_number(value: Value) -> bool:
     if value.node is None or value.node.name not in ("arith.sitofp", "arith.uitofp"):
         return False
     return possible_bits(value.node.operands[0]) < 256
+
+
+def code_behind(value: Value) -> Value | None:
+    """The one `i32` tile of at most four bits that an integer tile is an elementwise function of, if there is one."""
+    codes, stack, seen = set(), [value], {value}
+    while stack:
+        each = stack.pop()
+        if splat_of(each) is not None:
+            continue
+        node = each.node
+        is_integer = isinstance(node, Elementwise) and is_computed(each) and each.element[0] == "i" and bool(each.shape)
+        if not is_integer or node is None or len(seen) > _LARGEST_TABLE:
+            return None
+        if each.element == "i32" and possible_bits(each) < 16 and _reads_words(node):
+            codes.add(each)
+        else:
+            stack += (new := set(node.operands) - seen)
+            seen |= new
+    return codes.pop() if len(codes) == 1 and value not in codes else None
+
+
+def _reads_words(node: Node) -> bool:
+    """Whether it masks a load, or a load that is shifted."""
+    source = node.operands[0].node if node.name == "arith.andi" else None
+    if source and source.name in ("arith.shrsi", "arith.shrui"):
+        source = source.operands[0].node
+    return isinstance(source, Load)

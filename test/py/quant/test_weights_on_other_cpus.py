@@ -27,21 +27,27 @@ def joined(low, high):
     return (low | high << 4).astype(tm.i8)
 
 
+def cubed(low):
+    return (low * low * low - 100).astype(tm.i8)
+
+
 def operands(bits, rows):
-    """With a row of each extreme. The codes of 8 bits are signed."""
+    """With a row of each extreme. The codes of 8 bits are signed, and those of a "table" are a function of four."""
+    bits, decode = (4, cubed) if bits == "table" else (bits, lambda low: low.astype(tm.i8))
     random = np.random.default_rng(bits)
     x, codes = random.integers(-128, 128, (rows, 192), np.int8), random.integers(0, 1 << bits, (37, 192), np.uint8)
     x[0], x[-1], codes[0], codes[1] = -128, 127, (1 << bits) - 1, 1 << bits - 1
     fields = {4: {"low": 4}, 8: {"low": tm.i8}}.get(bits) or {"low": 4, "high": bits - 4}
     arrays = {"low": codes.view(np.int8)} if len(fields) == 1 else {"low": codes & 15, "high": codes >> 4}
-    decode = joined if len(fields) == 2 else lambda low: low.astype(tm.i8)
+    values = (codes**3 - 100 if decode is cubed else codes).view(np.int8)
+    decode = joined if len(fields) == 2 else decode
     format = quant.Format("codes", decode, **{name: quant.Field(each) for name, each in fields.items()})
     weight = quant.Weight(format, **arrays)
-    expected = x.astype(np.int32) @ (codes.view(np.int8) * (np.arange(192) // weight.run + 1)).T
+    expected = x.astype(np.int32) @ (values * (np.arange(192) // weight.run + 1)).T
     return x, weight, expected.astype(np.int32)
 
 
-@pytest.mark.parametrize(("bits", "rows"), [(4, 2), (5, 29), (6, 2), (8, 29)])
+@pytest.mark.parametrize(("bits", "rows"), [(4, 2), (5, 29), (6, 2), (8, 29), ("table", 29)])
 def test_on_this_cpu(bits, rows):
     x, weight, expected = operands(bits, rows)
     assert_same(run(by_runs, x, weight, output(expected.shape, np.int32)), expected)
@@ -51,6 +57,7 @@ def test_on_this_cpu(bits, rows):
     ("cpu", "bits", "rows", "instruction"),
     [
         ("alderlake", 8, 2, "vpdpbusd"),
+        ("znver4", "table", 2, r"vpshufb\s.*zmm"),
         ("znver4", 8, 29, r"vpdpbusd\s.*zmm"),
         ("znver4", 6, 29, r"vpdpbusd\s.*zmm"),
         ("skylake-avx512", 4, 2, r"vpmaddubsw\s.*zmm"),
@@ -70,7 +77,7 @@ def test_the_xir_of_other_cpus(cpu, bits, rows, instruction):
 
 
 @pytest.mark.skipif(bool(aarch64_harness.MISSING_TOOLS), reason=f"needs {' and '.join(aarch64_harness.MISSING_TOOLS)}")
-@pytest.mark.parametrize(("bits", "rows"), [(6, 2), (8, 29)])
+@pytest.mark.parametrize(("bits", "rows"), [(6, 2), ("table", 29)])
 def test_on_aarch64(bits, rows, tmp_path):
     x, weight, expected = operands(bits, rows)
     aarch64_harness.launch(tmp_path, by_runs, x, weight, out := np.zeros_like(expected))
