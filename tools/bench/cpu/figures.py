@@ -118,6 +118,18 @@ def _ordered(choices: Choices) -> list[Figure]:
     return [versus("ordered over unordered tree: row sums of 4096x4096", ordered, unordered, choices)]
 
 
+def _hopper(choices: Choices) -> list[Figure]:
+    figures = []
+    for rows in (128, 1):
+        x, weight = _arrays(OPS["linear"].build(rows, 1536, 576))
+        hopper, strict = (
+            tm.reproducible(mma=each)(functools.partial(ops.linear, x, weight)) for each in ("hopper", "strict")
+        )
+        np.testing.assert_allclose(hopper().astype(float), x.astype(float) @ weight.astype(float).T, 2**-7, 1e-3)
+        figures.append(versus(f'mma="hopper" over "strict": linear {rows}x1536x576', hopper, strict, choices))
+    return figures
+
+
 def _stream(choices: Choices) -> list[Figure]:
     """Bandwidth changes from second to second on a shared machine, so plain reads of the weights take turns too."""
     width, threads = 4096, tm.get_num_threads()
@@ -182,6 +194,7 @@ FIGURES: dict[str, Callable[[Choices], list[Figure]]] = {
     "start": _start,
     "launch": _launch,
     "ordered": _ordered,
+    "hopper": _hopper,
     "stream": _stream,
     "memory": _memory,
     "scaling": _scaling,
