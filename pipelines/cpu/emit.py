@@ -68,7 +68,8 @@ def _check_translatable(module: ir.Operation, cpu: Cpu) -> None:
         name = call.attributes["intrin"].value
         is_x86 = name.startswith("llvm.x86.")
         lacks = is_x86 and (cpu.architecture != "x86_64" or ("avx512" in name and not cpu.has_masks))
-        if name not in cpu.integer_dots.values() and (lacks or ".vpdp" in name or name.startswith("llvm.aarch64.")):
+        lacks |= name.startswith("llvm.aarch64.") and (cpu.architecture != "aarch64" or name.endswith("dot"))
+        if name not in cpu.integer_dots.values() and (lacks or ".vpdp" in name):
             raise error_at(call, f"the kernel was lowered for another CPU: {cpu.name} has no {name}", TargetError)
 
 

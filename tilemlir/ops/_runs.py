@@ -155,6 +155,8 @@ class Rounded(NamedTuple):
     codes: Any
     steps: Any
     sums: Any
+    runs: Any
+    """Their count, of which more can be proved than of the arrays' extent."""
 
 
 def _rounded(ratios: Any, dtype: tm.DType) -> tuple[Any, Any]:
@@ -177,7 +179,7 @@ def round_rows(x: Any, weight: Any, dtype: tm.DType, form: Form) -> Rounded:
         step = tm.max(abs(inputs), 1) / dtypes.SATURATION.get(dtype, 127)
         rounded, wide = _rounded(inputs / tm.where(step > 0, step, 1)[:, None], dtype)
         codes[group, m, :run], steps[group, m], sums[group, m] = rounded, step, tm.sum(wide, 1)
-    return Rounded(codes, steps, sums)
+    return Rounded(codes, steps, sums, shape[0])
 
 
 @tm.function
@@ -185,7 +187,7 @@ def product_of_rounded(x: Rounded, weight: Any, program: Any, form: Form, matrix
     """As `product_by_groups`."""
     run, on_gpu, (m, n, shape) = _run_of(weight), form is Form.GPU, _tile_of(program, form)
     total = tm.zeros(shape)
-    for group in tm.pipeline(x.codes.shape[0]):
+    for group in tm.pipeline(x.runs):
         values, *shared = _group(weight, n, group * run, matrix)
         rows = x.codes[group, m, :run]
         if values.dtype != rows.dtype:

@@ -62,6 +62,13 @@ code = call.kernel.compile(*call.args, target="cpu:haswell").ir("asm")
 print("== a ragged nest reads whole panels\ngathers:", "vpinsrd" in code or "gather" in code)
 
 
+# CHECK-LABEL: == whole runs need no bounds tests
+# CHECK-NEXT: masked loads: False
+(call,) = tm.kernel_calls(ops.linear, X, Q4_0, activations="int8")
+code = call.kernel.compile(*call.args, target="cpu:haswell").ir("asm")
+print("== whole runs need no bounds tests\nmasked loads:", "vpmaskmovd" in code)
+
+
 @tm.kernel
 def read_twice(a, b, out, largest):
     for m in tm.parallel(tm.tiles(a.shape[0], 64)):
