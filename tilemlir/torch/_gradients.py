@@ -109,7 +109,7 @@ def _norm(grad: Any, x: Any, weight: Any, grad_x: Any, sums: Any, eps: float, ce
 
 
 def _of_norm(wanted: Arguments, grad: Any, x: Any, weight: Any, eps: float, centres: bool) -> None:
-    grad, x, grad_x = (each if each is None else each.reshape(-1, x.shape[-1]) for each in (grad, x, wanted.get("x")))
+    grad, x, grad_x = (each if each is None else _as_rows(each) for each in (grad, x, wanted.get("x")))
     is_wide = runs_on_a_gpu(x) and not settings.CURRENT.get().reproducible
     chunks = max(tm.cdiv(len(x), _CHUNK), min(len(x), _FEWEST_CHUNKS[is_wide]))
     sums = wide_empty((1 + centres, chunks, x.shape[1]), x, x if weight is None else weight)

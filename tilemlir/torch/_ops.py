@@ -24,7 +24,7 @@ from tilemlir.ops import (
 from tilemlir.ops._matmul import product_dtype
 from tilemlir.ops._ordering import resized, sums_dtype
 from tilemlir.runtime.tensors import dtype_of, torch_dtype
-from tilemlir.torch import _attention_gradients, _expert_gradients, _gradients
+from tilemlir.torch import _attention_gradients, _expert_gradients, _gradients, _scaled_gradients
 from tilemlir.torch._autograd import Arguments, Backward
 from tilemlir.torch._library import define, parameters_of, register
 
@@ -218,7 +218,7 @@ def paged_attention(
     return _with_lse(q, v_cache)
 
 
-@_op(_expert_gradients.scaled_matmul)
+@_op(_scaled_gradients.scaled_matmul)
 def scaled_matmul(
     a: Tensor, b: Tensor, a_scale: Tensor, b_scale: Tensor, a_block: Sequence[int] | None, b_block: Sequence[int] | None
 ) -> Tensor:

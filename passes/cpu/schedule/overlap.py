@@ -19,6 +19,8 @@ ROW_DISTANCE_BYTES = 2048
 # A hardware prefetcher follows this many rows side by side at full speed, and twice as many well enough.
 FOLLOWED_ROWS = 8
 _SHORTEST_STREAMED_BYTES = 256
+# Beside streaming stores, more rows than this arrive sooner if they are left to the hardware.
+_MOST_BESIDE_STREAMING = 2
 # The most rows, and lines in all, that one step of a k loop fetches for an operand.
 _MOST_ROWS = 6
 _MOST_LINES = 32
@@ -81,6 +83,12 @@ def plan_prefetches(context: Context, root: Node | None, steps: Mapping[Node, St
             if load not in fetched and (found := _place(context, root, load, node, sweeps)):
                 found[0].prefetches.append(found[1])
                 fetched.add(load)
+    for sweep in sweeps.values():
+        if (
+            sweep.streams_from is not None
+            and sum(each.axis is None for each in sweep.prefetches) > _MOST_BESIDE_STREAMING
+        ):
+            sweep.prefetches = [each for each in sweep.prefetches if each.axis is not None]
     return fetched
 
 

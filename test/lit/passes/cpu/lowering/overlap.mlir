@@ -3,6 +3,7 @@
 // RUN:   | FileCheck %s --implicit-check-not=xir.prefetch --implicit-check-not=streaming --implicit-check-not=xir.address
 // RUN: tile-opt %s --tile-to-xir="stages=2" | FileCheck %s --check-prefixes=CHECK,FETCH
 // RUN: tile-opt %s --tile-to-xir="stream=true" | FileCheck %s --check-prefixes=CHECK,STREAM
+// RUN: tile-opt %s --tile-to-xir="stages=2 stream=true" | FileCheck %s --check-prefixes=CHECK,BOTH
 
 !row = memref<?xf32, strided<[1]>>
 !tile = tensor<65536xf32>
@@ -12,6 +13,7 @@
 // CHECK-SAME: %[[X:[^:]*]]: !llvm.ptr, %{{[^!]*}}, %[[Y:[^:]*]]: !llvm.ptr
 // FETCH: scf.for
 // FETCH: "xir.prefetch"(%[[X]],
+// BOTH: "xir.prefetch"(%[[X]],
 // STREAM: "xir.address"(%[[Y]])
 // STREAM: scf.for
 // STREAM: "xir.store"(%[[Y]], {{.*}} {streaming} : (!llvm.ptr, i64, vector<8xf32>)
@@ -56,6 +58,28 @@ func.func @in_place(%x: !row {tile.typical = array<i64: 1000000000>},
   %v = "tile.load"(%x, %zero, %c0, %size) {axes = array<i64: 0>, in_bounds = array<i64: 1>, tile.fuse = "inline",
       operandSegmentSizes = array<i32: 1, 1, 1, 1, 0>} : (!row, f32, i64, i64) -> !tile
   "tile.store"(%x, %v, %true, %c0, %size) {axes = array<i64: 0>, in_bounds = array<i64: 1>,
+      operandSegmentSizes = array<i32: 1, 1, 1, 1, 1, 0>} : (!row, !tile, i1, i64, i64) -> ()
+  return
+}
+
+// Beside streaming stores, three rows are left to the hardware.
+// CHECK-LABEL: func.func @three_rows(
+// BOTH-NOT: xir.prefetch
+func.func @three_rows(%a: !row {tile.typical = array<i64: 1000000000>},
+    %b: !row {tile.typical = array<i64: 1000000000>}, %c: !row {tile.typical = array<i64: 1000000000>},
+    %y: !row {tile.alias_group = 1, tile.align = 4, tile.typical = array<i64: 1000000000>}) {
+  %c0 = arith.constant 0 : i64
+  %size = arith.constant 65536 : i64
+  %zero = arith.constant 0.0 : f32
+  %true = arith.constant true
+  %u = "tile.load"(%a, %zero, %c0, %size) {axes = array<i64: 0>, in_bounds = array<i64: 1>, tile.fuse = "inline",
+      operandSegmentSizes = array<i32: 1, 1, 1, 1, 0>} : (!row, f32, i64, i64) -> !tile
+  %v = "tile.load"(%b, %zero, %c0, %size) {axes = array<i64: 0>, in_bounds = array<i64: 1>, tile.fuse = "inline",
+      operandSegmentSizes = array<i32: 1, 1, 1, 1, 0>} : (!row, f32, i64, i64) -> !tile
+  %w = "tile.load"(%c, %zero, %c0, %size) {axes = array<i64: 0>, in_bounds = array<i64: 1>, tile.fuse = "inline",
+      operandSegmentSizes = array<i32: 1, 1, 1, 1, 0>} : (!row, f32, i64, i64) -> !tile
+  %r = math.fma %u, %v, %w {tile.fuse = "inline"} : !tile
+  "tile.store"(%y, %r, %true, %c0, %size) {axes = array<i64: 0>, in_bounds = array<i64: 1>,
       operandSegmentSizes = array<i32: 1, 1, 1, 1, 1, 0>} : (!row, !tile, i1, i64, i64) -> ()
   return
 }
