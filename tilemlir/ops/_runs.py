@@ -79,10 +79,17 @@ def rows_in(program: Any, form: Form) -> Any:
 
 def outputs_of(x: Any, weight: Any, out: Any, form: Form) -> Any:
     """The domain of the outputs of a product by groups."""
-    panels, run = tm.cdiv(out.shape[1], PANEL), _run_of(weight)
+    width, run = _outputs_a_program(weight, form), _run_of(weight)
+    panels = tm.cdiv(out.shape[1], width)
     if run == weight.run and _runs_a_trip(x, weight, form) == 1:
-        weight.covers(panels * PANEL if form in _BY_PANELS else out.shape[1], _count(x, run, form) * run)
+        weight.covers(panels * width if form in _BY_PANELS else out.shape[1], _count(x, run, form) * run)
     return panels if form in _BY_PANELS else tm.tiles(out.shape[1])
+
+
+def _outputs_a_program(weight: Any, form: Form) -> int:
+    """One row by bytes has registers for two panels, and memory delivers two streams faster than one."""
+    is_bytes = all(field.type is tm.i8 for _, field in weight.format.fields if field.group == 1)
+    return 2 * PANEL if form is Form.ONE_ROW and is_bytes else PANEL
 
 
 def _count(x: Any, size: int, form: Form) -> Any:
@@ -91,10 +98,11 @@ def _count(x: Any, size: int, form: Form) -> Any:
     return x.shape[1] // size if is_even else tm.cdiv(x.shape[1], size)
 
 
-def _tile_of(program: Any, form: Form) -> tuple[Any, Any, Any]:
+def _tile_of(weight: Any, program: Any, form: Form) -> tuple[Any, Any, Any]:
     """The subscripts of a program's rows and outputs, and its sums, which a GPU keeps transposed."""
     m, n = rows_in(program[0], form), program[1]
-    n = n * PANEL + tm.arange(PANEL) if form in _BY_PANELS else n.index
+    width = _outputs_a_program(weight, form)
+    n = n * width + tm.arange(width) if form in _BY_PANELS else n.index
     shape = (1 if form is Form.ONE_ROW else m, n.shape[0])
     return m, n, shape[::-1] if form is Form.GPU else shape
 
@@ -129,7 +137,7 @@ def _oriented(part: Any, on_gpu: bool) -> Any:
 def product_by_groups(x: Any, weight: Any, program: Any, form: Form, matrix: Any = ()) -> Any:
     """A program's outputs, and their sums. `matrix` picks one of a stack."""
     run, on_gpu = _run_of(weight), form is Form.GPU
-    dtype, (m, n, shape) = operand_dtype(x, on_gpu), _tile_of(program, form)
+    dtype, (m, n, shape) = operand_dtype(x, on_gpu), _tile_of(weight, program, form)
     total = tm.zeros(shape, sums_dtype(x))
     count = _runs_a_trip(x, weight, form)
     # A run past the end has fields of zeros, of which a format may make anything.
@@ -185,7 +193,7 @@ def round_rows(x: Any, weight: Any, dtype: tm.DType, form: Form) -> Rounded:
 @tm.function
 def product_of_rounded(x: Rounded, weight: Any, program: Any, form: Form, matrix: Any = ()) -> Any:
     """As `product_by_groups`."""
-    run, on_gpu, (m, n, shape) = _run_of(weight), form is Form.GPU, _tile_of(program, form)
+    run, on_gpu, (m, n, shape) = _run_of(weight), form is Form.GPU, _tile_of(weight, program, form)
     total = tm.zeros(shape)
     for group in tm.pipeline(x.runs):
         values, *shared = _group(weight, n, group * run, matrix)

@@ -47,7 +47,7 @@ class Panels(Layout):
         size = values.shape[-1] * PANEL * values.itemsize
         # Panels that lie a power of two apart would compete for the same sets of a cache.
         values = padded(values, -1, values.shape[-1] + 1) if size and size % _ALIASING_BYTES == 0 else values
-        values = padded(values, -2, PANEL)
+        values = padded(values, -2, 2 * PANEL)
         *leading, rows, columns = values.shape
         return values.reshape(*leading, rows // PANEL, PANEL, columns).swapaxes(-1, -2)
 

@@ -220,7 +220,7 @@ class Weight(tuple[Any, ...]):
     def covers(self, outputs: Any, inputs: Any) -> None:
         """In a kernel: asserts that `stored` has that many of each, so that loads below them need no bounds tests.
 
-        It has whole runs of inputs, and on the CPU a multiple of 16 outputs.
+        It has whole runs of inputs, and on the CPU a multiple of 32 outputs.
         """
         for (_, field), array in zip(self.format.fields, self._arrays, strict=False):
             rows, columns = self._packing.layout.room(field, array)
