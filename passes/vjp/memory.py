@@ -17,7 +17,7 @@ from tilemlir.passes.vjp.algebra import (
     wide,
     write_at,
 )
-from tilemlir.passes.vjp.subscripts import are_apart, forms_of, repeating, trip_of
+from tilemlir.passes.vjp.subscripts import are_apart, forms_of, lies_before, repeating, trip_of
 from tilemlir.passes.vjp.terms import WRITES, Array, Loop, Term, Terms, make, nested, statements_in, variable, walk
 
 _MOST_COMPARED = 128
@@ -81,12 +81,14 @@ def may_follow(first: Site, second: Site) -> bool:
     for depth, loop in enumerate(shared):
         known = {each.index for each in shared[:depth]}
         is_apart = loop.kind in _UNORDERED or are_apart(a, b, (a.free | b.free) - known, loop.index)
+        is_apart |= lies_before(a, first.context[depth + 1 :], b, loop)
         if not is_apart and (not is_alike or loop in repeating(a, first.context, first.context[depth:], known)):
             return True
     sides = [each.context[len(shared)].count for each in (first, second) if each.context[len(shared) :]]
     is_exclusive = len(sides) == 2 and sides[0].element == "i1" and negation(sides[0]) is sides[1]
     moving = (a.free | b.free) - {each.index for each in shared}
-    return first.number < second.number and not is_exclusive and not are_apart(a, b, moving)
+    is_apart = are_apart(a, b, moving) or any(lies_before(a, first.context[len(shared) :], b, each) for each in shared)
+    return first.number < second.number and not is_exclusive and not is_apart
 
 
 def _covers(store: Site, fetch: Site) -> bool:

@@ -192,3 +192,20 @@ def part_of(access: Term, found: dict[Term, int]) -> frozenset[object]:
 
 def _walked(form: Form, access: Term) -> list[tuple[Term, int]]:
     return [(access.dims[axis], step) for axis, step in form.positions.items()]
+
+
+def lies_before(first: Term, context: Sequence[Loop], second: Term, loop: Loop) -> bool:
+    """Whether an access stays below all that the second touches from this trip of a loop on, as `x[j]` does for `j`
+    below `i` and `x[i]`. `context` has the first's loops inside that one."""
+    for one, other in zip(forms_of(first), forms_of(second), strict=True):
+        (atom, factor), reach = next(iter(one.terms.items()), (loop.index, 0)), interval(other, second.dims)
+        walked = [(first.dims[axis], step) for axis, step in one.positions.items()]
+        if atom.op == "start" and walked == [(length_of(atom), 1)]:
+            ends = [atom.args[0]]
+        else:
+            ends = [each.count for each in context if each.index is atom and each.kind != "if" and not walked]
+        if (factor, len(one.terms), other.terms) == (1, 1, {loop.index: 1}) and reach and ends:
+            end = form_of(ends[0])
+            if end.factors == {(loop.index, 1)} and end.constant + one.constant <= reach[0]:
+                return True
+    return False

@@ -303,6 +303,16 @@ def reads_its_output(x, y):
             y[t, n] = tm.tanh(y[t - 1, n] + x[t, n])
 
 
+@case((2, 35, 35), (2, 35), out(2, 35))
+def forward_substitution(lower, v, y):
+    for b in tm.parallel(v.shape[0]):
+        for i in tm.serial(v.shape[1]):
+            rest = v[b, i]
+            for j in tm.serial(tm.tiles(i)):
+                rest -= tm.sum(lower[b, i, j] * y[b, j])
+            y[b, i] = rest / (8 + lower[b, i, i])
+
+
 @case((40,), (40,), out(40), 3, atomics=True)
 def time_steps(x, rate, y, steps):
     field = tm.scratch((2, x.shape[0]), x.dtype)

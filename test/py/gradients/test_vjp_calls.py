@@ -142,3 +142,17 @@ def test_atomics_are_explained_and_reproducible_mode_has_none():
     with tm.reproducible():
         tm.vjp(embed)(table, places, incoming * 0, grad_rows=incoming, grad_table=gradients["grad_table"])
     assert gradients["grad_table"].tobytes() == expected[1:5].tobytes()
+
+
+def test_a_substitution_that_reads_its_own_element_is_refused():
+    @tm.kernel
+    def solve(lower, y):
+        for _ in tm.parallel(1):
+            for i in tm.serial(y.shape[0]):
+                rest = lower[i, i]
+                for j in tm.serial(i + 1):
+                    rest -= lower[i, j] * y[j]  # here
+                y[i] = rest
+
+    with refused("the kernel then overwrites y"):
+        tm.vjp(solve)(normal(3, 3), normal(3), grad_y=normal(3), grad_lower=normal(3, 3))
