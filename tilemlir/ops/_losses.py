@@ -14,7 +14,7 @@ from tilemlir.runtime.arrays import describe
 
 # A chunk has as many tokens as the layer has inputs, so that its logits take about as much memory as the weight.
 # With fewer than this, passes over the weight and its gradient would set the time.
-_FEWEST_TOKENS = 256
+_FEWEST_TOKENS = 512
 
 
 def _label(labels: Any, row: Any, ignored: Any, words: Any) -> tuple[Any, Any, Any]:

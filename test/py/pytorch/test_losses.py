@@ -85,7 +85,7 @@ def test_with_no_label_that_counts(interpreter, tokens):
 def test_the_logits_are_never_all_held():
     x, weight, labels = np.zeros((4096, 64), np.float32), np.zeros((1000, 64), np.float32), np.zeros(4096, int)
     calls = tm.kernel_calls(ops.linear_cross_entropy, x, weight, labels)
-    assert max(each.size for call in calls for each in call.args if hasattr(each, "size")) == 256 * 1000
+    assert max(each.size for call in calls for each in call.args if hasattr(each, "size")) == 512 * 1000
 
 
 @pytest.mark.cpu_only
