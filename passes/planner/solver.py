@@ -18,6 +18,8 @@ _LEAST_GAIN = 0.997
 _HOPELESS = 3
 # The same for square tiles, where flat ones started better.
 _CLOSE = 1.25
+# A distant plan is not refined, so it must win clearly.
+_CLEAR_GAIN = 0.9
 
 
 def solve(space: Space, judge: Judge, thorough: bool = False) -> Report:
@@ -29,6 +31,8 @@ def solve(space: Space, judge: Judge, thorough: bool = False) -> Report:
         search.descend(first, _HOPELESS)
         if first is not starts[0]:
             search.descend(starts[0], _CLOSE)
+    to_beat = _CLEAR_GAIN * min(map(search.score, search.ends))
+    search.ends += [plan for plan in space.distant() if search.score(plan, always=True) < to_beat]
     if not search.ranked():
         reasons = dict.fromkeys(each.reason for each in search.rejections())
         raise search.judge.error(f"no plan is legal: {'; '.join(list(reasons)[:3])}")

@@ -32,6 +32,10 @@ class Space(ABC):
     def choices(self, plan: Plan) -> dict[str, Sequence[Any]]:
         """The values to try for each open field but the sizes, with the fields that matter most first."""
 
+    def distant(self) -> list[Plan]:
+        """Plans that are several steps from where a descent ends, of which no one step gains."""
+        return []
+
     def resized(self, plan: Plan, domain: int, grow: bool) -> Plan | None:
         sizes = list(plan.tile_sizes or ())
         sizes[domain] = sizes[domain] * 2 if grow else sizes[domain] // 2

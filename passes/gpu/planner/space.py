@@ -50,13 +50,21 @@ _SHORT_ROWS = ((1, 1, 1, 16, 1), (1, 1, 1, 32, 1))
 
 class GpuSpace(Space):
     def starts(self) -> list[list[Plan]]:
-        shapes = self._shapes_for_products() if self.products else _SHORT_ROWS if self._has_short_rows else _WITHOUT
-        shared = [self.pinned._over(self._start_from(*shape)) for shape in shapes]
-        shared += [split for plan in shared if (split := self._filling(plan)) != plan]
+        shared = self._unsplit + [split for plan in self._unsplit if (split := self._filling(plan)) != plan]
         alone = [self.pinned._over(self._start_from(4, 1, 4, 1, 1))]
         return (
             [shared] if (self.pinned.local_lanes or 0) > 1 else [alone] if self.pinned.local_lanes else [shared, alone]
         )
+
+    def distant(self) -> list[Plan]:
+        """Splits that give each multiprocessor two blocks, which also takes few stages and registers."""
+        pairs = [(plan, parts) for plan in self._unsplit if self.products for parts in self._splits(plan)[2:3]]
+        return [self.pinned._over(replace(plan, pipeline_splits=parts)) for plan, parts in pairs]
+
+    @cached_property
+    def _unsplit(self) -> list[Plan]:
+        shapes = self._shapes_for_products() if self.products else _SHORT_ROWS if self._has_short_rows else _WITHOUT
+        return [self.pinned._over(self._start_from(*shape)) for shape in shapes]
 
     def _shapes_for_products(self) -> Sequence[tuple[int, int, int, int, int]]:
         if not self.target.hardware.async_copies:

@@ -25,6 +25,15 @@ def test_a_few_queries_share_their_keys_among_blocks():
     assert call.kernel.explain(*call.args, target="cuda:sm_90").plan.pipeline_splits > 1
 
 
+def test_few_rows_by_a_deep_weight_are_split_until_the_weight_is_read_once():
+    """With fewer splits, only tiles of half the rows would give each multiprocessor two blocks."""
+    a, b = tm.empty((64, 16384), tm.f8e4m3), tm.empty((7168, 16384), tm.f8e4m3).T
+    with settings.changed(target="cuda:sm_90"):
+        (call,) = tm.kernel_calls(ops.scaled_matmul, a, b, tm.empty((64, 128)), tm.empty((128, 56)))
+    plan = call.kernel.explain(*call.args, target="cuda:sm_90").plan
+    assert plan.tile_sizes == (64,) and plan.pipeline_splits > 2
+
+
 def argument(given):
     if isinstance(given, tuple | list):
         return tm.empty(given, tm.bf16 if isinstance(given, tuple) else tm.i32)
