@@ -191,8 +191,8 @@ def _race(place: Place, title: str, sides: Mapping[str, Callable[[], Any]], tole
     return Figure(title, min(filter(None, peers)) / ours if ours and any(peers) else None, "", detail)
 
 
-def _differentiated(function: Function, inputs: Sequence[Any], grads: Sequence[Any]) -> Any:
-    return torch.autograd.grad(as_tuple(function(*inputs)), inputs, grads)
+def _differentiated(function: Function, inputs: Sequence[Any], grads: Sequence[Any], kept: Sequence[bool]) -> Any:
+    return tuple(itertools.compress(torch.autograd.grad(as_tuple(function(*inputs)), inputs, grads), kept))
 
 
 def _figures(steps: Callable[[Place], Iterator[Step]], place: Place) -> list[Figure]:
@@ -206,7 +206,12 @@ def _figures(steps: Callable[[Place], Iterator[Step]], place: Place) -> list[Fig
             sides["Inductor"] = torch.compile(step.compiled, dynamic=False, fullgraph=True)
         with torch.enable_grad():
             grads = [torch.randn_like(each) for each in as_tuple(step.eager(*inputs))]
-            calls = {name: functools.partial(_differentiated, each, inputs, grads) for name, each in sides.items()}
+            # A replay blanks its results first, so none may be a given gradient that was only passed on.
+            given = {each.data_ptr() for each in grads}
+            kept = [each.data_ptr() not in given for each in torch.autograd.grad(step.eager(*inputs), inputs, grads)]
+            calls = {
+                name: functools.partial(_differentiated, each, inputs, grads, kept) for name, each in sides.items()
+            }
             title = f"forward and backward: {step.name} {'x'.join(map(str, step.shapes[0]))}"
             figures.append(_race(place, title, calls, 1e-4 if place.dtype.itemsize > 2 else 3e-2))
     if len(values := [each.value for each in figures if each.value]) == len(figures) > 2:
