@@ -24,4 +24,4 @@ _BY_NAME = {
 
 
 def small_shape(name):
-    return _BY_NAME.get(name) or _BY_RANK[len(OPS[name].axes)]
+    return _BY_NAME.get(name.removeprefix("native_")) or _BY_RANK[len(OPS[name].axes)]

@@ -143,5 +143,5 @@ def test_mlp_block_refuses_another_kind_of_model(script, checkpoint, tensors, me
 
 @pytest.mark.cpu_only
 def test_mlp_block_names_a_missing_folder(script, tmp_path):
-    with pytest.raises(SystemExit, match="absent is not a folder"):
+    with pytest.raises(SystemExit, match="absent: there is no such file or folder"):
         script("mlp_block", tmp_path / "absent")
