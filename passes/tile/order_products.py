@@ -30,8 +30,9 @@ class OrderProducts(TilePass):
     name = "tile-order-products"
 
     def run_on_kernel(self, function: ir.Operation) -> None:
+        hardware = Hardware.of(function)
         for operation in find(function, tile.MmaOp.name):
-            attributes, hardware = operation.attributes, Hardware.of(function)
+            attributes = operation.attributes
             if "hopper" in attributes and not hardware.has_tma:
                 remark(operation, "the product is computed as Hopper's tensor cores would, with vector code")
                 if hardware.is_gpu:
@@ -39,7 +40,7 @@ class OrderProducts(TilePass):
             elif "native" in attributes and not _has_atom(hardware, operation):
                 del attributes["native"]
                 attributes["strict"] = ir.UnitAttr.get()
-        if not (hardware := Hardware.of(function)).is_gpu and any(map(_is_ordered, find(function, tile.MmaOp.name))):
+        if not hardware.is_gpu and any(map(_is_ordered, find(function, tile.MmaOp.name))):
             typical = Typical(graph := Graph(function))
             for node in [each for each in graph.all(Mma) if _is_narrow(each, typical, hardware.packet_width)]:
                 remark(node.operation, "the product is transposed, so that its lanes run along its rows")

@@ -51,10 +51,9 @@ def checked_scoring(causal: Any, scale: Any, window: Any, softcap: Any, sinks: A
         floats(sinks, "sinks")
         require_shape(sinks, "sinks", (heads,))
     mode = settings.CURRENT.get().reproducible
-    is_aligned, is_plain = window is not None and bool(mode), softcap is None and 2**-32 < scale < 2**32
-    return Scoring(
-        causal, scale, window, softcap, sinks, is_aligned, isinstance(mode, str), is_plain and isinstance(mode, str)
-    )
+    is_aligned, is_native = window is not None and bool(mode), isinstance(mode, str)
+    is_scale_late = is_native and softcap is None and 2**-32 < scale < 2**32
+    return Scoring(causal, scale, window, softcap, sinks, is_aligned, is_native, is_scale_late)
 
 
 def row_tile(rows: int) -> int | None:
@@ -95,9 +94,8 @@ def stacked_heads(rows: Any, first: Any, stacked: int) -> tuple[Any, Any]:
 @tm.function
 def key_bounds(first: Any, end: Any, keys: Any, scoring: Scoring) -> tuple[Any, Any]:
     oldest = 0 if scoring.window is None else max(0, first + 1 - scoring.window)
-    return oldest - oldest % _REPRODUCIBLE_TILE if scoring.is_aligned else oldest, min(
-        keys, end
-    ) if scoring.causal else keys
+    start = oldest - oldest % _REPRODUCIBLE_TILE if scoring.is_aligned else oldest
+    return start, min(keys, end) if scoring.causal else keys
 
 
 def key_range(first: Any, end: Any, keys: Any, scoring: Scoring) -> Any:

@@ -3,7 +3,7 @@
 import functools
 import operator
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
@@ -44,6 +44,11 @@ def changed(**fields: Any) -> Iterator[None]:
         yield
     finally:
         CURRENT.reset(token)
+
+
+def resumed(earlier: Settings) -> AbstractContextManager[None]:
+    """Those that were set in a forward, for its backward. PyTorch may run that on a thread of its own."""
+    return changed(**{field: value for field, value in earlier._asdict().items() if value})
 
 
 @contextmanager

@@ -153,10 +153,8 @@ def _stand_in(value: Any, like: Any) -> Any:
 
 @functools.lru_cache(64)
 def _resumed(forward: settings.Settings, current: settings.Settings) -> settings.Settings:
-    """PyTorch may run a backward on a thread of its own, which has none of the forward's settings."""
-    with settings.changed(
-        **{key: own or other for key, own, other in zip(forward._fields, forward, current, strict=True)}
-    ):
+    """The result depends on the `current` ones too, so they are part of the cache's key."""
+    with settings.resumed(forward):
         return settings.CURRENT.get()
 
 

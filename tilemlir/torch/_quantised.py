@@ -43,8 +43,7 @@ class _Product(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def backward(ctx: Any, grad: Any) -> tuple[Any, ...]:
-        # PyTorch may call this on a thread of its own, which has none of the caller's settings.
-        with settings.changed(**{field: value for field, value in ctx.settings._asdict().items() if value}):
+        with settings.resumed(ctx.settings):
             found = _gradients(ctx, grad, lambda: _Product.apply(grad, None, ctx.weight, None, not ctx.is_backward))
         return *found, None, None, None
 
