@@ -1,6 +1,7 @@
 """Runs cases in another process, so that a crash or a hang is one more failure, and shrinks those that fail."""
 
 import faulthandler
+import gc
 import math
 import multiprocessing
 import os
@@ -57,8 +58,8 @@ def packet_width(target):
 class Campaign:
     """The programs of some seeds, on targets that take turns."""
 
-    def __init__(self, targets, folder, shrinks):
-        self.targets, self.folder, self.shrinks = targets, folder, shrinks
+    def __init__(self, targets, folder, shrinks, most_lines=math.inf):
+        self.targets, self.folder, self.shrinks, self.most_lines = targets, folder, shrinks, most_lines
         self.widths = {target: packet_width(target) for target in targets}
         self.counts, self.failures = Counter(), {}
         self._lock, self._start = threading.Lock(), time.monotonic()
@@ -82,6 +83,10 @@ class Campaign:
     def _try(self, seed, runner):
         target = self.targets[seed % len(self.targets)]
         case = generate(seed, target, self.widths[target])
+        with self._lock:
+            self.counts["seeds"] += 1
+        if len(case.lines) > self.most_lines:
+            return
         outcome = runner.run(case)
         if outcome.failure:
             small, last = runner.shrink(case, outcome) if self.shrinks else (case, outcome)
@@ -159,6 +164,7 @@ def _without(lines, number):
 
 def _start_worker():
     os.environ["TILEMLIR_CACHE_DIR"] = os.devnull  # No program comes twice.
+    gc.set_threshold(100_000)  # Compiling makes many objects that live long.
     warnings.simplefilter("ignore", tm.PerformanceWarning)
 
 
