@@ -29,7 +29,7 @@ from tilemlir.passes.analysis.nodes import (
     Value,
     Write,
 )
-from tilemlir.passes.analysis.parts import Cut, Part, is_made, operand_cuts, parts_behind, sources
+from tilemlir.passes.analysis.parts import Cut, Part, axis_in_place, is_made, operand_cuts, parts_behind, sources
 
 
 class Slicer(ABC):
@@ -43,6 +43,8 @@ class Slicer(ABC):
         self.anchor = anchor
         self.built: dict[Part, ir.Value] = {}
         self._needed: dict[Value, list[Cut | None]] = {}
+        self._is_outgrown = False
+        """Whether some pieces are of a tile that ends before the view of it does."""
 
     @abstractmethod
     def is_given(self, value: Value, cut: Cut | None) -> bool: ...
@@ -71,6 +73,7 @@ class Slicer(ABC):
         for value, cut in sorted(self.behind(wanted), key=lambda part: part[1] or ()):
             if not self.is_given(value, cut):
                 self._needed.setdefault(value, []).append(cut)
+        self._is_outgrown |= any(_outgrows(value.node, cut) for value, cuts in self._needed.items() for cut in cuts)
         arguments = [value for value in self._needed if not value.node and sources(value, None, self.anchor) is None]
         for value in sorted(
             arguments, key=lambda each: (each.block.nodes[0].position, each.block.arguments.index(each))
@@ -235,9 +238,9 @@ class Slicer(ABC):
                 tile.Subscript(starts, lengths, axes, steps),
             )
             viewed = tile.GatherOp.create(self.get(source, inner), limits, subscript, shape).result
-        if cut and inner and (limit := source.shape[inner.axis]) < node.shape[cut.axis]:
+        if cut and inner and _outgrows(node, cut):
             zeros = self.spread(build.constant(0, _element(source)), node, cut)
-            return build.op("arith.select", self.below(node, cut, limit), viewed, zeros)
+            return build.op("arith.select", self.below(node, cut, source.shape[inner.axis]), viewed, zeros)
         return viewed
 
     def is_in_memory(self, value: Value) -> bool:
@@ -261,10 +264,11 @@ class Slicer(ABC):
         return tile.Subscript(starts, self.lengths(node.shape, node.lengths, cut), axes, steps)
 
     def _keep_proofs(self, node: ArrayAccess, made: ir.Operation, cut: Cut | None) -> None:
-        past = cut.axis if cut and self.are_pieces_whole and node.shape[cut.axis] % cut.size else None
-        proven = [
-            known and axis != past for known, axis in zip(node.subscript.in_bounds, node.subscript.axes, strict=True)
-        ]
+        """Those of an axis that a piece may follow past its tile's end do not hold."""
+        subscript, proven = node.subscript, list(node.subscript.in_bounds)
+        if cut and (self._is_outgrown or (self.are_pieces_whole and node.shape[cut.axis] % cut.size)):
+            walks = zip(proven, subscript.axes, node.indices, strict=True)
+            proven = [known and axis != cut.axis and not start.shape for known, axis, start in walks]
         if any(proven):
             made.attributes["in_bounds"] = build.integers_attr(list(map(int, proven)))
 
@@ -285,6 +289,14 @@ class InPlace(Slicer):
 
     def length(self, cut: Cut) -> ir.Value:
         return self._range.length if self._range else super().length(cut)
+
+
+def _outgrows(view: Node | None, cut: Cut | None) -> bool:
+    """Whether a view takes the same pieces of its source, and is longer."""
+    if not (cut and isinstance(view, Reindex | Gather) and view.source.shape):
+        return False
+    axis = axis_in_place(view, cut.axis)
+    return axis is not None and view.source.shape[axis] < view.shape[cut.axis]
 
 
 def attributes_of(operation: ir.Operation) -> dict[str, ir.Attribute]:
