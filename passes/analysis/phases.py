@@ -24,7 +24,7 @@ from tilemlir.passes.analysis.nodes import (
     Write,
 )
 from tilemlir.passes.analysis.parts import Cut, Part, operand_cuts, parts_behind, sources
-from tilemlir.passes.analysis.readers import is_free, may_alias, same_elements
+from tilemlir.passes.analysis.readers import is_free, is_invariant, may_alias, same_elements
 
 # Each gather in a row can double the work of rebuilding one position.
 _MOST_GATHERS = 3
@@ -210,6 +210,10 @@ class Phases:
 
     def _check_overlaps(self, graph: Graph, writes: Sequence[Task]) -> None:
         """Loads run again in the last launches, so only a piece's own store may overwrite what it has loaded."""
+        inputs = [part for task in (*self.kept.values(), *writes) for part in task.inputs]
+        behind = (value.node for value, cut in self._parts(inputs) if cut)
+        if any(isinstance(node, Load) and not node.root and not is_invariant(graph, node) for node in behind):
+            raise Unsplittable("an array may change between a load before the nest and the pieces that would repeat it")
         accesses = [node for node in graph.all(ArrayAccess) if node.root is self.root]
         for task, other in product(writes, accesses):
             if other is not task.node and may_alias(task.node, other):

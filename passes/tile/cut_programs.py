@@ -150,8 +150,9 @@ def _to_delay(graph: Graph, sinks: Mapping[Node, Cut], target: Value, cut: Cut) 
 
 def _may_move(graph: Graph, moved: Mapping[Node, Cut | None], parts: Collection[Part], later: Sequence[Node]) -> bool:
     """Whether the accesses that move keep their order with all that they may meet."""
-    root = next(reversed(list(moved))).root
-    accesses = [node for node in graph.all(ArrayAccess) if node.root is root]
+    roots = {node.root for node in moved}
+    # A load that comes into its root passes all that has run since.
+    accesses = [node for node in graph.all(ArrayAccess) if node.root in roots or None in roots]
     delayed = [each for each in accesses if any(node is each or node.holds(each) for node in later)]
     for one, other in product((*(each for each in moved if each.subscript), *delayed), accesses):
         if one is other or not (one.has_effect or other.has_effect) or not may_alias(one, other):

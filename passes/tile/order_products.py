@@ -31,9 +31,10 @@ class OrderProducts(TilePass):
 
     def run_on_kernel(self, function: ir.Operation) -> None:
         hardware = Hardware.of(function)
-        for operation in find(function, tile.MmaOp.name):
+        nested = {each for nest in find(function, tile.ParallelOp.name) for each in find(nest, tile.MmaOp.name)}
+        for operation, is_nested in [(each, each in nested) for each in find(function, tile.MmaOp.name)]:
             attributes = operation.attributes
-            if "hopper" in attributes and not hardware.has_tma:
+            if _lacks_warpgroups(hardware, operation, is_nested):
                 remark(operation, "the product is computed as Hopper's tensor cores would, with vector code")
                 if hardware.is_gpu:
                     replace(operation, _as_on_hopper)
@@ -45,6 +46,14 @@ class OrderProducts(TilePass):
             for node in [each for each in graph.all(Mma) if _is_narrow(each, typical, hardware.packet_width)]:
                 remark(node.operation, "the product is transposed, so that its lanes run along its rows")
                 replace(node.operation, _transposed)
+
+
+def _lacks_warpgroups(hardware: Hardware, product: ir.Operation, is_nested: bool) -> bool:
+    """Whether it asks for Hopper's sums where no instruction gives them. For fp8, Hopper has one only in a nest."""
+    if not hardware.has_tma:
+        return "hopper" in product.attributes
+    is_fp8 = str(product.operands[0].type.element_type).startswith("f8")
+    return is_fp8 and not is_nested and any(order in product.attributes for order in ("hopper", "native"))
 
 
 def _is_ordered(product: ir.Operation) -> bool:

@@ -211,6 +211,13 @@ class Slicer(ABC):
             return self.reduce(
                 node, operands[:count], operands[count : 2 * count], lengths, _renumbered(node.axes, cuts[0])
             )
+        if isinstance(node, Reshape) and not (shape and build.shape_of(operands[0].type)):
+            # Its pieces have one element, and on one side they have lost their only axis.
+            dropped = [-1] * len(build.shape_of(operands[0].type))
+            lengths = self.lengths(node.shape, node.lengths, cut)
+            return [
+                tile.ReindexOp.create(operands[0], shape, lengths, dropped).result if shape or dropped else operands[0]
+            ]
         if isinstance(node, Range):
             return list(tile.RangeOp.create(*operands).operation.results)
         if isinstance(node, Mma | Reshape | Sort):

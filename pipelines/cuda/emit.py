@@ -21,6 +21,12 @@ from tilemlir.runtime.artifact import Artifact
 _PTX_VERSION = "+ptx80"
 # LLVM aborts on these for want of a math library. The CUDA passes expand all that a Tile kernel can hold.
 _LIBRARY_CALLS = "acos asin atan atan2 cos cosh exp exp10 exp2 log log10 log2 pow powi sin sincos sinh tan tanh"
+# Where only the low half of such a sum is used, ptxas 13.0 adds 0 in place of a constant.
+_PAIRED_ADDITION = re.compile(r"add\.s16x2\s+(\S+), (\S+), (\S+);")
+_ADDITIONS_APART = (
+    r"{ .reg .b16 a, b, c, d; mov.b32 {a, b}, \2; mov.b32 {c, d}, \3;"
+    r" add.s16 a, a, c; add.s16 b, b, d; mov.b32 \1, {a, b}; }"
+)
 
 
 def llvm_text(module: ir.Module, gpu: Gpu) -> str:
@@ -30,7 +36,7 @@ def llvm_text(module: ir.Module, gpu: Gpu) -> str:
 
 def assembly(module: ir.Module, gpu: Gpu) -> str:
     with _optimised(module, gpu) as (code, machine):
-        return str(machine.emit_assembly(code))
+        return _PAIRED_ADDITION.sub(_ADDITIONS_APART, machine.emit_assembly(code))
 
 
 def artifact(module: ir.Module, gpu: Gpu, plan: Plan) -> Artifact:

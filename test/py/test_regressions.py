@@ -178,3 +178,51 @@ def test_a_window_that_overhangs_its_array_updates_each_element_once(target):
             x[r, tm.arange(200)] = x[r, tm.arange(200)] * 2
 
     assert (run(double, output((3, 21), fill=1)) == 2).all()
+
+
+@pytest.mark.filterwarnings("ignore::tilemlir.PerformanceWarning")
+@pytest.mark.parametrize(("rows", "width"), [(40, 4000), (1, 1 << 17)], ids=["cut", "split"])
+def test_pieces_of_a_nest_see_a_tile_as_it_was_loaded_before_the_nest(rows, width):
+    @tm.kernel
+    def kernel(x, out):
+        before = x[:, :]
+        x[:, :] = before + 1
+        for i in tm.parallel(out.shape[0]):
+            out[i, :, :] = before * 2
+
+    x, out = np.ones((rows, width), np.float32), np.zeros((1, rows, width), np.float32)
+    kernel(x, out)
+    assert (x == 2).all() and (out == 2).all()
+
+
+@pytest.mark.filterwarnings("ignore::tilemlir.PerformanceWarning")
+def test_a_reshape_whose_pieces_are_single_elements():
+    @tm.kernel
+    def kernel(x, out):
+        for i in tm.parallel(x.shape[0]):
+            out[i, :, :] = x[i, :, :][:, -1].reshape((1, 5))
+
+    x = np.arange(2 * 5 * 40_000, dtype=np.float32).reshape(2, 5, -1)
+    assert_same(run(kernel, x, output((2, 1, 5))), x[:, None, :, -1])
+
+
+def test_a_constant_is_added_to_the_last_of_an_odd_number_of_halfwords():
+    @tm.kernel
+    def kernel(x, out):
+        for i in tm.parallel(x.shape[0]):
+            out[i, :] = x[i, :] + 2
+
+    x = np.arange(35, dtype=np.int16).reshape(5, 7)
+    assert_same(run(kernel, x, output(x.shape, x.dtype)), x + 2)
+    one_thread = kernel.using(tm.Plan(local_lanes=1))
+    assert "add.s16x2" not in one_thread.compile(x, x.copy(), target="cuda:sm_90").ir("asm")
+
+
+def test_hoppers_sums_of_fp8_outside_every_nest():
+    @tm.kernel
+    def kernel(a, out):
+        out[:, :] = tm.mma(a[:, :], a[:, :])
+
+    a = np.arange(9, dtype=np.float32).reshape(3, 3)
+    with tm.reproducible(mma="hopper"):
+        assert_same(run(kernel, a.astype(tm.f8e4m3.numpy), output((3, 3))), a @ a)
