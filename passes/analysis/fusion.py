@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection
 
 from tilemlir.passes.analysis.graph import Graph, static_length
+from tilemlir.passes.analysis.hardware import Hardware
 from tilemlir.passes.analysis.nodes import (
     Constant,
     Elementwise,
@@ -20,11 +21,13 @@ from tilemlir.passes.analysis.nodes import (
     Write,
 )
 from tilemlir.passes.analysis.operations import instructions
-from tilemlir.passes.analysis.readers import Readers, Use, can_be_inline, is_free, is_inline
+from tilemlir.passes.analysis.readers import Readers, Use, can_be_inline, is_free, is_inline, live_size
 from tilemlir.plan import FUSIONS
 
 # What a snapshot costs an element beyond its reads, in instructions.
 _SNAPSHOT_WRITE = 3
+# A GPU runs about this many while four bytes go to its main memory and back.
+_MAIN_MEMORY_WRITE = 48
 # A tile is written out once for each distinct use, so this bounds the growth of the code.
 _MOST_USES = 40
 # The evaluation of an inline tile recurses through its operands.
@@ -33,7 +36,7 @@ _DEEPEST_CHAIN = 64
 SHUFFLED_AXIS = 16
 
 
-def fuse(graph: Graph, fusions: Collection[str]) -> None:
+def fuse(graph: Graph, fusions: Collection[str], hardware: Hardware) -> None:
     """Set the marks of the given fusions in `graph`, beside those that it has."""
     for name in FUSIONS:
         if name in fusions:
@@ -43,7 +46,8 @@ def fuse(graph: Graph, fusions: Collection[str]) -> None:
             for node in readers.backwards():
                 fusable = isinstance(node, Store) or (can_be_inline(node) and not is_free(node.result))
                 if fusable and node.shape and node.fuse is None and node not in cut:
-                    node.fuse = rule(node, readers)
+                    is_remade = name == "map" and _is_dearer_off_chip(node, readers, hardware)
+                    node.fuse = "inline" if is_remade else rule(node, readers)
 
 
 def _pointwise(node: Node, readers: Readers) -> str | None:
@@ -112,6 +116,16 @@ def _cheaper_inline(node: Node, readers: Readers) -> bool:
     distinct = {Use(sink, tuple(each for each in path if not is_shuffle(each))): n for (sink, path), n in uses.items()}
     times = sum(distinct.values())
     return times <= 1 or (times - 1) * _chain_cost(node) <= _SNAPSHOT_WRITE + times
+
+
+def _is_dearer_off_chip(node: Node, readers: Readers, hardware: Hardware) -> bool:
+    """Whether a GPU would keep a computed tile in main memory, and had better compute it for each reader."""
+    if not (hardware.is_gpu and isinstance(node, Elementwise)):
+        return False
+    uses = readers.uses_of(node.result)
+    if live_size(node.result) * node.result.itemsize <= hardware.shared_bytes or any(path for _, path in uses):
+        return False
+    return len(uses) > 1 and (len(uses) - 1) * _chain_cost(node) <= _MAIN_MEMORY_WRITE and readers.may_inline(node)
 
 
 def _is_broadcast(node: Node) -> bool:

@@ -262,12 +262,12 @@ class Readers:
         for operand in dict.fromkeys(tiles):
             known = self.uses.setdefault(operand, {})
             moves = node.moves(operand)
-            ratio = _live_size(node.result) / _live_size(operand) if moves and isinstance(node, View) else 1.0
+            ratio = live_size(node.result) / live_size(operand) if moves and isinstance(node, View) else 1.0
             for (sink, path), times in uses.items():
                 known[Use(sink, (*path, node) if moves else path)] = times * ratio
 
 
-def _live_size(value: Value) -> int:
+def live_size(value: Value) -> int:
     """A ragged axis counts as one fixed length, so that fusion does not depend on the automatic sizes."""
     total = 1
     for size, length in zip(value.shape, value.lengths, strict=True):

@@ -66,7 +66,7 @@ class Judge(ABC):
         for node, mark in zip(self.graph.nodes, known[0] if known else self._given_marks, strict=True):
             node.fuse = mark
         if known is None:
-            fuse(self.graph, fusions)
+            fuse(self.graph, fusions, self.hardware)
             known = self._fused[fusions] = [node.fuse for node in self.graph.nodes], Readers.marked(self.graph)
         return known[1]
 

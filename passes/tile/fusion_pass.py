@@ -8,6 +8,7 @@ from mlir import ir
 from tilemlir.dialects.tile import attributes
 from tilemlir.passes.analysis.fusion import fuse
 from tilemlir.passes.analysis.graph import Graph
+from tilemlir.passes.analysis.hardware import Hardware
 from tilemlir.passes.analysis.recorded_plan import recorded_plan
 from tilemlir.passes.base import TilePass
 
@@ -24,7 +25,7 @@ class FusionPass(TilePass):
             return
         graph = Graph(function)
         graph.require_sizes()
-        fuse(graph, [self.fusion])
+        fuse(graph, [self.fusion], Hardware.of(function))
         for node in graph.nodes:
             if node.fuse:
                 node.operation.attributes[attributes.FUSE] = ir.StringAttr.get(node.fuse)
