@@ -26,6 +26,8 @@ _GPU_PRODUCT_CLASSES = (1, 16, 32, *_PRODUCT_CLASSES[3:-1], 6144, 8192, 12288, 1
 # Axes before the last two count batches and heads, which are few, and decide whether a GPU has enough programs.
 _LEADING_CLASSES = tuple(1 << power for power in range(len(SIZE_CLASSES)))
 _VARYING_CLASSES = (1, 4, 16, 2048)
+# A GPU's plan for large arrays costs small ones microseconds, and one for small arrays slows large ones severalfold.
+_GPU_VARYING_CLASSES, _GPU_VARYING_VECTORS = (1, 4, 16, 8192), (1, 4, 16, SIZE_CLASSES[-1])
 # On a GPU, what a product's operands are best aligned to. The planner weighs it, and no code relies on it.
 _LINE_BYTES = 128
 
@@ -108,7 +110,9 @@ def derive_properties(
     usual = (_GPU_PRODUCT_CLASSES if widest else _PRODUCT_CLASSES) if trace.multiplies else SIZE_CLASSES
     leading = _LEADING_CLASSES if widest else usual
     if settings.CURRENT.get().sizes_vary:
-        usual = leading = _VARYING_CLASSES
+        are_vectors = all(len(each.shape) < 2 for each in call.arrays.values())
+        on_a_gpu = _GPU_VARYING_VECTORS if are_vectors else _GPU_VARYING_CLASSES
+        usual = leading = on_a_gpu if widest else _VARYING_CLASSES
     properties = []
     for index, size in enumerate((*call.sizes, *scratch_shapes)):
         if isinstance(size, float):
