@@ -15,8 +15,8 @@ class OverlapLaunches(Pass):
     """Begin each kernel with a wait for the one before, as a programmatic dependent launch needs. It takes sm_90.
 
     LLVM and ptxas may move a load of read-only memory above the wait, so the body stands under a branch that they
-    cannot see is always taken. No kernel calls the next one early: that was measured to gain nothing.
-    Tensor maps are parameters, so they are prefetched before the wait.
+    cannot see is always taken. Tensor maps are parameters, so they are prefetched before the wait. Prefetching the
+    first tiles there too, and calling the next kernel early, were measured to gain nothing.
     """
 
     name = "cuda-overlap-launches"

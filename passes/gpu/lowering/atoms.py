@@ -1,6 +1,7 @@
 """`mma` on the matrix instructions of one packet."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial, reduce
 from itertools import product as pairs
 from typing import NamedTuple
 
@@ -8,7 +9,9 @@ from mlir import ir
 
 from tilemlir.dialects import xir
 from tilemlir.hardware.atoms import Atom
+from tilemlir.passes.analysis.nodes import Mma
 from tilemlir.passes.gpu.lowering.evaluator import Evaluator
+from tilemlir.passes.gpu.lowering.sweeps import declare
 from tilemlir.passes.gpu.schedule.forms import ACCESS_BYTES, Operand, Product
 from tilemlir.passes.gpu.schedule.layout import Digit
 from tilemlir.passes.lowering.addressing import Mask
@@ -44,16 +47,47 @@ def on_atoms(ev: Evaluator, product: Product, totals: Elements, held: Elements |
     return add_steps(ev, product, totals, steps_of(ev, product, held))
 
 
+def on_shared_terms(node: Mma, ev: Evaluator, product: Product, totals: Elements, held: Elements | None) -> Elements:
+    """Each of the packets with the same outputs sums a run of the terms, and then adds up all their sums."""
+    emit, sharers, partials, element = ev.emit, product.sharers, product.partials, node.result.element
+    assert sharers and partials
+    own = on_atoms(ev, product, dict.fromkeys(totals, emit.number(0, element)), held)
+    places, region, count = list(totals), ev.buffers[partials].region, len(OUTPUTS)
+    runs = {start * ev.context.lanes: places[start : start + count] for start in range(0, len(places), count)}
+
+    def at(start: int, lanes: int) -> Packet:
+        return emit.lanes(
+            emit.add(emit.add(ev.buffers[partials].start, ev.part([Digit(1, lanes, count)])), index(start)), count
+        )
+
+    ev.hazards.touch(writes=[partials])
+    with emit.vectors_of(count):
+        for start, run in runs.items():
+            ev.memory.write(region, at(start, ev.context.lanes), emit.assemble([own[each] for each in run]), Mask())
+    declare(ev, product.sweep, [node], [partials])
+    add = partial(emit.apply, "arith.addf" if element == "f32" else "arith.addi")
+    sums: Elements = {}
+    with emit.vectors_of(count):
+        for start, run in runs.items():
+            starts = (start + each * sharers.divisor * count for each in range(sharers.radix))
+            parts = [ev.memory.read(region, at(each, sharers.divisor), Mask()) for each in starts]
+            sums.update(
+                zip(run, emit.split(reduce(add, parts, emit.assemble([totals[each] for each in run]))), strict=True)
+            )
+    return sums
+
+
 def steps_of(ev: Evaluator, product: Product, held: Elements | None) -> Iterator[Fragments]:
     """Each step is read when it is asked for."""
     (down, across), atom = product.sweep.layout.spreads, product.atom
     assert atom
-    for k in range(0, product.b.sweep.shape[0], atom.terms):
+    matrices = partial(_matrices, ev, product.sharers)
+    for k in range(0, product.own_terms, atom.terms):
         if held is None:
-            lefts = [_matrices(ev, product.a, down.digits, row, k) for row in down.offsets[::2]]
+            lefts = [matrices(product.a, down.digits, row, k) for row in down.offsets[::2]]
         else:
             lefts = [fragment(ev, words_of_a(held, row, k, atom)) for row in down.offsets[::2]]
-        yield Fragments(lefts, [_matrices(ev, product.b, across.digits, each, k) for each in across.offsets[::4]])
+        yield Fragments(lefts, [matrices(product.b, across.digits, each, k) for each in across.offsets[::4]])
 
 
 def add_steps(ev: Evaluator, product: Product, totals: Elements, steps: Iterable[Fragments]) -> Elements:
@@ -123,7 +157,9 @@ def _pair(ev: Evaluator, operand: Operand, digits: Sequence[Digit], outer: int, 
         return emit.split(ev.memory.read(buffer.region, offset, Mask()))
 
 
-def _matrices(ev: Evaluator, operand: Operand, digits: Sequence[Digit], outer: int, k: int) -> ir.Value:
+def _matrices(
+    ev: Evaluator, sharers: Digit | None, operand: Operand, digits: Sequence[Digit], outer: int, k: int
+) -> ir.Value:
     """The fragments of 16 rows or columns and one step of terms, which for A go down first and for B along k first."""
     emit, snapshot = ev.emit, operand.snapshot
     assert snapshot and snapshot.minor is not None
@@ -136,6 +172,7 @@ def _matrices(ev: Evaluator, operand: Operand, digits: Sequence[Digit], outer: i
         for axis, divisor in enumerate((8, 16))
     ]
     spreads[1 - operand.k_axis] += _of_packet(ev, digits)
+    spreads[operand.k_axis] += filter(None, [sharers])
     spreads[1 - operand.minor].append(Digit(1, 8, 1))
     starts, buffer = (outer, k) if operand.k_axis else (k, outer), ev.buffers[snapshot]
     position = [emit.add(ev.part(each), index(start)) for each, start in zip(spreads, starts, strict=True)]

@@ -6,7 +6,7 @@ from functools import partial
 from tilemlir.dialects import xir
 from tilemlir.passes.analysis.nodes import Mma
 from tilemlir.passes.gpu.lowering import mbarriers, operands, wgmma
-from tilemlir.passes.gpu.lowering.atoms import Elements, fragment, on_atoms, on_squares
+from tilemlir.passes.gpu.lowering.atoms import Elements, fragment, on_atoms, on_shared_terms, on_squares
 from tilemlir.passes.gpu.lowering.evaluator import Evaluator, lanes_of
 from tilemlir.passes.gpu.lowering.sweeps import Carries, Visit, declare, sweep_over
 from tilemlir.passes.gpu.schedule.forms import Operand, Product
@@ -38,14 +38,17 @@ def multiply(ev: Evaluator, node: Mma, product: Product, instruction: Instructio
             return
         if not is_early:
             mbarriers.acquire(ev, node)
-        usual: Instruction = (
-            partial(wgmma.multiply, node) if product.is_wgmma else on_squares if product.is_on_squares else on_atoms
-        )
-        totals = (instruction or usual)(ev, product, elements_of(visit, seeds), held)
+        totals = (instruction or _instruction(node, product))(ev, product, elements_of(visit, seeds), held)
         visit.define(node.result, packets_of(visit, totals))
 
     sweep_over(ev, product.sweep, block)
     ev.start_copies()
+
+
+def _instruction(node: Mma, product: Product) -> Instruction:
+    if product.is_wgmma or product.sharers:
+        return partial(wgmma.multiply if product.is_wgmma else on_shared_terms, node)
+    return on_squares if product.is_on_squares else on_atoms
 
 
 def elements_of(visit: Visit, packets: Sequence[Packet]) -> Elements:

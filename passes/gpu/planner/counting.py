@@ -336,11 +336,10 @@ class BlockCounter:
                     work.gathered_accesses += terms * reads
                     work.dependent_steps += terms / FMA_RUN
             return
-        steps = (
-            times * product.b.sweep.shape[0] * product.atom.bits / 256
-            if not product.is_on_squares
-            else times * product.b.sweep.shape[0] / 16
-        )
+        steps = times * product.own_terms * (1 / 16 if product.is_on_squares else product.atom.bits / 256)
+        if product.sharers:
+            work.barriers += 2 * times
+            work.snapshot_reads += times * (1 + product.sharers.radix) * layout.elements / 4
         if product.is_wgmma:
             work.group_steps += steps * layout.elements / 4
             work.arithmetic += times * layout.elements * product.promotions(node)

@@ -31,6 +31,8 @@ _WITH_PRODUCTS = (
 _WITH_MORE_ROWS = (128, 256, 64, 256, 3)
 # Several products in a trip, as attention and its gradient have, may leave registers only for short steps.
 _WITH_MANY_PRODUCTS = (128, 128, 64, 256, 3)
+# With few rows, many narrow programs fill the GPU with no split, if they fetch far ahead.
+_WITH_FEW_ROWS = (16, 16, 256, 128, 6)
 # Those to start from where operands pass through registers, and shared memory is small.
 _WITH_PLAIN_PRODUCTS = (
     (256, 128, 32, 256, 1),
@@ -71,7 +73,8 @@ class GpuSpace(Space):
             return _WITH_PLAIN_PRODUCTS
         is_tall = any(is_computed_operand(each.operands[1]) or each.a.element[:2] == "f8" for each in self.products)
         are_many = max(Counter(each.block for each in self.products).values()) > 1
-        extras = {_WITH_MORE_ROWS: is_tall, _WITH_MANY_PRODUCTS: are_many}
+        is_thin = any(self.largest[size] <= _WITH_FEW_ROWS[1] for sizes in self._parallel_sizes for size in sizes[:-1])
+        extras = {_WITH_MORE_ROWS: is_tall, _WITH_MANY_PRODUCTS: are_many, _WITH_FEW_ROWS: is_thin}
         return (*_WITH_PRODUCTS, *(shape for shape, suits in extras.items() if suits))
 
     def _start_from(self, last: int, others: int, serial: int, lanes: int, stages: int) -> Plan:

@@ -10,7 +10,7 @@ from tilemlir.hardware.atoms import Atom
 from tilemlir.passes.analysis.expression import Expression
 from tilemlir.passes.analysis.nodes import ELEMENT_BYTES, Block, Load, Node, Value, splat_of
 from tilemlir.passes.analysis.sizes import round_up
-from tilemlir.passes.gpu.schedule.layout import Layout
+from tilemlir.passes.gpu.schedule.layout import Digit, Layout
 
 ACCESS_BYTES = 16
 """The widest access of one lane."""
@@ -267,6 +267,15 @@ class Product:
     """Over the outputs. It reads the seed."""
     a: Operand
     b: Operand
+    sharers: Digit | None = None
+    """The packets that have the same outputs, if each multiplies a run of the terms. Its stride is that run."""
+    partials: Snapshot | None = None
+    """Where their sums meet."""
+
+    @property
+    def own_terms(self) -> int:
+        """Those that one packet multiplies."""
+        return self.sharers.stride if self.sharers else self.b.sweep.shape[0]
 
     @property
     def is_wgmma(self) -> bool:

@@ -50,7 +50,7 @@ def _plan(context: Context, loop: For, steps: Mapping[Node, Step], registers: in
     if not products or any(node.block is not loop.body for node in inside):
         return None
     (first, _), (last, product) = products[0], products[-1]
-    if last.result.users != loop.body.nodes[-1:] or loop.body.yields.count(last.result) != 1:
+    if product.sharers or last.result.users != loop.body.nodes[-1:] or loop.body.yields.count(last.result) != 1:
         return None
     number, homes = loop.body.yields.index(last.result), context.homes
     tiles = carry, result, _ = loop.carries[number], loop.results[number], last.result

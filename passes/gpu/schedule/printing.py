@@ -84,6 +84,8 @@ class GpuPrinter(Printer):
         yield f"atom {atom.name} {atom.operand}" if atom else "on FMAs"
         yield _sweep(product.sweep)
         yield from (f"{name}: {self._operand(each)}" for name, each in (("A", product.a), ("B", product.b)))
+        if product.sharers and product.partials:
+            yield f"{product.sharers.radix} warps share the terms: {self._snapshot(product.partials)}"
 
     def _operand(self, operand: Operand) -> str:
         if operand.snapshot is None:

@@ -9,10 +9,11 @@ from tilemlir.passes.analysis.sizes import round_up
 from tilemlir.passes.gpu.schedule.accesses import Reading
 from tilemlir.passes.gpu.schedule.context import Context
 from tilemlir.passes.gpu.schedule.forms import ACCESS_BYTES, Operand, Product, Snapshot, Step, Sweep, Unit
-from tilemlir.passes.gpu.schedule.layout import Layout, blocked, terms_of_a
+from tilemlir.passes.gpu.schedule.layout import Digit, Layout, blocked, terms_of_a
 
 # The most registers in which a thread holds an A that it has computed.
 _MOST_HELD_WORDS = 64
+_FEWEST_SHARED_STEPS = 16
 
 
 def plan_product(context: Context, node: Mma, steps: Mapping[Node, Step]) -> Product:
@@ -23,7 +24,21 @@ def plan_product(context: Context, node: Mma, steps: Mapping[Node, Step]) -> Pro
         if operand.snapshot and not operand.is_placed:
             _hoist(context, node, operand, steps)
     outputs = context.sweep(node.shape, node.lengths[:-1], _reading(node.accumulator), unit.layout)
-    return Product(unit.atom, outputs, a, b)
+    product = Product(unit.atom, outputs, a, b)
+    if sharers := _sharers(context, product):
+        partials = Snapshot(node.result.element, (1,), 0, unit.layout.elements * context.lanes, must_be_shared=True)
+        product.sharers, product.partials = sharers, context.allocate(partials)
+    return product
+
+
+def _sharers(context: Context, product: Product) -> Digit | None:
+    """With too few outputs for all packets, the spare ones would only repeat the others' reads of shared memory."""
+    atom, layout, terms = product.atom, product.sweep.layout, product.own_terms
+    if not atom or atom.op != "xir.mma" or context.graph.precise or not product.a.snapshot:
+        return None
+    count = context.lanes // (used := layout.used_bits + 1)
+    is_worth_it = count > 1 and terms >= _FEWEST_SHARED_STEPS * atom.terms and context.hardware.async_copies
+    return Digit(used, count, terms // count) if is_worth_it and terms % (count * atom.terms) == 0 else None
 
 
 def _reading(value: Value) -> Expression:

@@ -79,3 +79,12 @@ def scaled(a, b, c, scales):
 # CHECK-NEXT: -> %{{.*}} f32[256, 1]
 # CHECK: mma ->
 show("scales are loaded before the product", scaled, *quarters, tm.empty((4096, 32)), tile_sizes=(256, 128))
+
+# CHECK-LABEL: == warps with no outputs of their own share the terms
+# CHECK: atom mma.sync f16
+# CHECK: 4 warps share the terms
+show("warps with no outputs of their own share the terms", matmul, *halves, tile_sizes=(16, 16, 256), local_lanes=128)
+
+# CHECK-LABEL: == but not a few
+# CHECK-NOT: share the terms
+show("but not a few", matmul, *halves, tile_sizes=(16, 16, 64), local_lanes=128)

@@ -95,6 +95,13 @@ def test_products_on_fmas_are_pipelined(launch, orders):
     assert_close(c.array, f64(a) @ f64(b), 1e-6)
 
 
+@pytest.mark.parametrize(("sizes", "sharers"), [((16, 16, 256), 4), ((5, 32, 256), 2)])
+def test_spare_warps_share_the_terms(launch, sizes, sharers):
+    a, b, c = halves(21, 616), halves(616, 40, seed=1), output((21, 40))
+    launch(matmul, NARROW, sizes, a, in_order(b, "F"), c, has=[f"{sharers} warps share the terms"])
+    assert_close(c.array, f64(a) @ f64(b))
+
+
 def test_warpgroups_share_the_columns_of_few_rows(launch):
     a, b, c = halves(70, 72), halves(72, 264, seed=1), output((70, 264))
     for order in "CF":
