@@ -6,7 +6,7 @@ from typing import Any
 import tilemlir as tm
 from tilemlir.ops._calling import broadcast, floats, op
 from tilemlir.ops._matmul import accumulator_of, multiply
-from tilemlir.ops._online_softmax import Queries, attend, in_splits
+from tilemlir.ops._online_softmax import Queries, attend, in_splits, rows_of_a_program
 from tilemlir.ops._scoring import FEW_QUERIES, checked_scoring, group_size, produce_attention, row_tile, stacked_heads
 from tilemlir.runtime.array import refusal
 from tilemlir.runtime.arrays import describe
@@ -42,7 +42,7 @@ def _attention(q: Any, k: Any, v: Any, mask: Any, out: Any, lse: Any, scoring: A
         attend(asked, keys, int(v.shape[-1]), (q.dtype, dtype), scoring, splits, finish)
 
     for *batch, first, rows in tm.parallel(
-        (*(k if stacks else q).shape[:-2], tm.tiles(queries * stacked, None if tile is None else int(tile)))
+        (*(k if stacks else q).shape[:-2], tm.tiles(queries * stacked, rows_of_a_program(tile, splits)))
     ):
         work(batch, first, rows)
 

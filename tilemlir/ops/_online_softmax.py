@@ -11,7 +11,8 @@ from tilemlir.ops._scoring import Scoring, kept_keys, key_bounds, masked, only_k
 from tilemlir.runtime import allocation
 from tilemlir.runtime.arrays import describe
 
-_SPLIT = 2048
+_SPLIT = 1024
+_MERGED_AT_ONCE = 4
 _FEW_PROGRAMS, _MOST_SPLIT_SUMS = 48, 1 << 24
 _LOG2E = 1 / math.log(2)
 # A sum with this is an integer, whose low bits are the exponent field of 2 to the other term.
@@ -48,14 +49,17 @@ def attend(queries: Queries, keys: Any, width: int, dtypes: Any, scoring: Any, s
         return _sums(queries, low, tm.minimum(stop, (split + 1) * _SPLIT), width, dtypes, scoring)
 
     def stored(split: Any) -> Any:
-        return [each[split, *queries.place, ...] for each in splits[:3]]
+        parts = zip(splits, (-math.inf, 0, 0), strict=False)
+        return [tm.where(split * _SPLIT < stop, each[split, *queries.place, ...], nothing) for each, nothing in parts]
 
     if not scoring.is_native or splits is False:
         sums = _sums(queries, start, stop, width, dtypes, scoring)
         finish(*_finished(sums, queries.head, scoring))
     elif splits is None or splits[-1]:
-        nothing, of_split = _nothing(queries.rows, width, dtypes[1]), summed if splits is None else stored
-        sums = _merged(nothing, of_split, start // _SPLIT, tm.cdiv(stop, _SPLIT))
+        of_split, at_once = (summed, 1) if splits is None else (stored, _MERGED_AT_ONCE)
+        sums = _merged(
+            _nothing(queries.rows, width, dtypes[1]), of_split, start // _SPLIT, tm.cdiv(stop, _SPLIT), at_once
+        )
         finish(*_finished(sums, queries.head, scoring))
     else:
         for split in tm.parallel(splits[0].shape[0]):
@@ -76,6 +80,11 @@ def in_splits(
     sums = [allocation.allocate(out, each, dtype) for each in (shape[:-1], shape[:-1], shape)]
     for merges in (False, True):
         launch((*sums, merges))
+
+
+def rows_of_a_program(tile: Any, splits: Any) -> int | None:
+    """The size of a kernel's tiles of queries. A merge has no product, so each row can have a program."""
+    return 1 if splits and splits[-1] else None if tile is None else int(tile)
 
 
 @tm.function
@@ -105,14 +114,15 @@ def _nothing(rows: Any, width: int, dtype: tm.DType) -> tuple[Any, Any, Any]:
 
 
 @tm.function
-def _merged(nothing: Any, of_split: Any, first: Any, end: Any) -> Any:
+def _merged(nothing: Any, of_split: Any, first: Any, end: Any, at_once: int) -> Any:
+    """A trip asks for several splits `at_once`, so that their loads overlap. One past the end changes no bit."""
     top, total, result = nothing
-    for step in tm.serial(end - first):
-        own_top, own_total, own_result = of_split(first + step)
-        previous, top = top, tm.maximum(top, own_top)
-        fading, share = tm.exp(previous - _finite(top)), tm.exp(own_top - _finite(top))
-        total = tm.fma(own_total, share, total * fading)
-        result = tm.fma(own_result, share[:, None], result * fading[:, None])
+    for step in tm.serial(tm.cdiv(end - first, at_once)):
+        for own_top, own_total, own_result in [of_split(first + step * at_once + each) for each in range(at_once)]:
+            previous, top = top, tm.maximum(top, own_top)
+            fading, share = tm.exp(previous - _finite(top)), tm.exp(own_top - _finite(top))
+            total = tm.fma(own_total, share, total * fading)
+            result = tm.fma(own_result, share[:, None], result * fading[:, None])
     return top, total, result
 
 

@@ -18,7 +18,7 @@ from tilemlir.ops._calling import (
     runs_on_a_gpu,
 )
 from tilemlir.ops._matmul import accumulator_of, multiply
-from tilemlir.ops._online_softmax import Queries, attend, in_splits
+from tilemlir.ops._online_softmax import Queries, attend, in_splits, rows_of_a_program
 from tilemlir.ops._scoring import FEW_QUERIES, checked_scoring, group_size, produce_attention, row_tile, stacked_heads
 from tilemlir.ops._segments import clipped, count_segments, settled_offsets, typical_length
 from tilemlir.runtime import arrays
@@ -37,17 +37,18 @@ def _sequences(q_offsets: Any, tokens: int, count: int, group: int, out: Any, ls
 
 
 @tm.function
-def _each_tile(q: Any, sequences: Any, shared_heads: Any, group: Any, work: Any) -> None:
+def _each_tile(q: Any, sequences: Any, shared_heads: Any, group: Any, work: Any, splits: Any = None) -> None:
     """Calls `work` for each tile of queries, with its sequence, shared head, rows, tokens, heads and queries' places.
 
     Those are as `attend` takes them, but count from the sequence's end. With no `sequences`, each has one query.
     """
     if sequences is None:
-        for s, shared, rows in tm.parallel(q.shape[0], shared_heads, tm.tiles(int(group))):
+        tile = rows_of_a_program(row_tile(int(group)), splits)
+        for s, shared, rows in tm.parallel(q.shape[0], shared_heads, tm.tiles(int(group), tile)):
             work(s, shared, rows, s, rows + shared * int(group), (-1, tm.full((rows,), -1, tm.i64), 0))
         return
     offsets, typical, stacks, tile = sequences
-    stacked, tile = int(group) if stacks else 1, None if tile is None else int(tile)
+    stacked, tile = int(group) if stacks else 1, rows_of_a_program(tile, splits)
     domains = offsets.shape[0] - 1, shared_heads if stacks else q.shape[1]
 
     def tile_of(s: Any, first: Any, rows: Any, start: Any, count: Any) -> None:
@@ -161,7 +162,7 @@ def _paged(
         asked = Queries(rows, head, (token, head), [each + keys for each in places], read)
         attend(asked, keys, width, (q.dtype, dtype), scaled, splits, _storing(outputs, token, head, of_head(v_scale)))
 
-    _each_tile(q, sequences, k.shape[2], group, work)
+    _each_tile(q, sequences, k.shape[2], group, work, splits)
 
 
 @op
