@@ -53,6 +53,8 @@ class Decoder:
         self._host_rows, self._rows = (_Rows.within(each, count, pages) for each in (self._host_words, self._words))
         self._recent, self._seeds = network.empty(count, MOST_STEPS, dtype=tm.i32), network.empty(count, dtype=tm.i64)
         self._steps: Table[object, tm.Graph] = Table(_MOST_SAMPLINGS)
+        self._begun: object = None
+        """The graph, the texts and the lengths of a step that was started early."""
         ids, positions, slots = (network.empty(count, dtype=tm.i32) for _ in range(3))
         with tm.Graph() as self._predict:
             kernels.last_tokens(rows := self._rows, ids, positions, slots, self._seeds, PAGE_SIZE)
@@ -78,20 +80,37 @@ class Decoder:
         return step
 
     def run(
-        self, texts: Sequence[tuple[Text, int] | None], samplings: tuple[Sampling, ...], steps: int
+        self, texts: Sequence[tuple[Text, int] | None], samplings: tuple[Sampling, ...], steps: int, goes_on: bool
     ) -> list[list[int]]:
-        """The tokens that follow each text. It comes with its stream of random numbers, and None is an idle row."""
+        """The tokens that follow each text. It comes with its stream of random numbers, and None is an idle row.
+
+        With `goes_on` it starts one more step, which keeps a GPU busy until the next call for the same texts.
+        """
         rows, graph = self._host_rows, self._steps.get(samplings) or self._steps.add(samplings, self._step(samplings))
+        lengths = [len(each[0].tokens) if each else None for each in texts]
+        has_begun, self._begun = self._begun == (graph, list(texts), lengths), None
+        table = rows.table.copy()
+        self._describe(texts)
+        if not has_begun:
+            self._words[...] = self._host_words
+        elif not np.array_equal(table, rows.table):
+            self._rows.table[...] = rows.table
+        for _ in range(steps - has_begun):
+            graph()
+        recents = on_host(self._recent)
+        if goes_on:
+            graph()
+            self._begun = graph, list(texts), [each and each + steps for each in lengths]
+        return [
+            [recent[(length + step) % MOST_STEPS] for step in range(steps)]
+            for recent, length in zip(recents.tolist(), rows.lengths.tolist(), strict=True)
+        ]
+
+    def _describe(self, texts: Sequence[tuple[Text, int] | None]) -> None:
+        rows = self._host_rows
         rows.table[...], rows.lengths[...] = -1, 1
         for row, each in enumerate(texts):
             if each is not None:
                 text, stream = each
                 rows.text[row, : len(text.tokens)], rows.table[row, : len(text.pages)] = text.tokens, text.pages
                 rows.lengths[row], rows.streams[row] = len(text.tokens), divmod(stream, 1 << 31)
-        self._words[...] = self._host_words
-        for _ in range(steps):
-            graph()
-        return [
-            [recent[(length + step) % MOST_STEPS] for step in range(steps)]
-            for recent, length in zip(on_host(self._recent).tolist(), rows.lengths.tolist(), strict=True)
-        ]

@@ -172,11 +172,12 @@ class Engine:
         # The first token comes alone, so that it comes soon.
         is_eager = is_on_host(self._network.target) or any(each.is_new for each in live)
         steps = min(1 if is_eager else MOST_STEPS, *(each.left for each in live))
-        self._pages.reserve((each, len(each.tokens) + steps - 1) for each in live)
+        goes_on = not is_eager and all(each.left > steps for each in live)
+        self._pages.reserve((each, len(each.tokens) + steps - 1 + goes_on) for each in live)
         key = len(rows), (pages := _table_pages(live)), settings.CURRENT.get()
         decoder = self._decoders.get(key) or self._decoders.add(key, Decoder(self._network, len(rows), pages))
         texts = [(each, each.stream) if each.left else None for each in rows]
-        return decoder.run(texts, tuple(each.sampling for each in rows), steps)
+        return decoder.run(texts, tuple(each.sampling for each in rows), steps, goes_on)
 
 
 def _resize(network: Network, decoders: Table[object, Decoder], pages: int) -> None:

@@ -60,11 +60,26 @@ def rotate_and_cache(qkv: Any, gains: Any, turns: Any, slots: Any, cache: Any, o
         out[row, :, :half], out[row, :, half:] = turned(q, gains[0])
 
 
+def _gated(gates: Any, ups: Any, is_gelu: bool) -> Any:
+    v = gates.astype(tm.f32)
+    return v * tm.sigmoid(math.sqrt(8 / math.pi) * (v + 0.044715 * v**3) if is_gelu else v) * ups
+
+
 @tm.kernel
 def gate(gates: Any, ups: Any, out: Any, is_gelu: bool) -> None:
     for m, n in tm.parallel(tm.tiles(out.shape[0]), tm.tiles(out.shape[1])):
-        v = gates[m, n].astype(tm.f32)
-        out[m, n] = v * tm.sigmoid(math.sqrt(8 / math.pi) * (v + 0.044715 * v**3) if is_gelu else v) * ups[m, n]
+        out[m, n] = _gated(gates[m, n], ups[m, n], is_gelu)
+
+
+@tm.kernel
+def project_and_gate(x: Any, of_gates: Any, of_ups: Any, out: Any, is_gelu: bool) -> None:
+    """As two products and `gate`, with the same roundings."""
+    for m, n in tm.parallel(tm.tiles(out.shape[0]), tm.tiles(out.shape[1])):
+        gates = ups = tm.zeros((m, n), tm.f32)
+        for k in tm.pipeline(tm.tiles(x.shape[1])):
+            rows = x[m, k]
+            gates, ups = tm.mma(rows, of_gates[n, k].T, gates), tm.mma(rows, of_ups[n, k].T, ups)
+        out[m, n] = _gated(gates.astype(out.dtype), ups.astype(out.dtype), is_gelu)
 
 
 @tm.kernel

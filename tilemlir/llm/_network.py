@@ -100,9 +100,18 @@ class Network:
             stacks, activations = (mlp.gate_up, mlp.down), self._activations(mlp.gate_up, mlp.down)
             ops.moe(now.normalised, *stacks, now.experts, now.shares, activations=activations, out=now.update)
         else:
-            self._project(now.normalised, mlp.gate_up, now.both)
-            kernels.gate(*now.halves, now.gated, self.config.is_gemma)
+            self._gate(mlp.gate_up, now)
             self._project(now.gated, mlp.down, now.update)
+
+    def _gate(self, projection: Projection, now: "_Activations") -> None:
+        """On a GPU, one launch saves a trip through memory, or for few rows the time to start another."""
+        (weight, bias, _), hidden, is_gelu = projection[0], self.config.hidden, self.config.is_gemma
+        is_plain = len(projection) == 1 and bias is None and not isinstance(weight, quant.Weight)
+        if is_plain and not is_on_host(self.target) and weight.dtype == self.dtype:
+            kernels.project_and_gate(now.normalised, weight[:hidden], weight[hidden:], now.gated, is_gelu)
+        else:
+            self._project(now.normalised, projection, now.both)
+            kernels.gate(*now.halves, now.gated, is_gelu)
 
     def _project(self, x: Any, projection: Projection, out: Any) -> None:
         for weight, bias, outputs in projection:

@@ -115,6 +115,20 @@ def test_pages_that_were_given_away_are_not_found_again(folder, monkeypatch):
     assert model._engine._pages.count == 4
 
 
+@pytest.mark.behaviour
+def test_a_step_that_is_started_early_changes_no_token(model, monkeypatch):
+    monkeypatch.setattr(_engine, "is_on_host", lambda _: True)
+    expected = model.generate(PROMPTS[:2], 22)
+    monkeypatch.setattr(_engine, "is_on_host", lambda _: False)
+    assert model.generate(PROMPTS[:2], 22) == expected
+    # Each of these finds the step that the other has started, and the third one that of an abandoned copy of it.
+    first, second = (model.stream(each, 22) for each in PROMPTS[:2])
+    assert list(itertools.islice(zip(first, second, strict=True), 9)) == list(zip(*expected, strict=True))[:9]
+    assert list(first) == expected[0][9:] and model.generate(PROMPTS[1], 22) == expected[1]
+    end = expected[0][6]
+    assert model.generate(PROMPTS[:2], 22, stop=end) == [each[: [*each, end].index(end)] for each in expected]
+
+
 def test_streams_may_be_read_in_turn_abandoned_or_run_on_threads(model):
     expected = model.generate(PROMPTS, 30)
     assert list(zip(*(model.stream(each, 30) for each in PROMPTS), strict=True)) == list(zip(*expected, strict=True))
