@@ -99,7 +99,7 @@ class Campaign:
             self.counts["with pins"] += case.plan != tm.Plan()
             self.counts["with pins refused, run unpinned"] += not outcome.plan_was_legal
             self.counts["refused"] += outcome.was_refused
-            if self.counts["programs"] % 1000 == 0:
+            if self.counts["programs"] % 200 == 0:
                 print(self, flush=True)
 
 
