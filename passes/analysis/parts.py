@@ -61,7 +61,8 @@ def sources(value: Value, cut: Cut | None, anchor: Node) -> list[Part] | None:
     """What a part is computed from. None where it can only be picked out of the whole tile."""
     node = value.node or value.block.owner
     if isinstance(node, For | If):
-        return None if node.holds(anchor) or _has_effects(node) else _of_control(node, value, cut)
+        is_before_nest = cut is not None and node.root is not anchor.root
+        return None if node.holds(anchor) or _has_effects(node) or is_before_nest else _of_control(node, value, cut)
     if value.node is None or node is None or node.has_effect or (cuts := operand_cuts(node, cut)) is None:
         return None
     inner = [each for block in node.blocks for op in block.nodes for each in op.operands if each.block is not block]

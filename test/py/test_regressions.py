@@ -226,3 +226,17 @@ def test_hoppers_sums_of_fp8_outside_every_nest():
     a = np.arange(9, dtype=np.float32).reshape(3, 3)
     with tm.reproducible(mma="hopper"):
         assert_same(run(kernel, a.astype(tm.f8e4m3.numpy), output((3, 3))), a @ a)
+
+
+@pytest.mark.filterwarnings("ignore::tilemlir.PerformanceWarning")
+def test_pieces_of_a_nest_take_a_tile_from_a_loop_before_the_nest():
+    @tm.kernel
+    def kernel(x, factors, out):
+        total = tm.zeros((int(x.shape[0]),))
+        for k in tm.serial(factors.shape[0]):
+            total += x[:] * factors[k]
+        for i in tm.parallel(out.shape[0]):
+            out[i, :] = total * 2
+
+    x = np.arange(1 << 17, dtype=np.float32)
+    assert_same(run(kernel, x, np.float32([1, 2]), output((1, x.size))), 6 * x[None])
