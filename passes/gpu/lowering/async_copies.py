@@ -25,6 +25,8 @@ class _Piece(NamedTuple):
     target: Packet
     size: Packet
     exists: Packet
+    skipped: Packet
+    """The elements before its row's start, which become zeros too. An aligned piece has none."""
 
 
 class Copier:
@@ -111,10 +113,22 @@ class Copier:
         """Whether the tile has its full size and no end cuts a piece. Copies then need a third of the instructions."""
         ev, emit, load, route = self.ev, self.emit, pipelined.node, pipelined.route
         lengths = zip(map(ev.length, load.shape, load.lengths), self._lengths(load, True), strict=True)
-        ends, along = [self._limits(pipelined, True)[route.minor]], route.array_axes[0]
-        ends += [ev.arrays[load.array].extents[along]] * (not load.subscript.in_bounds[along])
+        ends, along, tests = [self._limits(pipelined, True)[route.minor]], route.array_axes[0], []
+        extent = ev.arrays[load.array].extents[along]
+        if route.is_aligned:
+            ends += [extent] * (not load.subscript.in_bounds[along])
+        elif not load.subscript.in_bounds[along]:
+            start = self._first_column(load, along)
+            tests = [
+                emit.compare("ult", each, extent) for each in (start, emit.add(start, emit.subtract(ends[0], ONE)))
+            ]
         pairs = [*lengths, *((emit.both(each, index(route.piece - 1)), ZERO) for each in ends)]
-        return reduce(emit.both, (emit.compare("eq", *each) for each in pairs))
+        return reduce(emit.both, (*tests, *(emit.compare("eq", *each) for each in pairs)))
+
+    def _first_column(self, load: Load, along: int) -> Packet:
+        """Where all rows of a tile start along the array's contiguous axis. -1 if they may differ."""
+        start = load.indices[along]
+        return index(-1) if start.shape else self.ev.scalar(start)
 
     def _lengths(self, load: Load, is_whole: bool) -> list[Packet]:
         lengths = zip(map(self.ev.length, load.shape, load.lengths), map(index, load.shape), strict=True)
@@ -150,14 +164,18 @@ class Copier:
         )
         offsets = tuple(each if isinstance(each, int) else each[0] for each in spot.offsets)
         inside = Mask(guard=visit.below(Spot(position, offsets), dict(enumerate(limits))).guard)
-        source, _, mask = ev.address(load, position, inside)
-        count = index(route.piece)
+        count, skipped = index(route.piece), ZERO
         if not is_whole:
             count = emit.minimum(count, emit.subtract(limits[minor], first[minor]))
         if not is_whole and not load.subscript.in_bounds[along]:
-            left = emit.subtract(ev.arrays[load.array].extents[along], ev.coordinates(load, position, inside)[along])
-            count = emit.minimum(count, left)
-        return _Piece(source, ev.buffers[pipelined.snapshot].offset(first), count, emit.both(mask.guard, exists))
+            column = ev.coordinates(load, position, inside)[along]
+            count = emit.minimum(count, emit.subtract(ev.arrays[load.array].extents[along], column))
+            if not route.is_aligned and not emit.is_natural(column):
+                skipped = emit.subtract(ZERO, emit.minimum(emit.maximum(column, index(1 - route.piece)), ZERO))
+        position = tuple(emit.add(each, skipped) if axis == minor else each for axis, each in enumerate(position))
+        source, _, mask = ev.address(load, position, inside)
+        target = ev.buffers[pipelined.snapshot].offset(first)
+        return _Piece(emit.subtract(source, skipped), target, count, emit.both(mask.guard, exists), skipped)
 
     def _asynchronous(self, pipelined: PipelinedLoad, piece: _Piece) -> _Copy:
         ev, emit, size = self.ev, self.emit, pipelined.node.result.itemsize
@@ -177,8 +195,12 @@ class Copier:
             numbers, count = tuple(range(width)), emit.narrow_index(piece.size)
             mask = Mask(guard=piece.exists)._replace(edge=emit.compare("slt", Packet("i32", None, numbers), count))
             ev.memory.limits[mask.edge] = count, numbers
+            if piece.skipped != ZERO:
+                mask = mask.where(
+                    emit, emit.compare("sge", Packet("i32", None, numbers), emit.narrow_index(piece.skipped))
+                )
             packet = ev.memory.read(ev.region(pipelined.node), emit.lanes(piece.source, width), mask)
-            packet = emit.select(mask.edge, packet, emit.number(0, packet.element))
+            packet = emit.select(emit.both(mask.edge, mask.valid), packet, emit.number(0, packet.element))
 
         def write() -> list[Packet]:
             with emit.vectors_of(width):

@@ -64,7 +64,10 @@ def _compare(kernel, buffers, arguments, *, target, plan, threads, tiny_caches, 
         raise InvalidProgram(str(error)) from error
     tm.set_num_threads(threads)
     try:
-        with _tiny_caches() if tiny_caches else nullcontext(), _tiny_limits() if tiny_limits else nullcontext():
+        with (
+            _tiny_caches() if tiny_caches else nullcontext(),
+            _tiny_limits(reproducible) if tiny_limits else nullcontext(),
+        ):
             check(kernel.using(plan))
     except tm.PlanError:
         if plan == tm.Plan():
@@ -83,11 +86,12 @@ def _tiny_caches():
 
 
 @contextmanager
-def _tiny_limits():
+def _tiny_limits(reproducible=False):
     """Have small tiles cut as oversized ones are, shallow products as deep ones, and short rows as long ones."""
+    trip = 128 if reproducible else 32  # Hopper's sums of fp8 start afresh in each, so a shorter one rounds otherwise.
     with (
         mock.patch.multiple(cut_programs, _LIMITS_OF_A_GPU=(96, 48), _LIMITS_OF_A_CPU=(96, 48), _ATOM_ROWS=8),
-        mock.patch.multiple(shape_products, _DEEPEST_BYTES=40, _TRIP_BYTES=32),
+        mock.patch.multiple(shape_products, _DEEPEST_BYTES=trip + 8, _TRIP_BYTES=trip),
         mock.patch.multiple(reductions, _MOST_LEAVES_WRITTEN=16),
         mock.patch.multiple(thin_products, _LEAST_SLICED_BYTES=32),
         mock.patch.multiple(split_rows, _SHORTEST_PIECE=8, _piece_for=lambda *_: 8, _passes=lambda _: 0),

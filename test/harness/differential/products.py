@@ -22,9 +22,12 @@ def _factor(w, dtype, axes):
     order = (1, 0) if w.chance(0.4) else (0, 1)
     stored = tuple(axes[place] for place in order)
     family = w.array(dtype, [w.extent_for(axis) for axis in stored], "input", "finite" if w.reproducible else "small")
+    shifts = [w.pick(-8, -3, -1, 1, 5, 8) if w.chance(0.1) else 0 for _ in stored]
     entries = [
-        axis.name + " + 0" * (extent < axis.extent) if isinstance(axis, Domain) else f"tm.arange({axis})"
-        for axis, extent in zip(stored, family.shape, strict=True)
+        axis.name + f" + {shift}" * bool(shift or extent < axis.extent)
+        if isinstance(axis, Domain)
+        else f"tm.arange({axis})"
+        for axis, extent, shift in zip(stored, family.shape, shifts, strict=True)
     ]
     entries = [
         ":" if axis == extent else text for axis, extent, text in zip(stored, family.shape, entries, strict=True)

@@ -102,6 +102,22 @@ def test_spare_warps_share_the_terms(launch, sizes, sharers):
     assert_close(c.array, f64(a) @ f64(b))
 
 
+@tm.kernel
+def shifted(a, b, c, shift):
+    for m, n in tm.parallel(tm.tiles(c.shape[0]), tm.tiles(c.shape[1])):
+        total = tm.zeros((m, n))
+        for k in tm.pipeline(tm.tiles(b.shape[0])):
+            total = tm.mma(a[m, k + shift], b[k, n], total)
+        c[m, n] = total
+
+
+def test_a_piece_of_a_shifted_operand_may_hang_over_either_end_of_its_row(launch):
+    a, b, c = halves(21, 128), halves(128, 40, seed=1), output((21, 40))
+    for shift in (-11, -1, 1):
+        launch(shifted, NARROW, (32, 64, 32), a, b, c, shift, has=["a by shifts in registers"])
+        assert_close(c.array, np.pad(f64(a), ((0, 0), (16, 16)))[:, 16 + shift : 144 + shift] @ f64(b))
+
+
 def test_warpgroups_share_the_columns_of_few_rows(launch):
     a, b, c = halves(70, 72), halves(72, 264, seed=1), output((70, 264))
     for order in "CF":
