@@ -186,12 +186,11 @@ class Phases:
         self, node: Node, cut: Cut | None, shape: Sequence[int], inputs: Iterable[Part], results: list[Value]
     ) -> Task:
         task = Task(node, cut, ceil(shape[cut.axis] / cut.size) if cut else 1, list(inputs), results)
-        parts, earlier = self._parts(task.inputs), []
-        for value, own in sorted(parts, key=lambda part: ((part[0].node or self.root).position, part[1] or ())):
-            if self._is_own(value) and self.is_given(value, own):
-                earlier.append(self._keep(value))
-            elif self._is_own(value):
-                self._check_sources(value, own)
+        parts = [part for part in self._parts(task.inputs) if self._is_own(part[0])]
+        parts.sort(key=lambda part: ((part[0].node or self.root).position, part[1] or ()))
+        for part in (each for each in parts if not self.is_given(*each)):
+            self._check_sources(*part)
+        earlier = [self._keep(value) for value, own in parts if self.is_given(value, own)]
         task.level = max((each.level + 1 for each in earlier), default=0)
         # Whoever merges a partial reduction needs its seeds and what its combiner reads.
         merged = [each for each in earlier if self.is_partial(each.node)]

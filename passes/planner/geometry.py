@@ -112,6 +112,10 @@ def map_lanes(graph: Graph, lanes: int | None, hardware: Hardware) -> str | None
         return f"local_lanes is 1 or the packet width {width} on this target, not {lanes}"
     width = min(width, lanes or width)
     widest = {root: widest_tile(graph, root) for root in graph.roots}
+    # However small its tiles are, a product in the matrix units' order takes a whole packet.
+    for node in graph.all(Mma) if hardware.atoms else ():
+        if node.root and node.order in ("native", "hopper"):
+            widest[node.root] = max(widest[node.root], width)
     if lanes is not None and lanes > 1 and widest and max(widest.values()) < width:
         return (
             f"local_lanes={lanes} needs a tile of at least {width} elements, and the widest has {max(widest.values())}"

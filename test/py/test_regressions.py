@@ -240,3 +240,28 @@ def test_pieces_of_a_nest_take_a_tile_from_a_loop_before_the_nest():
 
     x = np.arange(1 << 17, dtype=np.float32)
     assert_same(run(kernel, x, np.float32([1, 2]), output((1, x.size))), 6 * x[None])
+
+
+@pytest.mark.filterwarnings("ignore::tilemlir.PerformanceWarning")
+def test_a_sort_of_a_few_long_rows_in_one_tile():
+    @tm.kernel
+    def kernel(x, out):
+        for i in tm.parallel(x.shape[0]):
+            out[i, :, :] = tm.sort(x[i, :, :], 1)[0]
+
+    x = np.random.default_rng(0).permuted(np.tile(np.arange(33_000, dtype=np.float32), (1, 2, 1)), axis=2)
+    with tm.reproducible():
+        assert "sort" in kernel.compile(x, x.copy(), target="cuda:sm_90").ir("schedule")
+    assert_same(run(kernel, x, output(x.shape)), np.sort(x))
+
+
+def test_a_product_in_the_order_of_the_matrix_units_may_be_tiny():
+    @tm.kernel
+    def kernel(a, out):
+        for i in tm.parallel(a.shape[0]):
+            out[i, :, :] = tm.mma(a[i, :, :], a[i, :, :])
+
+    a = np.arange(18, dtype=np.float32).reshape(2, 3, 3)
+    with tm.reproducible(mma="hopper"):
+        assert "mma.sync" in kernel.compile(a.astype(np.float16), a, target="cuda:sm_90").ir("asm")
+        assert_same(run(kernel, a.astype(np.float16), output(a.shape)), a @ a)

@@ -43,7 +43,7 @@ class Launcher:
 
         def block(number: ir.Value) -> None:
             with emit.scope():
-                own = emit.quotient(self.ev.lane_of_block, self.context.lanes) if programs > 1 else ZERO
+                own = emit.quotient(self._lane(), self.context.lanes) if programs > 1 else ZERO
                 self.ev.buffers |= allocate(emit, self.context, emit.promise(own, 1, True))
                 if self.context.has_producer:
                     self._specialised(Packet("i64", number), blocks)
@@ -51,6 +51,11 @@ class Launcher:
                     self._plain(emit.add(emit.multiply(Packet("i64", number), index(programs)), own))
 
         xir.LaunchOp.create(emit.scalar(blocks), emit.scalar(ONE), block)
+
+    def _lane(self) -> Packet:
+        """One of this program's. ptxas crashes on products of fp8 unless it sees that a warp has one program."""
+        has_atoms = any(unit.atom for unit in self.context.units.values()) and self.ev.schedule.hardware.async_copies
+        return self.ev.first_of_packet() if has_atoms else self.ev.lane_of_block
 
     def _plain(self, program: Packet) -> None:
         emit = self.emit

@@ -39,6 +39,15 @@ def ptx(name, dtype, gpu):
     return kernel.ir("asm")
 
 
+def assert_assembles(text, folder):
+    if not shutil.which("ptxas"):
+        pytest.skip("the PTX is as expected, but there is no ptxas to assemble it")
+    (folder / "op.ptx").write_text(text)
+    architecture = re.search(r"\.target (\w+)", text)[1]
+    result = subprocess.run(["ptxas", f"-arch={architecture}", "op.ptx"], cwd=folder, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+
+
 @EACH_GPU
 @EACH_CASE
 def test_ops_become_ptx_that_assembles(name, dtype, gpu, tmp_path):
@@ -51,12 +60,21 @@ def test_ops_become_ptx_that_assembles(name, dtype, gpu, tmp_path):
         command = [FILECHECK, EXPECTED, f"--check-prefix={prefix}", f"-DGPU={gpu}"]
         result = subprocess.run(command, input=text, capture_output=True, text=True)
         assert result.returncode == 0, result.stderr[:2000]
-    if not shutil.which("ptxas"):
-        pytest.skip("the PTX is as expected, but there is no ptxas to assemble it")
-    (tmp_path / "op.ptx").write_text(text)
-    architecture = re.search(r"\.target (\w+)", text)[1]
-    result = subprocess.run(["ptxas", f"-arch={architecture}", "op.ptx"], cwd=tmp_path, capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
+    assert_assembles(text, tmp_path)
+
+
+def test_warps_that_each_have_a_program_with_a_product_of_fp8(tmp_path):
+    @tm.kernel
+    def kernel(a, b, c):
+        for m, n in tm.parallel(tm.tiles(c.shape[0], 64), tm.tiles(c.shape[1])):
+            total = tm.zeros((m, n))
+            for k in tm.pipeline(tm.tiles(16, 64)):
+                total = tm.mma((a[m, k] - 1).astype(a.dtype), (b[k, n] - 1).astype(a.dtype), total)
+            c[m, n] = total
+
+    arrays = (tm.empty(shape, tm.f8e4m3) for shape in ((96, 16), (16, 72), (96, 72)))
+    pinned = kernel.using(tm.Plan(tile_sizes=(1,), local_lanes=32, block_size=256, pipeline_stages=2))
+    assert_assembles(pinned.compile(*arrays, target="cuda:sm_90").ir("asm"), tmp_path)
 
 
 def test_plans_are_explained_and_pinned_with_no_gpu():
