@@ -1,12 +1,14 @@
 """Makes a whole case from a seed: a program, its memory and a plan."""
 
 import random
+from functools import partial
 from math import gcd
 
 import tilemlir as tm
 from differential.accesses import keep
 from differential.case import Case
 from differential.nests import nests
+from differential.operands import walked_product
 from differential.products import tiled_product, whole_product
 from differential.statements import keep_unread, parallel, statements
 from differential.values import Value
@@ -22,8 +24,8 @@ def generate(seed, target, width):
     w = Writer(rng, precise, reproducible, exact=bool(reproducible) or rng.random() < 0.92)
     for _ in range(w.pick(1, 1, 1, 1, 2, 2)):
         count = w.pick(1, 2, 2, 3, 3, 4, 5)
-        if w.chance(0.2 if is_gpu or reproducible else 0.05):
-            tiled_product(w, is_gpu) if w.chance(0.75) else whole_product(w)
+        if w.chance(0.25 if is_gpu or reproducible else 0.1):
+            w.pick(*[partial(tiled_product, is_gpu=is_gpu)] * 2, walked_product, walked_product, whole_product)(w)
         elif w.chance(0.25):
             nests(w)
         elif w.chance(0.2):

@@ -9,7 +9,7 @@ from differential.values import Domain, Value
 from tilemlir import dtypes
 
 
-def _domain(w, extent, sizes, parallel):
+def domain_of(w, extent, sizes, parallel):
     domain = Domain(w.name("r"), extent, w.pick(*sizes), parallel)
     if domain.automatic and (parallel or not w.reproducible):
         w.automatic.append(domain)
@@ -42,7 +42,7 @@ def whole_product(w):
     """A program's one product, which is batched or deep."""
     dtype, is_deep = w.pick(dtypes.f16, dtypes.bf16, dtypes.f32, dtypes.i8, dtypes.f8e5m2), w.chance(0.5)
     batch = () if is_deep and w.chance(0.7) else (w.pick(2, 3),)
-    m, rows = _domain(w, w.pick(16, 40, 67), (0, 16, 64), True)
+    m, rows = domain_of(w, w.pick(16, 40, 67), (0, 16, 64), True)
     n, k = w.pick(8, 24, 64), w.pick(520, 600, 1031) if is_deep else w.pick(16, 33, 64)
     w.roots.append([m])
     with w.block(f"for {m} in tm.parallel({rows}):", [m]):
@@ -55,14 +55,14 @@ def tiled_product(w, is_gpu):
     """A root nest like matmul's, or like attention's, whose first product is an operand of its second."""
     dtype, aligned = w.pick(dtypes.f16, dtypes.bf16, dtypes.f8e4m3, *([] if is_gpu else [dtypes.f32])), w.chance(0.6)
     extents = (16, 40, 64, 72, 96, 128) if aligned else (9, 17, 33, 50, 64, 67, 100)
-    m, rows = _domain(w, w.pick(*extents, 1, 3), (0, 16, 32, 64, 128), True)
-    n, columns = _domain(w, w.pick(*extents[:5]), (0, 8, 16, 32, 64), True)
+    m, rows = domain_of(w, w.pick(*extents, 1, 3), (0, 16, 32, 64, 128), True)
+    n, columns = domain_of(w, w.pick(*extents[:5]), (0, 8, 16, 32, 64), True)
     w.roots.append([m, n])
     visible = len(w.values)
     with w.block(f"for {m}, {n} in tm.parallel({rows}, {columns}):", [m, n]):
         name, depth = w.name("v"), w.pick(16, 32, 64) if w.chance(0.3) else None
         w.line(f"{name} = tm.zeros(({m}, {n}), tm.f32)")
-        k, steps = _domain(w, w.pick(*extents, 200, 264), (0, 16, 32, 64, 256), False)
+        k, steps = domain_of(w, w.pick(*extents, 200, 264), (0, 16, 32, 64, 256), False)
         with w.block(f"for {k} in tm.pipeline({steps}):", [k]):
             if depth:
                 left, right = _factor(w, dtype, (m, depth)), _factor(w, dtype, (depth, k))
