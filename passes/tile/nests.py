@@ -84,13 +84,10 @@ def _usual_sizes(graph: Graph) -> Iterator[Typical]:
     graph.resize([OPEN] * automatic_domains(graph))
 
 
-def pins_root_axes(function: ir.Operation) -> bool:
-    """Whether the user's plan speaks of a root's axes, which must then stay as they are."""
-    plan = recorded_plan(function)
-    return plan.root_axis_order is not None or plan.root_axis_tiles is not None
-
-
 def pins_axes_of(function: ir.Operation, root: Node) -> bool:
-    """As `pins_root_axes`, of this root. A plan for another rank may be the planner's own, for the merged nest."""
+    """Whether the user's plan speaks of a root's axes, which must then stay as they are.
+
+    A plan for another rank may be the planner's own, for the merged nest.
+    """
     plan = recorded_plan(function)
     return len(plan.root_axis_order or plan.root_axis_tiles or ()) == len(root.operands)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from mlir import ir
 
 from tilemlir.dialects import build, tile
+from tilemlir.dialects.verify import is_inside
 from tilemlir.hardware.cuda import HOPPER_SUMS
 from tilemlir.passes.analysis.graph import OPEN, Graph
 from tilemlir.passes.analysis.hardware import Hardware
@@ -31,10 +32,9 @@ class OrderProducts(TilePass):
 
     def run_on_kernel(self, function: ir.Operation) -> None:
         hardware = Hardware.of(function)
-        nested = {each for nest in find(function, tile.ParallelOp.name) for each in find(nest, tile.MmaOp.name)}
-        for operation, is_nested in [(each, each in nested) for each in find(function, tile.MmaOp.name)]:
+        for operation in find(function, tile.MmaOp.name):
             attributes = operation.attributes
-            if _lacks_warpgroups(hardware, operation, is_nested):
+            if _lacks_warpgroups(hardware, operation):
                 remark(operation, "the product is computed as Hopper's tensor cores would, with vector code")
                 if hardware.is_gpu:
                     replace(operation, _as_on_hopper)
@@ -48,11 +48,12 @@ class OrderProducts(TilePass):
                 replace(node.operation, _transposed)
 
 
-def _lacks_warpgroups(hardware: Hardware, product: ir.Operation, is_nested: bool) -> bool:
+def _lacks_warpgroups(hardware: Hardware, product: ir.Operation) -> bool:
     """Whether it asks for Hopper's sums where no instruction gives them. For fp8, Hopper has one only in a nest."""
     if not hardware.has_tma:
         return "hopper" in product.attributes
     is_fp8 = str(product.operands[0].type.element_type).startswith("f8")
+    is_nested = is_inside(product, tile.ParallelOp.name)
     return is_fp8 and not is_nested and any(order in product.attributes for order in ("hopper", "native"))
 
 

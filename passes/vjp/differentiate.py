@@ -118,7 +118,7 @@ class _Derivation:
     def __init__(
         self, function: ir.Operation, wanted: Sequence[Wanted], scratch: int, holds: Callable[[Expression], bool] | None
     ) -> None:
-        self._function, self._graph, self._wanted, self._asks = function, Graph(function), wanted, holds
+        self._function, self._graph, self._asks = function, Graph(function), holds
         self._location = build.source_location(function.location)
         self._is_reproducible = attributes.REPRODUCIBLE in function.attributes
         self._arrays = arrays_of(self._graph, scratch)

@@ -356,9 +356,10 @@ def without_shifts(root: Term) -> Term:
     for maximum in (each for each in reversed(terms) if each in shifted and _is_maximum(each)):
         if Responses(stopped | _shifted(maximum)).of(root) is NONE:
             stopped[maximum] = NONE
-    return rewrite([root], lambda old, new: make("as", (new,), None, new.element, new.dims) if old in stopped else new)[
-        0
-    ]
+    (root,) = rewrite(
+        [root], lambda old, new: make("as", (new,), None, new.element, new.dims) if old in stopped else new
+    )
+    return root
 
 
 def _is_thin(term: Term) -> bool:

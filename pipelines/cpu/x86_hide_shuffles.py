@@ -26,6 +26,5 @@ class X86HideShuffles(KernelPass):
                 other = build.defining_op(user.operands[0]) if user.name == "arith.addf" else None
                 if other is not None and other != shuffle and list(other.operands) == sources:
                     with ir.InsertionPoint(user), user.location:
-                        user.operands[1] = intrinsic("llvm.arithmetic.fence", [shuffle.result], [shuffle.result.type])[
-                            0
-                        ]
+                        (fenced,) = intrinsic("llvm.arithmetic.fence", [shuffle.result], [shuffle.result.type])
+                    user.operands[1] = fenced

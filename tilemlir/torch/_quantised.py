@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from tilemlir.ops._calling import is_compiling
+from tilemlir.ops._matmul import product_dtype
 from tilemlir.ops._quantised import backwards, quantised_linear
 from tilemlir.quant import Weight
 from tilemlir.quant._weight import PACKINGS
@@ -69,7 +70,7 @@ def _run(
 
 
 def _allocate(x: Any, bias: Any, arrays: Any, key: str, outputs: int, inputs: int, _: Any, is_backward: bool) -> Any:
-    dtype = torch.float32 if x.itemsize == 1 else x.dtype
+    dtype = tensors.torch_dtype(product_dtype(own := tensors.dtype_of(x.dtype, "x"), own))
     return x.new_empty((*x.shape[:-1], inputs if is_backward else outputs), dtype=dtype)
 
 

@@ -67,13 +67,10 @@ class HopperMultiplier(Multiplier):
         return self._in_pieces(self.k, unit.run or unit.terms, run if unit.run else step, seeds)
 
     def _in_pieces(self, span: Span, size: int, body: Callable[[Span, Carries], Carries], totals: Carries) -> Carries:
-        emit, is_even = self.emit, span.stop.constant is not None and span.stop.constant % size == 0
-
         def piece(first: Packet, totals: Carries) -> Carries:
-            stop = emit.add(first, index(size))
-            return body(Span(first, stop if is_even else emit.minimum(stop, span.stop), size), totals)
+            return body(span.piece(self.emit, first, size), totals)
 
-        return emit.loop(span.start, span.stop, size, totals, piece, True)
+        return self.emit.loop(span.start, span.stop, size, totals, piece, True)
 
     def _step(
         self, product: Product, rows: list[Packet], columns: list[Stop], terms: Span, totals: Carries, fetch: Fetch

@@ -12,7 +12,7 @@ from tilemlir.passes.cpu.lowering.rows import Row
 from tilemlir.passes.cpu.schedule.bounds import Bound, tile_bounds
 from tilemlir.passes.cpu.schedule.forms import Sweep
 from tilemlir.passes.lowering.addressing import Mask
-from tilemlir.passes.lowering.emitter import ONE, ZERO, Packet, index
+from tilemlir.passes.lowering.emitter import ONE, ZERO, Emitter, Packet, index
 from tilemlir.passes.lowering.tiles import Position, TileEvaluator
 
 Carries = list[Packet]
@@ -38,6 +38,11 @@ class Span(NamedTuple):
     start: Packet
     stop: Packet
     size: int
+
+    def piece(self, emit: Emitter, first: Packet, size: int) -> "Span":
+        """The one of that size which starts at `first`, a multiple of it."""
+        stop, is_even = emit.add(first, index(size)), self.stop.constant is not None and self.stop.constant % size == 0
+        return Span(first, stop if is_even else emit.minimum(stop, self.stop), size)
 
 
 def spans_of(ev: Evaluator, sweep: Sweep) -> list[Span]:

@@ -5,7 +5,7 @@ from functools import partial
 
 from tilemlir.dialects import xir
 from tilemlir.passes.cpu.lowering import overlap, pairs
-from tilemlir.passes.cpu.lowering.loops import Carries, Span, Stop
+from tilemlir.passes.cpu.lowering.loops import Carries, Stop
 from tilemlir.passes.cpu.lowering.operands import A, B
 from tilemlir.passes.cpu.lowering.outer_products import Fetch
 from tilemlir.passes.cpu.lowering.products import Multiplier
@@ -24,10 +24,11 @@ class SlicedMultiplier(Multiplier):
         emit, whole = self.emit, self.k
 
         def piece(first: Packet, _: Carries) -> Carries:
-            stop = emit.add(first, index(product.depth))
-            is_even = whole.stop.constant is not None and whole.stop.constant % product.depth == 0
-            self.k = Span(first, stop if is_even else emit.minimum(stop, whole.stop), product.depth)
-            self._is_first, self._is_last = emit.compare("eq", first, ZERO), emit.compare("sge", stop, whole.stop)
+            self.k = whole.piece(emit, first, product.depth)
+            self._is_first, self._is_last = (
+                emit.compare("eq", first, ZERO),
+                emit.compare("sge", self.k.stop, whole.stop),
+            )
             return Multiplier._along_n(self, product)
 
         emit.loop(ZERO, emit.maximum(whole.stop, ONE), product.depth, (), piece)

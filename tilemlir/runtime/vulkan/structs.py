@@ -169,7 +169,6 @@ MemoryRequirements = _struct("MemoryRequirements", None, "u64 size alignment, u3
 MemoryAllocateInfo = _struct("MemoryAllocateInfo", 5, "u64 allocationSize, u32 memoryTypeIndex")
 MemoryAllocateFlagsInfo = _struct("MemoryAllocateFlagsInfo", 1000060000, "u32 flags deviceMask")
 BufferAddressInfo = _struct("BufferDeviceAddressInfo", 1000244001, "u64 buffer")
-BufferCopy = _struct("BufferCopy", None, "u64 srcOffset dstOffset size")
 
 ShaderModuleCreateInfo = _struct("ShaderModuleCreateInfo", 16, "u32 flags, u64 codeSize, text pCode")
 PipelineCacheCreateInfo = _struct("PipelineCacheCreateInfo", 17, "u32 flags, u64 initialDataSize, text pInitialData")
