@@ -138,8 +138,7 @@ def _lengthen_trips(graph: Graph, node: Mma, hardware: Hardware) -> bool:
     tiles = [each for each in node.block.nodes if isinstance(each, Load | Reindex)]
     is_bare = len(node.block.nodes) == len(tiles) + 3 and loop.body.yields == [node.result]
     is_bare &= loop.counter.users == [terms] and all(each.lengths.count(length) == 1 for each in tiles)
-    walkers = (each for each in tiles if isinstance(each, Load))
-    is_bare &= all(_walks_only_terms(each, terms) for each in walkers)
+    is_bare = is_bare and all(_walks_only_terms(each, terms) for each in tiles if isinstance(each, Load))
     if not is_bare or size % 16 or 2 * max(size, *node.shape) > _THIN_TERMS:
         return False
     with ir.InsertionPoint(loop.operation), loop.operation.location:

@@ -265,3 +265,22 @@ def test_a_product_in_the_order_of_the_matrix_units_may_be_tiny():
     with tm.reproducible(mma="hopper"):
         assert "mma.sync" in kernel.compile(a.astype(np.float16), a, target="cuda:sm_90").ir("asm")
         assert_same(run(kernel, a.astype(np.float16), output(a.shape)), a @ a)
+
+
+def test_an_ordered_product_of_few_rows_may_load_which_matrix_it_takes():
+    @tm.kernel
+    def kernel(a, b, which, c):
+        for m, n in tm.parallel(tm.tiles(c.shape[0]), tm.tiles(c.shape[1])):
+            total = tm.zeros((m, n))
+            for k in tm.pipeline(tm.tiles(a.shape[1])):
+                total = tm.mma(a[m, k], b[which[0], k, n], total)
+            c[m, n] = total
+
+    a, b, which = (
+        np.ones((3, 40), np.float16),
+        np.arange(2, dtype=np.float16).repeat(40 * 16).reshape(2, 40, 16),
+        np.array([1]),
+    )
+    with tm.reproducible(mma="hopper"):
+        kernel.compile(a, b, which, np.empty((3, 16), np.float32), target="cuda:sm_90")
+        assert (run(kernel, a, b, which, output((3, 16))) == 40).all()
