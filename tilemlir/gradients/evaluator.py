@@ -137,7 +137,7 @@ class _Evaluator:
         )  # type: ignore[call-arg]
         if isinstance(node, nodes.Gather):
             return [access.read(data[0], places, 0)]
-        kind = {nodes.Load: races.READ, nodes.Store: races.WRITE}.get(type(node), races.ATOMIC)
+        kind = {"tile.load": races.READ, "tile.store": races.WRITE}.get(node.name, races.ATOMIC)
         if self._races.watches(number := self._numbers[node.operands[0]]) and places.present.any():
             self._races.note(kind, number, places.positions)
         if isinstance(node, nodes.Load):

@@ -103,7 +103,7 @@ def test_a_quantised_linear_has_a_gpus_bits_on_a_cpu(on_gpu, mma, activations):
 
 @pytest.mark.parametrize("window", [None, 2100])
 def test_keys_that_programs_share_give_the_bits_of_one_program(on_gpu, window):
-    """A GPU gives each of the three splits to a program, and a CPU takes them in turn. The window skips the first."""
+    """A GPU gives each split to a program, and a CPU takes them in turn. The window skips the first ones."""
     q, (k, v) = normal(2, 2, 16, dtype=tm.bf16), normal(2, 272, 16, 1, 16, dtype=tm.bf16, seed=1)
     keys, values = (cache.reshape(1, 1, 4352, 16)[:, :, :4300] for cache in (k, v))
     asking = q.swapaxes(0, 1)[None]
@@ -121,7 +121,7 @@ def test_keys_that_programs_share_give_the_bits_of_one_program(on_gpu, window):
 
 
 def test_decoding_gives_the_bits_of_a_prefill_that_merges_its_splits(on_gpu):
-    """One program takes both, so the first split's sums wait in memory during the second."""
+    """One program takes them all, so the earlier splits' sums wait in memory."""
     q, (k, v) = normal(1, 70, 128, dtype=tm.bf16), normal(2, 1, 2100, 128, dtype=tm.bf16, seed=1)
     offsets = np.array([0, 70]), np.array([0, 2100])
     with tm.reproducible(mma="native"), on_gpu():
