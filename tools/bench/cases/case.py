@@ -25,6 +25,8 @@ class Input:
     """As `draw`, into a tensor on any device, with a generator of PyTorch's."""
     is_streamed: bool = False
     """Whether each call must find it in main memory, as a model's weights are, and not in a cache."""
+    share: float = 1
+    """Of its bytes, that a call must read."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,9 @@ class Case:
     """For a random result, in the place of the reference: takes it as a tensor, and the inputs."""
     default: Function | None = None
     """Where `ours` sets a mode: the same in the default one, which is then the only peer."""
+
+    def read_bytes(self, inputs: Sequence[Any]) -> int:
+        return round(sum(array.nbytes * each.share for array, each in zip(inputs, self.inputs, strict=True)))
 
 
 @dataclass(frozen=True)

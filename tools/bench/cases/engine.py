@@ -125,7 +125,8 @@ def _moe(tokens: int, experts: int, k: int, width: int, inner: int) -> Case:
         return (weights[:, None] @ unsorted.view(tokens, k, width))[:, 0]
 
     stacks = scaled((experts, 2 * inner, width), width**-0.5), scaled((experts, width, inner), inner**-0.5)
-    inputs = [Input((tokens, width)), *stacks, given(chosen, tm.i32), uniform((tokens, k), 0, 1)]
+    used = (dataclasses.replace(each, share=len(np.unique(chosen)) / experts) for each in stacks)
+    inputs = [Input((tokens, width)), *used, given(chosen, tm.i32), uniform((tokens, k), 0, 1)]
     return Case(inputs, ops.moe, pytorch, 6 * tokens * k * width * inner)
 
 

@@ -65,7 +65,7 @@ class Data:
         usual = case.inputs[0].dtype or tm.f32
         self._outputs = [Guarded(each.shape, case.dtypes.get(i, usual)) for i, each in enumerate(self._references)]
         self._checks, self._is_possible = itertools.count(), case.is_possible
-        self.read_bytes = sum(each.numpy.nbytes for each in inputs)
+        self.read_bytes = case.read_bytes([each.numpy for each in inputs])
         self.written_bytes = sum(each.numpy.nbytes for each in self._outputs)
 
     def inputs(self, kind: str) -> list[tuple[Any, ...]]:

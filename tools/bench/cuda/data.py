@@ -62,7 +62,7 @@ class Data:
 
     @property
     def read_bytes(self) -> int:
-        return sum(each.nbytes for each in self.inputs[0])
+        return self.case.read_bytes(self.inputs[0])
 
     @property
     def written_bytes(self) -> int:
