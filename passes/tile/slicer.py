@@ -212,12 +212,7 @@ class Slicer(ABC):
                 node, operands[:count], operands[count : 2 * count], lengths, _renumbered(node.axes, cuts[0])
             )
         if isinstance(node, Reshape) and not (shape and build.shape_of(operands[0].type)):
-            # Its pieces have one element, and on one side they have lost their only axis.
-            dropped = [-1] * len(build.shape_of(operands[0].type))
-            lengths = self.lengths(node.shape, node.lengths, cut)
-            return [
-                tile.ReindexOp.create(operands[0], shape, lengths, dropped).result if shape or dropped else operands[0]
-            ]
+            return [self._single(operands[0], node, cut)]
         if isinstance(node, Range):
             return list(tile.RangeOp.create(*operands).operation.results)
         if isinstance(node, Mma | Reshape | Sort):
@@ -225,6 +220,12 @@ class Slicer(ABC):
             sizes = (*node.shape, node.a.shape[-1]) if isinstance(node, Mma) else node.shape
             operands = [*tiles, *self.lengths(sizes, node.lengths, cut)]
         return [_copy(node, operands, build.tile_type(shape, _element(node.result)))]
+
+    def _single(self, piece: ir.Value, node: Reshape, cut: Cut | None) -> ir.Value:
+        """A reshape's piece of one element, which on one side or on both has lost its only axis."""
+        if rank := len(build.shape_of(piece.type)):
+            piece = tile.ReindexOp.create(piece, [], [], [-1] * rank).result
+        return self.spread(piece, node, cut)
 
     def _view(self, node: Reindex | Gather, cut: Cut | None, inner: Cut | None) -> ir.Value:
         source, shape = node.source, self.shape(node.shape, cut)

@@ -25,10 +25,8 @@ class SlicedMultiplier(Multiplier):
 
         def piece(first: Packet, _: Carries) -> Carries:
             self.k = whole.piece(emit, first, product.depth)
-            self._is_first, self._is_last = (
-                emit.compare("eq", first, ZERO),
-                emit.compare("sge", self.k.stop, whole.stop),
-            )
+            self._is_first = emit.compare("eq", first, ZERO)
+            self._is_last = emit.compare("sge", self.k.stop, whole.stop)
             return Multiplier._along_n(self, product)
 
         emit.loop(ZERO, emit.maximum(whole.stop, ONE), product.depth, (), piece)

@@ -52,28 +52,27 @@ def on_shared_terms(node: Mma, ev: Evaluator, product: Product, totals: Elements
     emit, sharers, partials, element = ev.emit, product.sharers, product.partials, node.result.element
     assert sharers and partials
     own = on_atoms(ev, product, dict.fromkeys(totals, emit.number(0, element)), held)
-    places, region, count = list(totals), ev.buffers[partials].region, len(OUTPUTS)
-    runs = {start * ev.context.lanes: places[start : start + count] for start in range(0, len(places), count)}
+    places, buffer, count, lanes = list(totals), ev.buffers[partials], len(OUTPUTS), ev.context.lanes
+    # Each lane writes its outputs of one instruction side by side.
+    runs = {start * lanes: places[start : start + count] for start in range(0, len(places), count)}
 
-    def at(start: int, lanes: int) -> Packet:
-        return emit.lanes(
-            emit.add(emit.add(ev.buffers[partials].start, ev.part([Digit(1, lanes, count)])), index(start)), count
-        )
+    def at(start: int, period: int) -> Packet:
+        first = emit.add(buffer.start, ev.part([Digit(1, period, count)]))
+        return emit.lanes(emit.add(first, index(start)), count)
 
+    add = partial(emit.apply, "arith.addf" if element == "f32" else "arith.addi")
+    sums: Elements = {}
     ev.hazards.touch(writes=[partials])
     with emit.vectors_of(count):
         for start, run in runs.items():
-            ev.memory.write(region, at(start, ev.context.lanes), emit.assemble([own[each] for each in run]), Mask())
+            ev.memory.write(buffer.region, at(start, lanes), emit.assemble([own[each] for each in run]), Mask())
     declare(ev, product.sweep, [node], [partials])
-    add = partial(emit.apply, "arith.addf" if element == "f32" else "arith.addi")
-    sums: Elements = {}
     with emit.vectors_of(count):
         for start, run in runs.items():
-            starts = (start + each * sharers.divisor * count for each in range(sharers.radix))
-            parts = [ev.memory.read(region, at(each, sharers.divisor), Mask()) for each in starts]
-            sums.update(
-                zip(run, emit.split(reduce(add, parts, emit.assemble([totals[each] for each in run]))), strict=True)
-            )
+            starts = range(start, start + lanes * count, sharers.divisor * count)
+            parts = [ev.memory.read(buffer.region, at(each, sharers.divisor), Mask()) for each in starts]
+            total = reduce(add, parts, emit.assemble([totals[each] for each in run]))
+            sums.update(zip(run, emit.split(total), strict=True))
     return sums
 
 

@@ -42,6 +42,6 @@ def test_the_reproducible_mode_takes_turns_with_the_default(monkeypatch, capsys)
 
 
 def test_wrong_tokens_are_not_timed(monkeypatch, capsys):
-    monkeypatch.setattr(Decoder, "run", lambda _, texts, samplings, steps: [[3] * steps] * len(texts))
+    monkeypatch.setattr(Decoder, "run", lambda _, texts, samplings, steps, goes_on: [[3] * steps] * len(texts))
     assert tile_bench.main(["llm", "--quick"]) == 1
     assert "the tokens of decoding are not those" in capsys.readouterr().out
