@@ -1,6 +1,7 @@
 """Decides which tiles get no snapshot, and which ops share a loop. The fusion passes and the planner both ask here."""
 
 from collections.abc import Callable, Collection
+from functools import partial
 
 from tilemlir.passes.analysis.graph import Graph, static_length
 from tilemlir.passes.analysis.hardware import Hardware
@@ -38,16 +39,21 @@ SHUFFLED_AXIS = 16
 
 def fuse(graph: Graph, fusions: Collection[str], hardware: Hardware) -> None:
     """Set the marks of the given fusions in `graph`, beside those that it has."""
+    rules: dict[str, Callable[[Node, Readers], str | None]] = {
+        "pointwise": _pointwise,
+        "map": partial(_map, hardware=hardware),
+        "load_reduction": _load_reduction,
+        "expression_reduction": _expression_reduction,
+    }
     for name in FUSIONS:
         if name in fusions:
             readers = Readers(graph)
-            rule = _RULES[name]
+            rule = rules[name]
             cut = _chain_cuts(graph)
             for node in readers.backwards():
                 fusable = isinstance(node, Store) or (can_be_inline(node) and not is_free(node.result))
                 if fusable and node.shape and node.fuse is None and node not in cut:
-                    is_remade = name == "map" and _is_dearer_off_chip(node, readers, hardware)
-                    node.fuse = "inline" if is_remade else rule(node, readers)
+                    node.fuse = rule(node, readers)
 
 
 def _pointwise(node: Node, readers: Readers) -> str | None:
@@ -67,13 +73,14 @@ def _streams(sink: Node) -> bool:
     return isinstance(sink, Write | Elementwise | Sort)
 
 
-def _map(node: Node, readers: Readers) -> str | None:
+def _map(node: Node, readers: Readers, hardware: Hardware) -> str | None:
     if isinstance(node, Store):
         return None
     uses = readers.uses_of(node.result)
     if isinstance(node, Load) and uses and all(isinstance(sink, Reduce) and not path for sink, path in uses):
         return None
-    return "inline" if _cheaper_inline(node, readers) and readers.may_inline(node) else None
+    pays = _cheaper_inline(node, readers) or _is_dearer_off_chip(node, readers, hardware)
+    return "inline" if pays and readers.may_inline(node) else None
 
 
 def _into_reduction(node: Node, readers: Readers) -> str | None:
@@ -90,14 +97,6 @@ def _load_reduction(node: Node, readers: Readers) -> str | None:
 
 def _expression_reduction(node: Node, readers: Readers) -> str | None:
     return _into_reduction(node, readers) if not isinstance(node, Load | Store) else None
-
-
-_RULES: dict[str, Callable[[Node, Readers], str | None]] = {
-    "pointwise": _pointwise,
-    "map": _map,
-    "load_reduction": _load_reduction,
-    "expression_reduction": _expression_reduction,
-}
 
 
 def _cheaper_inline(node: Node, readers: Readers) -> bool:
@@ -125,7 +124,7 @@ def _is_dearer_off_chip(node: Node, readers: Readers, hardware: Hardware) -> boo
     uses = readers.uses_of(node.result)
     if live_size(node.result) * node.result.itemsize <= hardware.shared_bytes or any(path for _, path in uses):
         return False
-    return len(uses) > 1 and (len(uses) - 1) * _chain_cost(node) <= _MAIN_MEMORY_WRITE and readers.may_inline(node)
+    return len(uses) > 1 and (len(uses) - 1) * _chain_cost(node) <= _MAIN_MEMORY_WRITE
 
 
 def _is_broadcast(node: Node) -> bool:

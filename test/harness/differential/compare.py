@@ -86,7 +86,7 @@ def _tiny_caches():
 
 
 @contextmanager
-def _tiny_limits(reproducible=False):
+def _tiny_limits(reproducible):
     """Have small tiles cut as oversized ones are, shallow products as deep ones, and short rows as long ones."""
     trip = 128 if reproducible else 32  # Hopper's sums of fp8 start afresh in each, so a shorter one rounds otherwise.
     with (

@@ -121,7 +121,7 @@ def test_a_step_that_is_started_early_changes_no_token(model, monkeypatch):
     expected = model.generate(PROMPTS[:2], 22)
     monkeypatch.setattr(_engine, "is_on_host", lambda _: False)
     assert model.generate(PROMPTS[:2], 22) == expected
-    # Each of these finds the step that the other has started, and the third one that of an abandoned copy of it.
+    # Read in turn, each stream finds a step that the other has started.
     first, second = (model.stream(each, 22) for each in PROMPTS[:2])
     assert list(itertools.islice(zip(first, second, strict=True), 9)) == list(zip(*expected, strict=True))[:9]
     assert list(first) == expected[0][9:] and model.generate(PROMPTS[1], 22) == expected[1]
