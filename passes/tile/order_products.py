@@ -24,6 +24,8 @@ class OrderProducts(TilePass):
 
         tile.mma(%a, %b, %c) {hopper}    ->    scf.for (16 terms) { tile.reduce (exponents); tile.reduce (terms) }
 
+    Hopper's own fp8 sums are spelt so too outside a nest, where it has no instruction for them.
+
     A CPU's lowering computes such a product itself, in its blocks of registers. There the lanes of any ordered product
     run along its columns, so one with many rows and hardly any columns is transposed.
     """
