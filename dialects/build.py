@@ -169,6 +169,17 @@ def constant_of(value: ir.Value) -> int | float | None:
     return number
 
 
+def splat_of(value: ir.Value) -> int | float | None:
+    """The number that a scalar constant holds, or every element of a vector."""
+    owner = defining_op(value)
+    if owner is not None and owner.name == "vector.broadcast":
+        return splat_of(owner.operands[0])
+    if owner is None or owner.name != "arith.constant" or not isinstance(value.type, ir.ShapedType):
+        return constant_of(value)
+    elements = owner.attributes["value"]
+    return elements.get_splat_value().value if elements.is_splat else None
+
+
 def source_location(location: ir.Location) -> SourceLocation | None:
     """The file position inside an MLIR location, if it has one."""
     if location.is_a_file():

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from mlir import ir
 
-from tilemlir.passes.xir.elementary.exponential import Scale
+from tilemlir.passes.xir.elementary.exponential import Instructions
 from tilemlir.passes.xir.expand_math import ExpandMath
 from tilemlir.pipelines.cpu import avx512
 
@@ -15,7 +15,7 @@ class Avx512ExpandMath(ExpandMath):
 
     name = "cpu-avx512-expand-math"
 
-    def scale_for(self, type: ir.Type) -> Scale | None:
+    def instructions_for(self, type: ir.Type) -> Instructions:
         if not avx512.fills_registers(type):
-            return None
-        return lambda value, power: value.wrap(avx512.scale(value.value, power.value))
+            return Instructions()
+        return Instructions(scale=lambda value, power: value.wrap(avx512.scale(value.value, power.value)))

@@ -36,7 +36,7 @@ class X86MinMax(KernelPass):
 
     def _extreme(self, left: Lanes, right: Lanes, greatest: bool) -> Lanes:
         for bound, other in ((right, left), (left, right)):
-            number = _uniform_constant(bound.value)
+            number = build.splat_of(bound.value)
             if number is not None and not math.isnan(number):
                 if number != 0 or (math.copysign(1, number) < 0) == greatest:
                     return _instruction(bound, other, greatest)
@@ -55,15 +55,3 @@ class X86MinMax(KernelPass):
 def _instruction(first: Lanes, second: Lanes, greatest: bool) -> Lanes:
     """What MAXPS or MINPS computes: `second` where the two are equal or unordered."""
     return where(first > second if greatest else first < second, first, second)
-
-
-def _uniform_constant(value: ir.Value) -> float | None:
-    owner = build.defining_op(value)
-    if owner is not None and owner.name == "vector.broadcast":
-        return _uniform_constant(owner.operands[0])
-    if owner is None or owner.name != "arith.constant":
-        return None
-    attribute = owner.attributes["value"]
-    if isinstance(attribute, ir.DenseElementsAttr) and attribute.is_splat:
-        attribute = attribute.get_splat_value()
-    return float(attribute.value) if isinstance(attribute, ir.FloatAttr) else None

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 from mlir import ir
 
+from tilemlir.dialects import build
+from tilemlir.passes.xir.elementary.exponential import Instructions
 from tilemlir.pipelines.common import llvm_ops
 from tilemlir.pipelines.common.approximate_math import ApproximateMath
 
@@ -23,3 +25,6 @@ class CudaExpandMath(ApproximateMath):
 
     def approximate(self, function: str, x: ir.Value) -> ir.Value:
         return llvm_ops.intrinsic(f"llvm.nvvm.{_INTRINSICS[function]}", [x], [x.type])[0]
+
+    def instructions_for(self, type: ir.Type) -> Instructions:
+        return Instructions(has_extrema=isinstance(build.element_of(type), ir.F32Type))

@@ -3,7 +3,7 @@
 import math
 import struct
 
-from tilemlir.passes.xir.elementary.exponential import Scale, exp
+from tilemlir.passes.xir.elementary.exponential import Instructions, exp
 from tilemlir.passes.xir.elementary.format import Format
 from tilemlir.passes.xir.lanes import Lanes, fma, polynomial, where
 
@@ -21,7 +21,7 @@ def log2(x: Lanes, format: Format) -> Lanes:
     return _with_special_cases(x, exponent + fma(f, high, small))
 
 
-def pow(x: Lanes, y: Lanes, format: Format, scale: Scale | None) -> Lanes:
+def pow(x: Lanes, y: Lanes, format: Format, instructions: Instructions) -> Lanes:
     """As C's `pow`. The logarithm has two words, since the product with y magnifies its error up to a thousandfold."""
     size = abs(x)
     high, low = _wide_log(size, format)
@@ -29,7 +29,7 @@ def pow(x: Lanes, y: Lanes, format: Format, scale: Scale | None) -> Lanes:
     product = y * high
     tail = fma(y, low, fma(y, high, -product))
     # Far past the overflow and the underflow, the tail is not small, or not a number.
-    result = exp(product, format, scale, where(abs(product) < format.largest_exponent, tail, 0))
+    result = exp(product, format, instructions, where(abs(product) < format.largest_exponent, tail, 0))
     result = where(size.compare("oeq", 1) & y.compare("ord", y), 1, result)
 
     whole = y.apply("math.roundeven").compare("oeq", y)

@@ -64,3 +64,25 @@ func.func @tile(%x: tensor<4xf32>) -> tensor<4xf32> {
   %y = math.cos %x : tensor<4xf32>
   return %y : tensor<4xf32>
 }
+
+// -----
+
+// One FMA scales the significand and adds. A subnormal would show beside the second constant, and in the third use.
+// CHECK-LABEL: @exp_plus_a_constant
+// CHECK: arith.shli
+// CHECK-NEXT: %[[POWER:.*]] = arith.bitcast
+// CHECK-NEXT: %[[SUM:.*]] = math.fma %{{.*}}, %[[POWER]]
+// CHECK: %[[TINY:.*]] = arith.addf
+// CHECK: %[[SHARED:.*]] = arith.addf
+// CHECK-NEXT: return %[[SUM]], %[[TINY]], %[[SHARED]]
+func.func @exp_plus_a_constant(%x: f32) -> (f32, f32, f32, f32) {
+  %one = arith.constant 1.0 : f32
+  %tiny = arith.constant 1.0e-37 : f32
+  %a = math.exp %x : f32
+  %b = arith.addf %one, %a : f32
+  %c = math.exp %x : f32
+  %d = arith.addf %c, %tiny : f32
+  %e = math.exp %x : f32
+  %f = arith.addf %e, %one : f32
+  return %b, %d, %f, %e : f32, f32, f32, f32
+}
