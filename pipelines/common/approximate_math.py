@@ -36,7 +36,7 @@ class ApproximateMath(ExpandMath):
         """The hardware's "exp2", "log2", "reciprocal" or "rsqrt" of one f32."""
 
     def run_on_kernel(self, function: ir.Operation) -> None:
-        mode = function.attributes[xir.MATH].value if xir.MATH in function.attributes else "portable"
+        mode = mode_of(function)
         algorithms, constants = _ALGORITHMS.get(mode, {}), Constants(function)
 
         def unit(function: str, x: Lanes) -> Lanes:
@@ -51,13 +51,10 @@ class ApproximateMath(ExpandMath):
             return [unit("exp2", Lanes(operation.operands[0], constants)).value] if is_rough else None
 
         def divide(operation: ir.Operation) -> list[ir.Value] | None:
-            x, y = (Lanes(each, constants) for each in operation.operands)
-            if not isinstance(x.element, ir.F32Type):
+            if not may_be_rough(operation):
                 return None
-            if _is_exponential(y.value, 2):
-                return [(x * unit("reciprocal", y)).value]
-            is_argument = all(use.owner.name in _SMOOTH for use in operation.result.uses)
-            return [_quotient(x, y, unit).value] if is_argument else None
+            x, y = (Lanes(each, constants) for each in operation.operands)
+            return [(x * unit("reciprocal", y) if _is_exponential(y.value, 2) else _quotient(x, y, unit)).value]
 
         if mode == "coarse":
             replace_all(function, {"arith.divf": divide})
@@ -65,6 +62,17 @@ class ApproximateMath(ExpandMath):
         if algorithms:
             replace_all(function, dict.fromkeys(algorithms, expand))
         super().run_on_kernel(function)
+
+
+def mode_of(function: ir.Operation) -> str:
+    return str(function.attributes[xir.MATH].value) if xir.MATH in function.attributes else "portable"
+
+
+def may_be_rough(division: ir.Operation) -> bool:
+    """Whether a coarse kernel takes it from the hardware's reciprocal."""
+    if not isinstance(build.element_of(division.result.type), ir.F32Type):
+        return False
+    return _is_exponential(division.operands[1], 2) or all(use.owner.name in _SMOOTH for use in division.result.uses)
 
 
 def _is_exponential(value: ir.Value, depth: int) -> bool:

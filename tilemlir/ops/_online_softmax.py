@@ -15,8 +15,8 @@ _SPLIT = 1024
 _MERGED_AT_ONCE = 4
 _FEW_PROGRAMS, _MOST_SPLIT_SUMS = 48, 1 << 24
 _LOG2E = 1 / math.log(2)
-# A sum with this is an integer, whose low bits are the exponent field of 2 to the other term.
-_SHIFTER = 1.5 * 2**23 + 127
+# A sum with this is rounded to a multiple of 2**-10.
+_SHIFTER = 1.5 * 2**13
 
 
 class Queries(NamedTuple):
@@ -91,6 +91,7 @@ def rows_of_a_program(tile: Any, splits: Any) -> int | None:
 def _sums(queries: Queries, start: Any, stop: Any, width: int, dtypes: Any, scoring: Scoring) -> Any:
     """Over some keys: the greatest scores, the sums of the weights from there, and those of the weighted values."""
     (rows, _, _, own, read, mask), (narrow, dtype) = queries, dtypes
+    held = tm.f16 if narrow.itemsize == 1 else narrow
     is_brief = scoring.is_native and narrow.itemsize <= 2 and dtype == tm.f32
     late = scoring.scale if is_brief and scoring.is_scale_late else None
     top, total, result = _nothing(rows, width, dtype)
@@ -102,10 +103,11 @@ def _sums(queries: Queries, start: Any, stop: Any, width: int, dtypes: Any, scor
         scores = scaled(scores, kept, added, scoring) if late is None else masked(scores, kept)
         previous, top = top, tm.maximum(top, tm.max(scores, axis=1))
         base = _finite(top)
-        weights = _brief_exp(scores - base[:, None], late) if is_brief else tm.exp(scores - base[:, None])
+        gaps = scores - base[:, None]
+        weights = _brief_exp(gaps, late).astype(held) if is_brief else tm.exp(gaps)
         fading = tm.exp(_times(previous - base, late))
-        total = total * fading + tm.sum(weights, axis=1)
-        result = multiply(weights.astype(tm.f16 if narrow.itemsize == 1 else narrow), values, result * fading[:, None])
+        total = total * fading + tm.sum(weights.astype(dtype), axis=1)
+        result = multiply(weights.astype(held), values, result * fading[:, None])
     return _times(top, late), total, result
 
 
@@ -140,13 +142,9 @@ def _finished(sums: Any, head: Any, scoring: Scoring) -> tuple[Any, Any]:
 
 
 def _brief_exp(x: Any, scale: Any) -> Any:
-    """`exp(x * scale)` up to 1, within 2**-13, in half the instructions of `tm.exp`. It is 0 below e**-87.7."""
-    factor = _times(_LOG2E, scale)
-    x = tm.maximum(x, -127 / factor)
-    biased = tm.fma(x, factor, _SHIFTER)
-    rest = tm.fma(x, factor, _SHIFTER - biased)
-    significand = tm.fma(tm.fma(tm.fma(0.05500895, rest, 0.24221101), rest, 0.6932829), rest, 1.0)
-    return significand * tm.bitcast(tm.bitcast(biased, tm.i32) << 23, tm.f32)
+    """`exp(x * scale)` within 2**-11.5, and 0 below 2**-126. Rounded to 16 bits, it is what a GPU's exp2 gives too."""
+    power = tm.fma(x, _times(_LOG2E, scale), _SHIFTER) - _SHIFTER
+    return tm.where(power < -126, 0, tm.exp2(power))
 
 
 def _times(x: Any, scale: Any) -> Any:

@@ -29,7 +29,7 @@ class Scoring(NamedTuple):
     is_aligned: bool
     """Whether a window's tiles start where those of all the keys would, so that other queries change no bit."""
     is_native: bool
-    """Whether keys are summed in fixed splits, and weights for 16 bits come from a short polynomial."""
+    """Whether keys are summed in fixed splits, and weights for 16 bits have a rounded exponent."""
     is_scale_late: bool
     """Whether the scale then joins that exponential's own factor, which a precise kernel would not do by itself."""
 

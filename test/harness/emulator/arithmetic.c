@@ -93,6 +93,8 @@ INSTRUCTION(float) {
     R(0) = result;
 }
 
+INSTRUCTION(divide) { R(0) = BITS(FLOAT(R(1)) / FLOAT(R(2))); }
+
 /* cvt between floats. A pair comes from one register, or from two of which the first gives the upper half. */
 INSTRUCTION(convert) {
     int rounding = Q(0), is_relu = Q(1) || Q(3), saturates = Q(2), to = Q(4), count = Q(5) ? 2 : 1, from = Q(6);

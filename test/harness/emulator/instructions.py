@@ -53,6 +53,7 @@ _OPCODES = {
     r"lop3\.b32": "look_up",
     r"dp4a\.([su]32)\.([su]32)": "dot_bytes",
     r"(add|sub|mul|fma)(?:\.rn)?\.(b?f16|f32)(?:x(2))?": "float",
+    r"div\.rn\.f32": "divide",
     rf"cvt(?:\.(rna?|rz))?(\.relu)?(\.satfinite)?(\.relu)?\.{_NARROW}(?:x(2))?\.{_NARROW}(?:x2)?": "convert",
     r"(ex2|lg2|rcp|rsqrt|sqrt|tanh)\.approx(\.ftz)?\.f32": "approximate",
     # Hints, and fences that no order between a block's lanes depends on.

@@ -77,3 +77,64 @@ def test_odd_functions_are_odd_and_at_most_one(name, dtype):
     values = evaluate(name, x)
     assert_same_floats(evaluate(name, -x), -values)
     assert np.nanmax(abs(values)) == 1
+
+
+@pytest.mark.parametrize("addend", [1, -1, 2**-60, 2**60, 2**-120, -3e38])
+@every_float
+def test_adding_a_constant_to_exp_changes_none_of_its_bits(addend, dtype, chosen_target):
+    @tm.kernel
+    def added(x, out):
+        for n in tm.parallel(tm.tiles(x.shape[0])):
+            out[n] = tm.exp(x[n]) + addend
+
+    overflow = np.log(np.finfo(dtype).max)
+    (x,) = arguments("exp", dtype, 5000)
+    x = np.concatenate(
+        [x, np.linspace(-1, 1, 2001, dtype=dtype) + overflow, np.linspace(-2, 4, 500, dtype=dtype) - overflow]
+    )
+    added(x, out := np.empty_like(x))
+    with np.errstate(all="ignore"):
+        assert_same_floats(out, evaluate("exp", x) + dtype(addend))
+
+
+@pytest.mark.parametrize("dtype", [tm.f16, tm.bf16])
+def test_exp2_of_a_multiple_of_a_1024th_rounds_to_the_same_16_bits_everywhere(dtype, chosen_target):
+    @tm.kernel
+    def rounded(x, out, full):
+        for n in tm.parallel(tm.tiles(x.shape[0])):
+            power = x[n] - 12288
+            out[n] = tm.where(power < -126, 0, tm.exp2(power))
+            full[n] = power
+
+    steps = [
+        np.arange(start * 1024, end * 1024) / 1024 for start, end in ((-128, -124), (-27, 2), (15, 17), (127, 129))
+    ]
+    x = (np.concatenate([*steps, [-np.inf, -5000.3, np.inf, np.nan]]) + 12288).astype(np.float32)
+    rounded(x, out := np.empty(len(x), dtype.numpy), power := np.empty_like(x))
+    with np.errstate(all="ignore"):
+        expected = np.where(power < -126, 0, np.exp2(power.astype(np.float64))).astype(dtype.numpy).astype(np.float32)
+    if flushes_subnormals(chosen_target):
+        out[is_subnormal(expected)], expected[is_subnormal(expected)] = 0, 0
+    assert_same_floats(out.astype(np.float32), expected)
+
+
+@pytest.mark.parametrize("divisor", ["loaded", "shared", "sigmoid"])
+def test_a_division_is_rounded_once_beside_special_and_extreme_values(divisor, chosen_target):
+    @tm.kernel
+    def divide(x, y, out):
+        for r in tm.parallel(x.shape[0]):
+            out[r, :] = x[r, :] / (
+                y[r, 0] if divisor == "shared" else y[r, :] if divisor == "loaded" else 1 + tm.exp(y[r, :])
+            )
+
+    rng, special = np.random.default_rng(0), special_values(np.float32)
+    x, y = rng.integers(0, 2**32, (2, 96, 512), np.uint32).view(np.float32)
+    x[:64], y[:64] = rng.standard_normal((2, 64, 512)) * 30
+    for each in (x, y):
+        each[32:64].flat[rng.choice(32 * 512, 1000)] = rng.choice(special, 1000)
+    divide(x, y, out := np.empty_like(x))
+    with np.errstate(all="ignore"):
+        by = {"loaded": y, "shared": y[:, :1], "sigmoid": 1 + evaluate("exp", y.ravel()).reshape(y.shape)}[divisor]
+        expected = (x.astype(np.float64) / by).astype(np.float32)
+    kept = ~(is_subnormal(np.broadcast_arrays(x, by, expected)).any(0) & flushes_subnormals(chosen_target))
+    assert_same_floats(out[kept], expected[kept])
