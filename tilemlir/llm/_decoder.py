@@ -90,8 +90,9 @@ class Decoder:
         lengths = [len(each[0].tokens) if each else None for each in texts]
         has_begun, self._begun = self._begun == (graph, list(texts), lengths), None
         table = rows.table.copy()
-        self._describe(texts)
+        self._list_pages(texts)
         if not has_begun:
+            self._list_tokens(texts)
             self._words[...] = self._host_words
         elif not np.array_equal(table, rows.table):
             self._rows.table[...] = rows.table
@@ -103,14 +104,20 @@ class Decoder:
             self._begun = graph, list(texts), [each and each + steps for each in lengths]
         return [
             [recent[(length + step) % MOST_STEPS] for step in range(steps)]
-            for recent, length in zip(recents.tolist(), rows.lengths.tolist(), strict=True)
+            for recent, length in zip(recents.tolist(), [each or 1 for each in lengths], strict=True)
         ]
 
-    def _describe(self, texts: Sequence[tuple[Text, int] | None]) -> None:
+    def _list_pages(self, texts: Sequence[tuple[Text, int] | None]) -> None:
+        self._host_rows.table[...] = -1
+        for pages, each in zip(self._host_rows.table, texts, strict=True):
+            if each is not None:
+                pages[: len(each[0].pages)] = each[0].pages
+
+    def _list_tokens(self, texts: Sequence[tuple[Text, int] | None]) -> None:
         rows = self._host_rows
-        rows.table[...], rows.lengths[...] = -1, 1
+        rows.lengths[...] = 1
         for row, each in enumerate(texts):
             if each is not None:
                 text, stream = each
-                rows.text[row, : len(text.tokens)], rows.table[row, : len(text.pages)] = text.tokens, text.pages
+                rows.text[row, : len(text.tokens)] = text.tokens
                 rows.lengths[row], rows.streams[row] = len(text.tokens), divmod(stream, 1 << 31)

@@ -1,5 +1,6 @@
 """A transformer's layers over a paged cache. This only allocates arrays, and calls ops and kernels."""
 
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -110,8 +111,9 @@ class Network:
         if is_plain and not is_on_host(self.target) and weight.dtype == self.dtype:
             kernels.project_and_gate(now.normalised, weight[:hidden], weight[hidden:], now.gated, is_gelu)
         else:
-            self._project(now.normalised, projection, now.both)
-            kernels.gate(*now.halves, now.gated, is_gelu)
+            both, *halves = now.ungated
+            self._project(now.normalised, projection, both)
+            kernels.gate(*halves, now.gated, is_gelu)
 
     def _project(self, x: Any, projection: Projection, out: Any) -> None:
         for weight, bias, outputs in projection:
@@ -130,15 +132,21 @@ class _Activations:
         heads, shared, size = config.heads, config.shared_heads, config.head_size
         hidden = config.hidden * any(not isinstance(layer.mlp, Mixture) for layer in network.weights.layers)
         self.x, self.update = network.empty(count, config.width), network.empty(count, config.width)
-        widths = config.width, (heads + 2 * shared) * size, heads * size, heads * size, 2 * hidden, hidden
-        self.normalised, self.qkv, q, self.attended, self.both, self.gated = (
+        widths = config.width, (heads + 2 * shared) * size, heads * size, heads * size, hidden
+        self.normalised, self.qkv, q, self.attended, self.gated = (
             network.empty(count, width, dtype=network.dtype) for width in widths
         )
         qkv, self.q, self.attended_heads = (each.reshape(count, -1, size) for each in (self.qkv, q, self.attended))
         self.heads = qkv[:, :heads], qkv[:, heads:-shared], qkv[:, -shared:]
-        self.halves = self.both[:, :hidden], self.both[:, hidden:]
         self.all_turns = network.empty(count, 2, 2, size // 2)
         self.turns = self.all_turns[:, 0], self.all_turns[:, 1]
         if (experts := config.experts) is not None:
             self.scores, self.shares = network.empty(count, experts.total), network.empty(count, experts.chosen)
             self.experts = network.empty(count, experts.chosen, dtype=tm.i32)
+
+    @cached_property
+    def ungated(self) -> tuple[Any, Any, Any]:
+        """The gates beside the ups, and a view of each."""
+        count, hidden = self.gated.shape
+        both = tm.empty((count, 2 * hidden), like=self.gated)
+        return both, both[:, :hidden], both[:, hidden:]
