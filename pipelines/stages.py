@@ -32,6 +32,7 @@ PREPARE: tuple[Pass, ...] = (Simplify(), ProveBounds(), FormFma())
 RESHAPE: tuple[Pass, ...] = (
     OrderProducts(),
     CutPrograms(),
+    OrderProducts(batches=True),
     MergeNests(),
     CarrySums(),
     ShapeProducts(),

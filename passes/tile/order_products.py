@@ -17,6 +17,8 @@ from tilemlir.passes.replace import find, replace
 from tilemlir.passes.xir import hopper_sums
 from tilemlir.passes.xir.lanes import Constants, Lanes
 
+_EMULATION_SLOWDOWN = 32
+
 
 @dataclass(frozen=True)
 class OrderProducts(TilePass):
@@ -24,16 +26,30 @@ class OrderProducts(TilePass):
 
         tile.mma(%a, %b, %c) {hopper}    ->    scf.for (16 terms) { tile.reduce (exponents); tile.reduce (terms) }
 
-    Hopper's own fp8 sums are spelt so too outside a nest, where it has no instruction for them.
+    Hopper's own fp8 sums are spelt so too outside a nest, where it has no instruction for them. With
+    `batches`, the pass only spells the batches of products that `tile-cut-programs` has left whole on Hopper.
 
     A CPU's lowering computes such a product itself, in its blocks of registers. There the lanes of any ordered product
     run along its columns, so one with many rows and hardly any columns is transposed.
     """
 
     name = "tile-order-products"
+    batches: bool = False
 
     def run_on_kernel(self, function: ir.Operation) -> None:
         hardware = Hardware.of(function)
+        if self.batches:
+            for operation in filter(
+                _is_a_batch_in_units_order, find(function, tile.MmaOp.name) if hardware.has_tma else ()
+            ):
+                remark(
+                    operation,
+                    "this batch of products is computed with vector code: loop over it",
+                    True,
+                    _EMULATION_SLOWDOWN,
+                )
+                replace(operation, _as_on_hopper)
+            return
         for operation in find(function, tile.MmaOp.name):
             attributes = operation.attributes
             if _lacks_warpgroups(hardware, operation):
@@ -57,6 +73,10 @@ def _lacks_warpgroups(hardware: Hardware, product: ir.Operation) -> bool:
     is_fp8 = str(product.operands[0].type.element_type).startswith("f8")
     is_nested = is_inside(product, tile.ParallelOp.name)
     return is_fp8 and not is_nested and any(order in product.attributes for order in ("hopper", "native"))
+
+
+def _is_a_batch_in_units_order(product: ir.Operation) -> bool:
+    return product.result.type.rank > 2 and any(order in product.attributes for order in ("hopper", "native"))
 
 
 def _is_ordered(product: ir.Operation) -> bool:

@@ -75,19 +75,32 @@ class _Lowering:
     def gather(self, operation: ir.Operation) -> list[ir.Value]:
         base, offsets, *mask = operation.operands
         type = operation.result.type
-        pointers = llvm_ops.address(base, offsets, type.element_type)
+        pointers = self._pointers(base, offsets, type.element_type)
         operands = (pointers, self._mask(mask, type), self.constants.get(0, type))
         return [build.op("llvm.intr.masked.gather", *operands, alignment=_i32(UNALIGNED))]
 
     def scatter(self, operation: ir.Operation) -> list[ir.Value]:
         base, offsets, value, *mask = operation.operands
-        pointers = llvm_ops.address(base, offsets, value.type.element_type)
+        pointers = self._pointers(base, offsets, value.type.element_type)
         operands = (value, pointers, self._mask(mask, value.type))
         build.effect("llvm.intr.masked.scatter", *operands, alignment=_i32(UNALIGNED))
         return []
 
+    def _pointers(self, base: ir.Value, offsets: ir.Value, element: ir.Type) -> ir.Value:
+        """LLVM 22 aborts where a factor times the element's size overflows, so such a factor's lost bits go first."""
+        if _has_huge_factor(offsets) and (size := llvm_ops.size_of(element)) > 1:
+            offsets = build.op("arith.andi", offsets, self.constants.get(2**64 // size - 1, offsets.type))
+        return llvm_ops.address(base, offsets, element)
+
     def _mask(self, optional: Sequence[ir.Value], type: ir.Type) -> ir.Value:
         return optional[0] if optional else self.constants.get(1, build.with_element(type, build.integer(1)))
+
+
+def _has_huge_factor(value: ir.Value, depth: int = 4) -> bool:
+    source = build.defining_op(value)
+    if source is None or source.name not in ("arith.addi", "arith.muli") or not depth:
+        return abs(build.splat_of(value) or 0) >= 2**61
+    return any(_has_huge_factor(each, depth - 1) for each in source.operands)
 
 
 def _prefetch(operation: ir.Operation) -> list[ir.Value]:

@@ -2,18 +2,13 @@
 
 import numpy as np
 import pytest
-from differential.memory import Allocation, Buffer
+from differential.memory import fenced
 from support import assert_same, output, run
 
 import tilemlir as tm
 
 CPU_TARGETS = ("cpu", "cpu:haswell")
 pytestmark = [pytest.mark.behaviour, pytest.mark.usefixtures("target")]
-
-
-def fenced(dtype, count, place="start"):
-    """Small whole numbers, with a page that faults right before them, or right after."""
-    return Allocation(Buffer(dtype, count, "small", 0, place)).elements
 
 
 def test_a_load_whose_mask_turns_out_all_false_reads_nothing():
@@ -284,3 +279,78 @@ def test_an_ordered_product_of_few_rows_may_load_which_matrix_it_takes():
     with tm.reproducible(mma="hopper"):
         kernel.compile(a, b, which, np.empty((3, 16), np.float32), target="cuda:sm_90")
         assert (run(kernel, a, b, which, output((3, 16))) == 40).all()
+
+
+def test_a_tile_of_two_may_start_at_a_quarter_of_its_programs_number():
+    """LLVM freed a node of the address that it was matching, and aborted."""
+
+    @tm.kernel
+    def kernel(x, out):
+        for n, m in tm.parallel(tm.tiles(x.shape[1], 2), tm.tiles(63, 16)):
+            out[m, n + -1] = x[m, n][:, n.index * 2 + (n.size + n.start)]
+
+    x = np.arange(63 * 3, dtype=np.float32).reshape(63, 3)
+    with tm.target("interpret"):
+        kernel(x, expected := np.zeros_like(x))
+    kernel(x, out := np.zeros_like(x))
+    assert_same(out, expected)
+
+
+def test_a_load_that_is_kept_may_be_stored_transposed():
+    @tm.kernel
+    def kernel(x, turned, products):
+        v = tm.load(x, (slice(None), slice(None)), fill=x[:, tm.arange(40) // 2].T)
+        turned[:, :] = v
+        for i in tm.parallel(products.shape[0]):
+            products[i, :, :] = v @ v
+
+    x = np.random.default_rng(0).integers(-3, 4, (40, 40)).astype(np.float32)
+    kernel(x, turned := np.zeros_like(x).T, products := np.empty((1, 40, 40), np.float32))
+    assert_same(products[0], x @ x)
+    assert_same(turned, x)
+
+
+def test_the_mask_of_a_store_may_read_the_kept_tile_that_it_stores():
+    @tm.kernel
+    def kernel(x, positive, product):
+        v = tm.sin(x[:, :])
+        tm.store(positive, (slice(None), slice(None)), v, where=v > 0)
+        product[:, :] = tm.mma(v, positive[:, :], strict=True)
+
+    x = np.random.default_rng(0).standard_normal((16, 16), np.float32).T
+    kernel(x, positive := np.zeros((16, 16), np.float32), product := np.empty_like(positive))
+    np.testing.assert_allclose(positive, np.maximum(np.sin(x), 0), 1e-6)
+    np.testing.assert_allclose(product, np.sin(x) @ positive, atol=1e-5)
+
+
+def test_an_index_may_have_a_factor_that_overflows_an_address():
+    """LLVM took the factor times the element's size for a scale of 0, and aborted."""
+
+    @tm.kernel
+    def kernel(x, which, out):
+        out[:] = x[which[:] * 2**62]
+
+    x, which = np.arange(1, 9, dtype=np.float32), np.arange(32)
+    kernel.compile(x, which, np.empty(32, np.float32), target="cpu:skylake-avx512")
+    assert run(kernel, x, which, output((32,))).tolist() == [1, 0, 0, 0] * 8
+
+
+def test_a_batch_of_products_in_the_order_of_the_matrix_units_may_stay_whole():
+    @tm.kernel
+    def kernel(a, out):
+        out[:, :, :] = tm.mma(a[:, :, :], a[:, :, :])
+
+    a = np.arange(18, dtype=np.float32).reshape(2, 3, 3)
+    with tm.reproducible(mma="hopper"):
+        assert "mma.sync" not in kernel.compile(a.astype(np.float16), a, target="cuda:sm_90").ir("asm")
+        assert_same(run(kernel, a.astype(np.float16), output(a.shape)), a @ a)
+
+
+def test_a_product_of_bytes_may_have_no_rows():
+    @tm.kernel
+    def kernel(a, b, out):
+        for n in tm.parallel(tm.tiles(b.shape[1])):
+            out[:, n] = tm.mma(a[:, :], b[:, n], tm.zeros((0, n), tm.i32))
+
+    arrays = np.zeros((0, 64), np.int8), np.zeros((100, 64), np.int8).T, np.zeros((0, 100), np.int32)
+    assert kernel.compile(*arrays, target="cpu:sapphirerapids").ir("asm")

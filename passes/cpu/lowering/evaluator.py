@@ -1,6 +1,6 @@
 """The evaluator for targets whose packets are vectors: tiles are kept in snapshots, and may be read in squares."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from math import gcd
@@ -10,7 +10,6 @@ from mlir import ir
 
 from tilemlir.dialects import build, xir
 from tilemlir.passes.analysis.nodes import Load, Node, Reindex, Value, splat_of
-from tilemlir.passes.analysis.readers import is_inline
 from tilemlir.passes.cpu.lowering import fields, memory
 from tilemlir.passes.cpu.lowering.memory import Buffer
 from tilemlir.passes.cpu.schedule.bounds import Bound, index_tile, unproven_axes, varying_axes
@@ -62,14 +61,18 @@ class Evaluator(TileEvaluator):
         return self.buffers[self.schedule.snapshots[value]]
 
     def at(self, value: Value, position: Position, mask: Mask) -> Packet:
-        if self.square and value in self.square.tiles and (packet := self._transposed(value, position)):
-            return packet
-        if value.node and not is_inline(value) and is_computed(value):
-            return self.supplied(value, position, mask) or self.compute(value.node, position, mask)
+        if not value.shape:
+            return self.scalar(value)
+        if known := self.supplied(value, position, mask):
+            return known
+        if value.node and is_computed(value):
+            return self.compute(value.node, position, mask)
+        if self.square and value in self.square.tiles:
+            return self._transposed(value, self.buffer(value).base, position, self.buffer(value).offset)
         return super().at(value, position, mask)
 
     def compute(self, node: Node, position: Position, mask: Mask) -> Packet:
-        rules = (self._divided, self._shifted, partial(fields.widened, self)) if position else ()
+        rules = (self._in_square, self._divided, self._shifted, partial(fields.widened, self)) if position else ()
         if packet := next(filter(None, (rule(node, position, mask) for rule in rules)), None):
             self.supply(node.result, position, mask, packet)
             return packet
@@ -225,25 +228,25 @@ class Evaluator(TileEvaluator):
     def _needs_test(self, access: Node, axis: int) -> bool:
         return super()._needs_test(access, axis) and (access, axis) not in self.inside
 
-    def _transposed(self, value: Value, position: Position) -> Packet | None:
-        assert self.square
-        emit, node = self.emit, value.node
-        if node is not None and is_computed(value) and not isinstance(node, Load):
+    def _in_square(self, node: Node, position: Position, _: Mask) -> Packet | None:
+        if not self.square or node.result not in self.square.tiles:
+            return None
+        if not isinstance(node, Load):
             return self._computed_across(node, position)
-        if node is not None and is_computed(value):
-            if any(self._needs_test(node, axis) for axis in unproven_axes(node)):
-                return None
-            array = self.arrays[node.operands[0]]
-            base, coordinates = array.base, self.coordinates(node, position, Mask())
+        if any(self._needs_test(node, axis) for axis in unproven_axes(node)):
+            return None
+        array, coordinates = self.arrays[node.array], self.coordinates(node, position, Mask())
+        return self._transposed(node.result, array.base, coordinates, lambda at: linear(self.emit, at, array.strides))
 
-            def offset_of(lane: Sequence[Packet]) -> Packet:
-                return linear(emit, lane, array.strides)
-
-        else:
-            base, coordinates, offset_of = self.buffer(value).base, position, self.buffer(value).offset  # type: ignore[assignment]
+    def _transposed(
+        self, value: Value, base: ir.Value, coordinates: Sequence[Packet], offset_of: Callable[[Position], Packet]
+    ) -> Packet:
+        assert self.square
+        emit = self.emit
         back = index(-self.square.row)
         starts = tuple(
-            emit.add(offset_of([emit.extract(each, lane) for each in coordinates]), back) for lane in range(emit.width)
+            emit.add(offset_of(tuple(emit.extract(each, lane) for each in coordinates)), back)
+            for lane in range(emit.width)
         )
         columns: list[ir.Value] | None = emit.recall((self.epoch, value, starts))
         if columns is None:

@@ -79,7 +79,8 @@ class IntegerMultiplier(Multiplier):
 
     def _correct_rows(self, corrections: Buffer, rows: Span, stop: Packet) -> None:
         """A few rows at a time, which share the shuffles that sum their lanes."""
-        emit, zero, count = self.emit, self.emit.number(0, "i32"), min(rows.size, self.product.rows, self.emit.width)
+        emit, zero = self.emit, self.emit.number(0, "i32")
+        count = min(rows.size, self.product.rows, emit.width) or 1
 
         def some(top: Packet, _: Carries) -> Carries:
             numbers = self._clamped(top, count, rows)

@@ -13,7 +13,7 @@ from tilemlir.passes.gpu.lowering.evaluator import Evaluator
 from tilemlir.passes.gpu.lowering.sweeps import Spot, Visit
 from tilemlir.passes.gpu.schedule.forms import PipelinedLoad, Step
 from tilemlir.passes.lowering.addressing import Mask
-from tilemlir.passes.lowering.emitter import ONE, TRUE, ZERO, Packet, index
+from tilemlir.passes.lowering.emitter import FALSE, ONE, TRUE, ZERO, Packet, index
 
 _Copy = Callable[[], list[Packet]]
 
@@ -118,17 +118,14 @@ class Copier:
         if route.is_aligned:
             ends += [extent] * (not load.subscript.in_bounds[along])
         elif not load.subscript.in_bounds[along]:
-            start = self._first_column(load, along)
+            if load.indices[along].shape:  # Each row may start at a column of its own.
+                return FALSE
+            start = ev.scalar(load.indices[along])
             tests = [
                 emit.compare("ult", each, extent) for each in (start, emit.add(start, emit.subtract(ends[0], ONE)))
             ]
         pairs = [*lengths, *((emit.both(each, index(route.piece - 1)), ZERO) for each in ends)]
         return reduce(emit.both, (*tests, *(emit.compare("eq", *each) for each in pairs)))
-
-    def _first_column(self, load: Load, along: int) -> Packet:
-        """Where all rows of a tile start along the array's contiguous axis. -1 if they may differ."""
-        start = load.indices[along]
-        return index(-1) if start.shape else self.ev.scalar(start)
 
     def _lengths(self, load: Load, is_whole: bool) -> list[Packet]:
         lengths = zip(map(self.ev.length, load.shape, load.lengths), map(index, load.shape), strict=True)

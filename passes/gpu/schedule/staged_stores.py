@@ -42,6 +42,8 @@ def plan_staged_store(context: Context, store: Node, write: Access, layout: Layo
     reading = Reading(len(shape))
     reading.read(store.operands[2])
     reading.writes.append(Access(store.operands[0], store, *reading._subscripted(store, identity(len(shape)), True)))
+    if any(not each.node and each.source not in context.homes.layouts for each in reading.reads):
+        return None  # The mask or an index is made in the store's own sweep, so the lanes that write cannot have it.
     if span < shape[axis]:
         reading.reads = [access._replace(exact=False) if access.moves(axis) else access for access in reading.reads]
     # A shifted row has one more piece than is usual, which is no reason for twice the lanes.

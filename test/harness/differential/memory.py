@@ -102,3 +102,8 @@ def differences(expected, found, ulps):
             allowed = ulps * float(info.eps) * np.abs(wanted) + float(info.smallest_normal)
             differs &= ~(np.isfinite(wanted) & (np.abs(wanted - got) <= allowed))
     return np.flatnonzero(differs)
+
+
+def fenced(dtype, count, place="start"):
+    """Small whole numbers, with a page that faults right before them, or right after."""
+    return Allocation(Buffer(dtype, count, "small", 0, place)).elements

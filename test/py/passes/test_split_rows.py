@@ -6,7 +6,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from differential.memory import Allocation, Buffer
+from differential.memory import fenced
 from ops_oracle import check
 from support import Guarded, assert_same, normal, result_types, run
 
@@ -161,7 +161,7 @@ def test_a_range_that_is_shorter_than_its_tile_stays_whole(target):
 
 def test_a_short_part_of_a_concatenation_is_not_read_past_its_end():
     """The page after the array cannot be read."""
-    x = Allocation(Buffer("f32", 1024, "small", 0, "end")).elements[None]
+    x = fenced("f32", 1024, "end")[None]
     split, whole, was_split = split_and_interpreted(lambda v: tm.concatenate([v, v * 2, v + 1]), x, 64)
     assert was_split
     assert_same(split, whole)

@@ -1,4 +1,5 @@
 // RUN: tile-opt %s --split-input-file --tile-order-products | FileCheck %s
+// RUN: tile-opt %s --split-input-file --tile-order-products=batches=true | FileCheck %s --check-prefix=BATCHES
 
 // CHECK-LABEL: @on_another_gpu
 // CHECK: scf.for
@@ -75,4 +76,24 @@ func.func @narrow() {
   %1 = "tile.mma"(%a, %b, %0, %c32, %c2, %c4) : (tensor<32x4xf32>, tensor<4x2xf32>, tensor<32x2xf32>, i64, i64, i64) -> tensor<32x2xf32>
   %2 = "tile.mma"(%few, %b, %b, %c4, %c2, %c4) {strict} : (tensor<4x4xf32>, tensor<4x2xf32>, tensor<4x2xf32>, i64, i64, i64) -> tensor<4x2xf32>
   return
+}
+
+// -----
+
+// CHECK-LABEL: @batch_on_hopper
+// CHECK: {hopper}
+// BATCHES-NOT: scf.for
+// BATCHES-LABEL: @batch_on_hopper
+// BATCHES: scf.for
+// BATCHES-NOT: hopper
+// BATCHES: "tile.mma"({{.*}}) :
+module attributes {tile.target = {packet_width = 32, block_lanes = 1024, shared_bytes = 65536, async_copies = 1, matrix_lanes = 128, matrix_bf16 = 1}} {
+  func.func @batch_on_hopper() {
+    %c4 = arith.constant 4 : i64
+    %a = arith.constant dense<1.0> : tensor<4x4x4xbf16>
+    %c = arith.constant dense<0.0> : tensor<4x4x4xf32>
+    %0 = "tile.mma"(%a, %a, %c, %c4, %c4, %c4, %c4) {hopper} : (tensor<4x4x4xbf16>, tensor<4x4x4xbf16>, tensor<4x4x4xf32>, i64, i64, i64, i64) -> tensor<4x4x4xf32>
+    %1 = "tile.mma"(%a, %a, %0, %c4, %c4, %c4, %c4) : (tensor<4x4x4xbf16>, tensor<4x4x4xbf16>, tensor<4x4x4xf32>, i64, i64, i64, i64) -> tensor<4x4x4xf32>
+    return
+  }
 }
