@@ -4,7 +4,7 @@ from tilemlir.hardware.cpu import Cpu
 from tilemlir.passes.base import Pass
 from tilemlir.passes.xir.expand_math import ExpandMath
 from tilemlir.pipelines.cpu.avx512_expand_math import Avx512ExpandMath
-from tilemlir.pipelines.cpu.avx512_hide_store_masks import Avx512HideStoreMasks
+from tilemlir.pipelines.cpu.avx512_hide_masks import Avx512HideMasks
 from tilemlir.pipelines.cpu.avx512_mask_arithmetic import Avx512MaskArithmetic
 from tilemlir.pipelines.cpu.hide_divisions import HideDivisions
 from tilemlir.pipelines.cpu.pin_loads import PinLoads
@@ -26,7 +26,7 @@ def passes(cpu: Cpu) -> list[Pass | str]:
         specific = [ShareMaskedAccesses(), ExpandMath()]
     elif cpu.has_masks:
         sharing = ShareMaskedAccesses(contiguous_bits=8, indexed_bits=32)
-        specific = [sharing, Avx512HideStoreMasks(), Avx512MaskArithmetic(), Avx512ExpandMath(), X86MinMax(avx512=True)]
+        specific = [sharing, Avx512HideMasks(), Avx512MaskArithmetic(), Avx512ExpandMath(), X86MinMax(avx512=True)]
     else:
         specific = [ShareMaskedAccesses(contiguous_bits=32), X86HideMasks(), X86HideShuffles()]
         specific += [ExpandMath(), X86MinMax()]

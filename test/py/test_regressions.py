@@ -1,5 +1,7 @@
 """Kernels that the compiler once got wrong, each in its smallest form."""
 
+import re
+
 import numpy as np
 import pytest
 from differential.memory import fenced
@@ -354,3 +356,17 @@ def test_a_product_of_bytes_may_have_no_rows():
 
     arrays = np.zeros((0, 64), np.int8), np.zeros((100, 64), np.int8).T, np.zeros((0, 100), np.int32)
     assert kernel.compile(*arrays, target="cpu:sapphirerapids").ir("asm")
+
+
+def test_a_reversed_row_outside_its_array_is_not_read():
+    """LLVM let an AVX-512 permutation read it, whose mask hides no fault."""
+
+    @tm.kernel
+    def kernel(x, rows, out):
+        for r in tm.parallel(out.shape[0]):
+            out[r, :] = tm.load(x, (rows[r], slice(None, None, -1)), fill=3)
+
+    x, rows = fenced("i32", 64).reshape(2, 32), np.array([1, -1])
+    code = kernel.compile(x, rows, np.empty_like(x), target="cpu:skylake-avx512").ir("asm")
+    assert not re.search(r"vperm\w+\s+\S*\(%r\w+.*\{%k", code)
+    assert run(kernel, x, rows, output(x.shape, np.int32)).tolist() == [x[1, ::-1].tolist(), [3] * 32]
