@@ -32,7 +32,7 @@ PREPARE: tuple[Pass, ...] = (Simplify(), ProveBounds(), FormFma())
 RESHAPE: tuple[Pass, ...] = (
     OrderProducts(),
     CutPrograms(),
-    OrderProducts(batches=True),
+    OrderProducts(leftovers=True),
     MergeNests(),
     CarrySums(),
     ShapeProducts(),

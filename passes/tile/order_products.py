@@ -27,24 +27,22 @@ class OrderProducts(TilePass):
         tile.mma(%a, %b, %c) {hopper}    ->    scf.for (16 terms) { tile.reduce (exponents); tile.reduce (terms) }
 
     Hopper's own fp8 sums are spelt so too outside a nest, where it has no instruction for them. With
-    `batches`, the pass only spells the batches of products that `tile-cut-programs` has left whole on Hopper.
+    `leftovers`, the pass only spells those that fit no atom of Hopper's: empty ones, and batches that were not cut.
 
     A CPU's lowering computes such a product itself, in its blocks of registers. There the lanes of any ordered product
     run along its columns, so one with many rows and hardly any columns is transposed.
     """
 
     name = "tile-order-products"
-    batches: bool = False
+    leftovers: bool = False
 
     def run_on_kernel(self, function: ir.Operation) -> None:
         hardware = Hardware.of(function)
-        if self.batches:
-            for operation in filter(
-                _is_a_batch_in_units_order, find(function, tile.MmaOp.name) if hardware.has_tma else ()
-            ):
+        if self.leftovers:
+            for operation in filter(_fits_no_atom, find(function, tile.MmaOp.name) if hardware.has_tma else ()):
                 remark(
                     operation,
-                    "this batch of products is computed with vector code: loop over it",
+                    "the product is computed with vector code: loop over its batch axes",
                     True,
                     _EMULATION_SLOWDOWN,
                 )
@@ -75,8 +73,11 @@ def _lacks_warpgroups(hardware: Hardware, product: ir.Operation) -> bool:
     return is_fp8 and not is_nested and any(order in product.attributes for order in ("hopper", "native"))
 
 
-def _is_a_batch_in_units_order(product: ir.Operation) -> bool:
-    return product.result.type.rank > 2 and any(order in product.attributes for order in ("hopper", "native"))
+def _fits_no_atom(product: ir.Operation) -> bool:
+    is_empty = any(0 in each.type.shape for each in product.operands[:2])
+    return (product.result.type.rank > 2 or is_empty) and any(
+        order in product.attributes for order in ("hopper", "native")
+    )
 
 
 def _is_ordered(product: ir.Operation) -> bool:

@@ -1,5 +1,5 @@
 // RUN: tile-opt %s --split-input-file --tile-order-products | FileCheck %s
-// RUN: tile-opt %s --split-input-file --tile-order-products=batches=true | FileCheck %s --check-prefix=BATCHES
+// RUN: tile-opt %s --split-input-file --tile-order-products=leftovers=true | FileCheck %s --check-prefix=BATCHES
 
 // CHECK-LABEL: @on_another_gpu
 // CHECK: scf.for
