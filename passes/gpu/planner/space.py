@@ -9,8 +9,9 @@ from typing import Any
 
 from tilemlir.passes.analysis.atoms import is_computed_operand
 from tilemlir.passes.analysis.merges import splittable_loop
-from tilemlir.passes.analysis.nodes import Count, Loop, Range, Size, Value
+from tilemlir.passes.analysis.nodes import Count, For, Loop, Range, Reduce, Size, Value
 from tilemlir.passes.analysis.typical import Typical
+from tilemlir.passes.gpu.schedule.accuracy import math_mode
 from tilemlir.passes.gpu.schedule.routes import loop_around
 from tilemlir.passes.planner.geometry import widest_tile
 from tilemlir.passes.planner.space import Space
@@ -42,7 +43,11 @@ _WITH_PLAIN_PRODUCTS = (
     (32, 32, 16, 64, 1),
 )
 _MOST_SPLITS = 48
+_SOFTWARE = {f"math.{name}" for name in ("exp", "exp2", "log", "log2", "tanh", "erf", "sin", "cos", "powf")}
 _WITHOUT = ((2048, 1, 16, 256, 1), (256, 8, 64, 128, 1), (64, 64, 256, 256, 1))
+# A lane fetches its code from afar the first time, so with math in software a second vector takes longer than a block.
+_LONGEST_VECTOR = 8
+_WITH_SOFTWARE_MATH = (_LONGEST_VECTOR * 128, 1, 16, 128, 1)
 # Programs whose tiles are fixed and have at most this many elements may share a warp.
 _LONGEST_SHORT_ROW, _FEWEST_LANES = 256, 4
 _MOST_OF_A_SHORT_ROW = 32
@@ -65,8 +70,16 @@ class GpuSpace(Space):
 
     @cached_property
     def _unsplit(self) -> list[Plan]:
-        shapes = self._shapes_for_products() if self.products else _SHORT_ROWS if self._has_short_rows else _WITHOUT
+        plain = (_WITH_SOFTWARE_MATH,) if self._is_a_map_in_software else _WITHOUT
+        shapes = self._shapes_for_products() if self.products else _SHORT_ROWS if self._has_short_rows else plain
         return [self.pinned._over(self._start_from(*shape)) for shape in shapes]
+
+    @cached_property
+    def _is_a_map_in_software(self) -> bool:
+        """Whether it is elementwise along one automatic axis, with math that must have a CPU's bits."""
+        graph = self.graph
+        is_map = len(self.largest) == 1 and not graph.all(Reduce) and not graph.all(For) and not self.products
+        return is_map and math_mode(graph) == "portable" and any(each.name in _SOFTWARE for each in graph.nodes)
 
     def _shapes_for_products(self) -> Sequence[tuple[int, int, int, int, int]]:
         if not self.target.hardware.async_copies:
@@ -177,6 +190,8 @@ class GpuSpace(Space):
         """From a size that is no power of two, to the next that is."""
         sizes = list(plan.tile_sizes or ())
         sizes[domain] = 1 << (sizes[domain].bit_length() - 1 if grow else (sizes[domain] - 1).bit_length())
+        if grow and self._is_a_map_in_software and sizes[domain] >= _LONGEST_VECTOR * (plan.local_lanes or 1):
+            return None
         resized = super().resized(replace(plan, tile_sizes=tuple(sizes)), domain, grow)
         return self._filling(resized) if resized and (plan.pipeline_splits or 1) > 1 else resized
 
@@ -185,7 +200,7 @@ class GpuSpace(Space):
         fewest = max(_FEWEST_LANES, self._widest / _MOST_OF_A_SHORT_ROW) if self._has_short_rows else self.width
         near = [each for each in (2 * lanes, lanes // 2) if fewest <= each <= self.target.hardware.block_lanes]
         choices: dict[str, Sequence[Any]] = {
-            "local_lanes": near,
+            "local_lanes": () if self._is_a_map_in_software else near,
             "unroll": () if self.products else (8, 4, 2, 1),
             "pipeline_stages": (2, 3, 4, 6, *[1] * self._may_go_unpipelined)
             if self.products and self.target.hardware.async_copies

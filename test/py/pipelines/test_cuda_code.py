@@ -113,3 +113,16 @@ def test_a_cache_hit_imports_neither_mlir_nor_the_bindings(tmp_path):
         print("mlir" in sys.modules, "cuda.bindings" in sys.modules)
     """
     assert [run_python(source, TILEMLIR_CACHE_DIR=tmp_path) for _ in range(2)] == ["True False", "False False"]
+
+
+@pytest.mark.parametrize("is_reproducible", [False, True])
+def test_a_map_with_math_in_software_gives_a_thread_one_vector(is_reproducible):
+    @tm.kernel
+    def sigmoid(x, out):
+        for n in tm.parallel(tm.tiles(x.shape[0])):
+            out[n] = tm.sigmoid(x[n].astype(tm.f32))
+
+    x = np.empty(1 << 22, np.float16)
+    with tm.reproducible(is_reproducible):
+        plan = sigmoid.compile(x, np.empty_like(x), target="cuda:sm_90").plan
+    assert (plan.tile_sizes[0] <= 8 * plan.local_lanes) == is_reproducible
