@@ -155,6 +155,18 @@ def functions(module: ir.Operation) -> list[ir.Operation]:
     return [each for each in operations if each.name == "func.func" and len(each.regions[0].blocks)]
 
 
+def enclosing(operation: ir.Operation, name: str) -> ir.Operation | None:
+    """The innermost op of that name around `operation`."""
+    ancestor = operation.parent
+    while ancestor is not None and ancestor.name != name:
+        ancestor = ancestor.parent
+    return ancestor
+
+
+def function_of(operation: ir.Operation) -> ir.Operation:
+    return enclosing(operation, "func.func") or operation
+
+
 def defining_op(value: ir.Value) -> ir.Operation | None:
     owner = value.owner
     return None if isinstance(owner, ir.Block) else owner.operation

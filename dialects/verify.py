@@ -167,10 +167,7 @@ def nested_operations(operation: ir.Operation, depth: int) -> Iterator[ir.Operat
 
 def is_inside(operation: ir.Operation, name: str) -> bool:
     """Whether an op of that name encloses `operation`."""
-    ancestor = operation.parent
-    while ancestor is not None and ancestor.name != name:
-        ancestor = ancestor.parent
-    return ancestor is not None
+    return build.enclosing(operation, name) is not None
 
 
 def verify_until(loop: ir.Operation, name: str) -> None:

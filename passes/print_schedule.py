@@ -17,7 +17,9 @@ from tilemlir.passes.tile_to_xir import TileToXir
 class PrintSchedule(TilePass):
     """Print the layouts, buffers, pipelines and atoms of each planned kernel to standard output, and change nothing.
 
-    tile-opt kernel.mlir --cuda-plan --tile-print-schedule -o /dev/null
+    It follows a planning pipeline:
+
+        tile-opt kernel.mlir --cuda-plan --tile-print-schedule -o /dev/null
     """
 
     name = "tile-print-schedule"

@@ -73,9 +73,9 @@ class TmaLoadOp(Op):
 
     `array` is an argument, and the arguments after it are its extents and strides. `axes` lists all its axes, the
     contiguous one first; `box` and `corner` follow that order. A row of the box has 128 bytes, which gives the size of
-    an element. What lies outside the array becomes 0. The array's
-    address and strides are multiples of 16 bytes, and its extents and the corner's coordinates fit in 32 signed bits.
-    With the unit `to_pair`, both blocks of the cluster get the box and the report.
+    an element. What lies outside the array becomes 0. The array's address and strides are multiples of 16 bytes, and
+    its extents and the corner's coordinates fit in 32 signed bits. With the unit `to_pair`, both blocks of the cluster
+    get the box and the report.
     """
 
     operand_spec = {

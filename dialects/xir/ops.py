@@ -77,6 +77,15 @@ class SnapshotOp(Op):
         return self._integer("bytes")
 
 
+def snapshot_of(base: ir.Value) -> SnapshotOp | None:
+    owner = build.defining_op(base)
+    return SnapshotOp(owner) if owner is not None and owner.name == SnapshotOp.name else None
+
+
+def is_shared(base: ir.Value) -> bool:
+    return (snapshot := snapshot_of(base)) is not None and snapshot.is_shared
+
+
 class Access(Op):
     """An op whose operands are a base, an offset, the value if it writes one, and an optional mask."""
 

@@ -129,7 +129,7 @@ def _access(op: ops.Access, value: ir.Value, own_offsets: bool) -> None:
 
 
 def _read(op: ops.Read) -> None:
-    snapshot = Attributes(op.operation).unit("invariant") and verify_gpu.snapshot_of(op.base)
+    snapshot = Attributes(op.operation).unit("invariant") and ops.snapshot_of(op.base)
     # One that the launches share may have been written by an earlier launch.
     if snapshot and (snapshot.is_shared or is_inside(snapshot.operation, ops.LaunchOp.name)):
         raise invalid(op.operation, "memory that outlasts the launch as the base of an invariant load", "a block's own")

@@ -39,14 +39,7 @@ def verify_operation(operation: ir.Operation, cls: type[Op] | None, block_lanes:
 
 
 def is_for_gpu(operation: ir.Operation) -> bool:
-    while operation.name != "func.func":
-        operation = operation.parent
-    return gpu_ops.BLOCK_LANES in operation.attributes
-
-
-def snapshot_of(base: ir.Value) -> ops.SnapshotOp | None:
-    owner = build.defining_op(base)
-    return ops.SnapshotOp(owner) if owner is not None and owner.name == ops.SnapshotOp.name else None
+    return gpu_ops.BLOCK_LANES in build.function_of(operation).attributes
 
 
 def _expect_type(op: Op, what: str, value: ir.Value, *types: str) -> None:
@@ -55,7 +48,7 @@ def _expect_type(op: Op, what: str, value: ir.Value, *types: str) -> None:
 
 
 def _expect_shared(op: Op, what: str, base: ir.Value) -> None:
-    if (snapshot := snapshot_of(base)) is None or not snapshot.is_shared:
+    if not ops.is_shared(base):
         raise invalid(op.operation, f"{what} to be a shared snapshot", "another base")
 
 
@@ -86,17 +79,12 @@ def _indexed(op: Op) -> None:
     raise invalid(op.operation, "a kernel for a CPU", "one for a GPU, where each lane makes its own accesses")
 
 
-def _launch_around(operation: ir.Operation) -> ir.Operation | None:
-    while operation.name not in ("func.func", ops.LaunchOp.name):
-        operation = operation.parent
-    return operation if operation.name == ops.LaunchOp.name else None
-
-
 def _snapshot(op: ops.SnapshotOp) -> None:
     attributes = Attributes(op.operation)
     attributes.integer("offset", 0)
     attributes.unit("per_call")
-    if attributes.unit("shared") and len({_launch_around(use.owner.operation) for use in op.result.uses}) > 1:
+    launches = {build.enclosing(use.owner.operation, ops.LaunchOp.name) for use in op.result.uses}
+    if attributes.unit("shared") and len(launches) > 1:
         raise invalid(op.operation, "shared memory not to outlast the start or end of a launch", "uses on both sides")
 
 
@@ -110,7 +98,7 @@ def _shuffle(op: gpu_ops.ShuffleOp) -> None:
 def _copy(op: gpu_ops.CopyOp) -> None:
     target, _, source, _, size = op.operands
     _expect_shared(op, "the target", target)
-    if (snapshot := snapshot_of(source)) and snapshot.is_shared:
+    if ops.is_shared(source):
         raise invalid(op.operation, "a source outside shared memory", "a shared snapshot")
     if Attributes(op.operation).integer("size", 1) not in (None, *gpu_ops.COPY_SIZES):
         raise invalid(op.operation, "a 'size' of 4, 8 or 16", op.size)

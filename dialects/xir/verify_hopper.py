@@ -18,8 +18,7 @@ _MAX_COUNT = 2**20 - 1
 
 def _expect_shared(op: Op, *places: int) -> None:
     for place in places:
-        owner = build.defining_op(op.operands[place])
-        if owner is None or owner.name != ops.SnapshotOp.name or not ops.SnapshotOp(owner).is_shared:
+        if not ops.is_shared(op.operands[place]):
             raise invalid(op.operation, f"operand {place} to be a shared snapshot", "another base")
 
 
@@ -32,15 +31,8 @@ def _mbarrier(op: Op) -> None:
         _expect_cluster(op)
 
 
-def _function_of(op: Op) -> ir.Operation:
-    function = op.operation
-    while function.name != "func.func":
-        function = function.parent
-    return function
-
-
 def _expect_cluster(op: Op) -> None:
-    if gpu_ops.PAIRED not in _function_of(op).attributes:
+    if gpu_ops.PAIRED not in build.function_of(op.operation).attributes:
         raise invalid(op.operation, f"a kernel that has '{gpu_ops.PAIRED}'", "one whose blocks run alone")
 
 
@@ -55,7 +47,7 @@ def _tma_load(op: hopper_ops.TmaLoadOp) -> None:
         raise attributes.invalid("axes", "a permutation")
     if (attributes.integers("box", rank, range(1, MAX_BOX + 1)) or (0,))[0] not in (16, 32, 64, 128):
         raise attributes.invalid("box", f"the elements of {PANEL_BYTES} bytes along the contiguous axis")
-    if gpu_ops.MANIFESTS in _function_of(op).parent.attributes:
+    if gpu_ops.MANIFESTS in build.function_of(op.operation).parent.attributes:
         return  # A device kernel has a tensor map in the array's place.
     words = (
         list(array.owner.arguments)[ir.BlockArgument(array).arg_number + 1 :]

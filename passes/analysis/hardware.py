@@ -18,6 +18,8 @@ _OF_GPUS = ("block_lanes", "shared_bytes", "async_copies", "atoms")
 
 @dataclass(frozen=True, kw_only=True)
 class Hardware:
+    """All that the shared passes know of a target. A module carries it as `tile.target`."""
+
     packet_width: int = 8
     """Lanes in a packet: a power of two up to 64."""
     registers: int = 16

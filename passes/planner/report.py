@@ -40,6 +40,8 @@ class Rejection:
 
 @dataclass(frozen=True, repr=False)
 class Report:
+    """What a search found: its candidates, the chosen one first, and why it rejected others."""
+
     kernel: str
     candidates: Sequence[Candidate]
     """Every legal plan that was costed, best first."""

@@ -54,6 +54,8 @@ def reference_policy(work: Work, hardware: Hardware, /) -> float:
 
 @dataclass(frozen=True, kw_only=True)
 class TargetInfo:
+    """What the planner needs of a target: its hardware, how to score a plan, and which plans it admits."""
+
     hardware: Hardware = Hardware()  # noqa: RUF009 (it is frozen)
     policy: CostPolicy = reference_policy
     schedule: ScheduleModel = CriticalPath()

@@ -23,8 +23,7 @@ class CudaPairArithmetic(KernelPass):
         bitcast(fields | 0x43004300) - (128 + zero)
 
     is exact for a field and a zero point below 128, and takes no conversion. A signed byte is its low seven bits less
-    its top bit. The scale must have been widened from the
-    same format, so that the product is rounded once either way.
+    its top bit. The scale must have been widened from the same format, so that the product is rounded once either way.
     """
 
     name = "cuda-pair-arithmetic"

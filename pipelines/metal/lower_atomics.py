@@ -63,9 +63,7 @@ def update(pointer: ir.Value, change: Callable[[ir.Value], ir.Value]) -> ir.Valu
     """Returns what the word held. As in Apple's own code, a swap has happened if it finds what was expected."""
     i32 = build.integer(32)
     first = intrinsics.call("atomic.global.load.i32", pointer, *_manner(), type=i32)
-    function = first.owner.operation
-    while function.name != "func.func":
-        function = function.parent
+    function = build.function_of(first.owner.operation)
     with ir.InsertionPoint.at_block_begin(function.regions[0].blocks[0]):
         facts = {"elem_type": ir.TypeAttr.get(i32), "alignment": build.integer_attr(4)}
         cell = build.op("llvm.alloca", values.word(1), type=build.pointer(), **facts)

@@ -3,7 +3,7 @@
 from mlir import ir
 
 from tilemlir.dialects import build, xir
-from tilemlir.dialects.xir.verify_gpu import snapshot_of
+from tilemlir.dialects.xir.ops import is_shared
 from tilemlir.errors import TargetError
 from tilemlir.hardware.metal import SIMDGROUP_LANES
 from tilemlir.passes.base import error_at
@@ -46,8 +46,7 @@ def lower_barriers(function: ir.Operation, block_lanes: int, simdgroup_scope: in
 def _uses_changing_memory(operation: ir.Operation) -> bool:
     if operation.name == xir.BarrierOp.name or "invariant" in operation.attributes:
         return False
-    snapshot = snapshot_of(operation.operands[0])
-    return snapshot is None or not snapshot.is_shared
+    return not is_shared(operation.operands[0])
 
 
 def _loops_around(operation: ir.Operation) -> set[ir.Operation]:

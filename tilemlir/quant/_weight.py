@@ -244,7 +244,7 @@ class Weight(tuple[Any, ...]):
         raise tm.ArgumentError("a quant.Weight is no array: use its .dequantize(), or ops.linear", caller_location())
 
     __add__ = __mul__ = __rmul__ = __matmul__ = __rmatmul__ = __contains__ = __array__
-    T = property(__array__)
+    T = property(__array__, doc="Refused, as all arithmetic is outside a kernel: use `.dequantize()`.")
 
     def __repr__(self) -> str:
         return f"<{self.format.name} weight of shape {self.shape}>"
