@@ -1,5 +1,6 @@
 """Gives the exact divisions of a vector one branch, where ptxas would give one to each element."""
 
+import math
 from dataclasses import dataclass
 from functools import cmp_to_key, partial, reduce
 
@@ -19,6 +20,7 @@ from tilemlir.pipelines.cuda.expand_math import CudaExpandMath
 _LEAST_POWER = -100
 _DIVISOR_LIMIT = 2.0**24
 _MOST_EARLY_LOADS = 4
+_COPIES = ("vector.broadcast", "arith.sitofp", "arith.uitofp", "arith.truncf")
 
 
 @dataclass(frozen=True)
@@ -35,9 +37,7 @@ class CudaExpandDivisions(KernelPass):
     def run_on_kernel(self, function: ir.Operation) -> None:
         is_coarse, constants = mode_of(function) == "coarse", Constants(function)
         divisions = [
-            each
-            for each in find(function, "arith.divf")
-            if _is_on_f32_vectors(each) and not (is_coarse and may_be_rough(each))
+            each for each in find(function, "arith.divf") if _branches(each) and not (is_coarse and may_be_rough(each))
         ]
         loads = (
             [each for each in find(function, xir.LoadOp.name) if "invariant" in each.attributes] if divisions else []
@@ -48,8 +48,17 @@ class CudaExpandDivisions(KernelPass):
             replace(division, partial(_divide, constants))
 
 
-def _is_on_f32_vectors(division: ir.Operation) -> bool:
-    return isinstance(type := division.result.type, ir.VectorType) and isinstance(type.element_type, ir.F32Type)
+def _branches(division: ir.Operation) -> bool:
+    """Whether it is on vectors of f32. LLVM makes a multiplication of one by a power of two."""
+    type, divisor = division.result.type, _number(division.operands[1])
+    is_a_scaling = divisor is not None and abs(math.frexp(divisor)[0]) == 0.5
+    return isinstance(type, ir.VectorType) and isinstance(type.element_type, ir.F32Type) and not is_a_scaling
+
+
+def _number(value: ir.Value) -> float | None:
+    """What a constant held before it was converted and broadcast."""
+    source = build.defining_op(value)
+    return _number(source.operands[0]) if source is not None and source.name in _COPIES else build.splat_of(value)
 
 
 def _divide(constants: Constants, division: ir.Operation) -> list[ir.Value] | None:

@@ -37,6 +37,10 @@ func.func @left_alone(%x: !floats, %z: !floats, %s: f32, %d: vector<2xf64>, %t: 
   %y = arith.addf %one, %e : !floats
   %rough = arith.divf %x, %y : !floats
   %each = arith.divf %x, %z : !floats
+  %count = arith.constant 128 : i64
+  %c128 = arith.sitofp %count : i64 to f32
+  %size = vector.broadcast %c128 : f32 to !floats
+  %mean = arith.divf %x, %size : !floats
   %scalar = arith.divf %s, %s : f32
   %ts = vector.broadcast %t : f64 to vector<2xf64>
   %wide = arith.divf %d, %ts : vector<2xf64>
