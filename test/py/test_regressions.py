@@ -348,6 +348,18 @@ def test_a_batch_of_products_in_the_order_of_the_matrix_units_may_stay_whole():
         assert_same(run(kernel, a.astype(np.float16), output(a.shape)), a @ a)
 
 
+def test_a_product_in_the_order_of_the_matrix_units_may_have_no_terms():
+    @tm.kernel
+    def kernel(a, seed, out):
+        for i in tm.parallel(a.shape[0]):
+            out[i, :, :] = tm.mma(a[i, :, :], a[i, :, :].T, seed[i, :, :])
+
+    a, seed = np.zeros((2, 3, 0), np.float16), np.arange(18, dtype=np.float32).reshape(2, 3, 3)
+    with tm.reproducible(mma="hopper"):
+        kernel.compile(a, seed, np.empty_like(seed), target="cuda:sm_90")
+        assert_same(run(kernel, a, seed, output(seed.shape)), seed)
+
+
 def test_a_product_of_bytes_may_have_no_rows():
     @tm.kernel
     def kernel(a, b, out):
