@@ -83,8 +83,8 @@ def _snapshot(op: ops.SnapshotOp) -> None:
     attributes = Attributes(op.operation)
     attributes.integer("offset", 0)
     attributes.unit("per_call")
-    launches = {build.enclosing(use.owner.operation, ops.LaunchOp.name) for use in op.result.uses}
-    if attributes.unit("shared") and len(launches) > 1:
+    launches = (build.enclosing(use.owner.operation, ops.LaunchOp.name) for use in op.result.uses)
+    if attributes.unit("shared") and len(set(launches)) > 1:
         raise invalid(op.operation, "shared memory not to outlast the start or end of a launch", "uses on both sides")
 
 

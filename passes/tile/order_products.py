@@ -70,14 +70,16 @@ def _lacks_warpgroups(hardware: Hardware, product: ir.Operation) -> bool:
         return "hopper" in product.attributes
     is_fp8 = str(product.operands[0].type.element_type).startswith("f8")
     is_nested = is_inside(product, tile.ParallelOp.name)
-    return is_fp8 and not is_nested and any(order in product.attributes for order in ("hopper", "native"))
+    return is_fp8 and not is_nested and _asks_for_atoms(product)
 
 
 def _fits_no_atom(product: ir.Operation) -> bool:
     is_empty = any(0 in each.type.shape for each in product.operands[:2])
-    return (product.result.type.rank > 2 or is_empty) and any(
-        order in product.attributes for order in ("hopper", "native")
-    )
+    return (product.result.type.rank > 2 or is_empty) and _asks_for_atoms(product)
+
+
+def _asks_for_atoms(product: ir.Operation) -> bool:
+    return any(order in product.attributes for order in ("hopper", "native"))
 
 
 def _is_ordered(product: ir.Operation) -> bool:

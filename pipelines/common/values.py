@@ -31,3 +31,9 @@ def elements(value: ir.Value) -> list[ir.Value]:
 def each_element(value: ir.Value, apply: Callable[[ir.Value], ir.Value]) -> ir.Value:
     results = [apply(element) for element in elements(value)]
     return build.vector_of(results) if isinstance(value.type, ir.VectorType) else results[0]
+
+
+def operands_of(value: ir.Value, *names: str) -> tuple[ir.Value, ...] | None:
+    """Those of the op that makes `value`, if it has one of these names."""
+    source = build.defining_op(value)
+    return tuple(source.operands) if source is not None and source.name in names else None

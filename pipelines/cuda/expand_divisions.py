@@ -13,6 +13,7 @@ from tilemlir.passes.replace import find, replace
 from tilemlir.passes.xir.lanes import Constants, Lanes, fma
 from tilemlir.pipelines.common import values
 from tilemlir.pipelines.common.approximate_math import may_be_rough, mode_of
+from tilemlir.pipelines.common.values import operands_of
 from tilemlir.pipelines.cuda import ptx
 from tilemlir.pipelines.cuda.expand_math import CudaExpandMath
 
@@ -57,13 +58,12 @@ def _branches(division: ir.Operation) -> bool:
 
 def _number(value: ir.Value) -> float | None:
     """What a constant held before it was converted and broadcast."""
-    source = build.defining_op(value)
-    return _number(source.operands[0]) if source is not None and source.name in _COPIES else build.splat_of(value)
+    return _number(copied[0]) if (copied := operands_of(value, *_COPIES)) else build.splat_of(value)
 
 
 def _divide(constants: Constants, division: ir.Operation) -> list[ir.Value] | None:
     x, y = (Lanes(each, constants) for each in division.operands)
-    is_shared = _is_made_by(y.value, "vector.broadcast")
+    is_shared = bool(operands_of(y.value, "vector.broadcast"))
     if not is_shared and not _is_one_plus_exp(y.value):
         return None
     rough = y.wrap(values.each_element(y.value, partial(CudaExpandMath().approximate, "reciprocal")))
@@ -87,12 +87,8 @@ def _divide(constants: Constants, division: ir.Operation) -> list[ir.Value] | No
 
 
 def _is_one_plus_exp(value: ir.Value) -> bool:
-    terms = list(value.owner.operands) if _is_made_by(value, "arith.addf") else []
-    return any(build.splat_of(each) == 1 for each in terms) and any(_is_made_by(each, "math.exp") for each in terms)
-
-
-def _is_made_by(value: ir.Value, name: str) -> bool:
-    return (source := build.defining_op(value)) is not None and source.name == name
+    terms = operands_of(value, "arith.addf") or ()
+    return any(build.splat_of(each) == 1 for each in terms) and any(operands_of(each, "math.exp") for each in terms)
 
 
 def _follows(operation: ir.Operation, other: ir.Operation) -> bool:

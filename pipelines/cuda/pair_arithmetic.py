@@ -11,6 +11,7 @@ from tilemlir.passes.base import KernelPass
 from tilemlir.passes.replace import replace_all
 from tilemlir.passes.xir.lanes import Constants, Lanes, shuffle
 from tilemlir.pipelines.common import values
+from tilemlir.pipelines.common.values import operands_of
 
 # For each format: the power of two from which its last place counts ones, and that number's bits.
 _UNITS = {"bf16": (128, 0x4300), "f16": (1024, 0x6400)}
@@ -46,18 +47,18 @@ class _Pairs:
     def rewrite(self) -> list[ir.Value] | None:
         if self.format not in _UNITS or not isinstance(self.words, ir.VectorType) or self.words.shape[0] % 2:
             return None
-        factors = _operands(self.source, "arith.mulf")
+        factors = operands_of(self.source, "arith.mulf")
         levels, scale = factors or (self.source, None)
         widening = scale and build.defining_op(_one_of(scale))
         if scale is not None and not (
             widening and widening.name == xir.WidenOp.name and xir.WidenOp(widening).format == self.format
         ):
             return None
-        codes, zero = _operands(levels, "arith.subf") or (levels, None)
+        codes, zero = operands_of(levels, "arith.subf") or (levels, None)
         terms = [_integer(codes), _Integer(0, 0) if zero is None else _integer(zero)]
         if all(each and each.most < _UNITS[self.format][0] for each in terms):
             first, second = (self._biased(each.value) for each in terms if each)
-        elif zero is None and (signed := _operands(codes, "arith.sitofp")) and _is_bytes(signed[0]):
+        elif zero is None and (signed := operands_of(codes, "arith.sitofp")) and _is_bytes(signed[0]):
             first, second = (self._of_bytes(signed[0], mask) for mask in (0x7F, 0x80))
         else:
             return None
@@ -92,10 +93,10 @@ class _Pairs:
         def every_other(value: ir.Value, first: int) -> Lanes:
             return fields.wrap(shuffle(value, value, range(first, count, 2)))
 
-        masked, mask = _operands(fields.value, "arith.andi") or (None, None)
-        shifted, amounts = (masked and _operands(masked, "arith.shrsi")) or (None, None)
+        masked, mask = operands_of(fields.value, "arith.andi") or (None, None)
+        shifted, amounts = (masked and operands_of(masked, "arith.shrsi")) or (None, None)
         if shifted and _has_twins(shifted) and len(masks := set(_numbers(mask))) == 1:
-            both, (widened,) = int(masks.pop()) * 0x10001, _operands(shifted, "arith.extui") or (shifted,)
+            both, (widened,) = int(masks.pop()) * 0x10001, operands_of(shifted, "arith.extui") or (shifted,)
             if _numbers(amounts) == [0, 16] * (count // 2):
                 return values.each_element(every_other(shifted, 0).value, partial(_masked, both, unit))
             if both == 0xF000F and _is_bytes(widened) and _numbers(amounts) == [0, 4] * (count // 2):
@@ -113,9 +114,9 @@ def _is_bytes(value: ir.Value) -> bool:
 
 def _has_twins(vector: ir.Value) -> bool:
     """Whether each even element equals the next."""
-    if own := _operands(vector, "vector.from_elements"):
+    if own := operands_of(vector, "vector.from_elements"):
         return own[::2] == own[1::2]
-    if operands := _operands(vector, "arith.extui", "arith.shrsi"):
+    if operands := operands_of(vector, "arith.extui", "arith.shrsi"):
         return all(map(_has_twins, operands))
     return _one_of(vector) is not vector or len(set(_numbers(vector))) == 1
 
@@ -128,14 +129,9 @@ def _masked(mask: int, ones: int, word: ir.Value) -> ir.Value:
     )
 
 
-def _operands(value: ir.Value, *names: str) -> tuple[ir.Value, ...] | None:
-    source = build.defining_op(value)
-    return tuple(source.operands) if source is not None and source.name in names else None
-
-
 def _one_of(value: ir.Value) -> ir.Value:
     """The scalar of a broadcast, or else the value."""
-    return (_operands(value, "vector.broadcast") or (value,))[0]
+    return (operands_of(value, "vector.broadcast") or (value,))[0]
 
 
 def _numbers(value: ir.Value | None) -> list[float]:
@@ -154,13 +150,13 @@ def _integer(value: ir.Value) -> _Integer | None:
     if numbers := _numbers(value):
         is_natural = len(set(numbers)) == 1 and numbers[0] > 0 and float(numbers[0]).is_integer()
         return _Integer(int(numbers[0]), int(numbers[0])) if is_natural else None
-    if (converted := _operands(value, "arith.sitofp", "arith.uitofp")) is None:
+    if (converted := operands_of(value, "arith.sitofp", "arith.uitofp")) is None:
         return None
     (integer,) = converted
     most, width = _greatest(integer), build.element_of(integer.type).width
     if most >> (width - 1):
         return None
-    (wide,) = _operands(integer, "arith.trunci") or (integer,)
+    (wide,) = operands_of(integer, "arith.trunci") or (integer,)
     return _Integer(wide if _greatest(wide) == most else integer, most)
 
 

@@ -7,6 +7,7 @@ from mlir import ir
 from tilemlir.dialects import build, xir
 from tilemlir.passes.base import KernelPass
 from tilemlir.passes.replace import find, replace
+from tilemlir.pipelines.common.values import operands_of
 
 _LEAST_NORMAL_POWER = -126
 # From 2**13 up, floats are multiples of 2**-10. A smaller one, less this, is below the least power.
@@ -34,10 +35,10 @@ class CudaRoundedExponentials(KernelPass):
 
 
 def _has_few_fractions(x: ir.Value) -> bool:
-    difference = build.defining_op(x)
-    if difference is None or difference.name != "arith.subf" or not isinstance(build.element_of(x.type), ir.F32Type):
+    terms = operands_of(x, "arith.subf")
+    if terms is None or not isinstance(build.element_of(x.type), ir.F32Type):
         return False
-    return (build.splat_of(difference.operands[1]) or 0) >= _LEAST_SHIFTER
+    return (build.splat_of(terms[1]) or 0) >= _LEAST_SHIFTER
 
 
 def _flush_of(exp2: ir.Operation) -> ir.Operation | None:

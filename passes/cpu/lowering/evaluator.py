@@ -61,14 +61,12 @@ class Evaluator(TileEvaluator):
         return self.buffers[self.schedule.snapshots[value]]
 
     def at(self, value: Value, position: Position, mask: Mask) -> Packet:
-        if not value.shape:
-            return self.scalar(value)
-        if known := self.supplied(value, position, mask):
-            return known
         if value.node and is_computed(value):
-            return self.compute(value.node, position, mask)
+            return self.supplied(value, position, mask) or self.compute(value.node, position, mask)
         if self.square and value in self.square.tiles:
-            return self._transposed(value, self.buffer(value).base, position, self.buffer(value).offset)
+            # A tile that this sweep makes is supplied, since the rest of its square is not in its snapshot yet.
+            known, buffer = self.supplied(value, position, mask), self.buffer(value)
+            return known or self._transposed(value, buffer.base, position, buffer.offset)
         return super().at(value, position, mask)
 
     def compute(self, node: Node, position: Position, mask: Mask) -> Packet:
